@@ -1,0 +1,39 @@
+// The hardware numbers of each GPU architecture that tlc compiles for.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace tlc {
+
+inline constexpr int kWarpgroupSize = 128;
+inline constexpr int kMaxThreads = 1024;
+inline constexpr int kMaxRegisters = 255;        // of one thread
+inline constexpr int kRegisterFile = 64 * 1024;  // of one multiprocessor
+inline constexpr int kRegisterGranule = 8;
+inline constexpr int kVectorBytes = 16;  // the widest access of one thread
+inline constexpr int kMbarrierBytes = 8;
+inline constexpr int kReservedSharedBytes = 1024;  // that the driver adds to each block
+inline constexpr int kTmaMaxRank = 5;
+inline constexpr int kTmaMaxBox = 256;
+inline constexpr int kWgmmaMaxColumns = 256;
+
+// Unless a program is compiled as `wide`, no size or tensor extent exceeds this, so that sums of a few
+// coordinates provably fit 32 bits.
+inline constexpr int64_t kNarrowSizeLimit = int64_t{1} << 28;
+inline constexpr int64_t kMaxGridBlocks = (int64_t{1} << 31) - 1;
+
+struct Target {
+  std::string_view name;  // as NVRTC spells it
+  int compute_capability;
+  int64_t shared_bytes;  // that one block may use
+  bool has_tma;
+  bool has_wgmma;
+};
+
+std::span<const Target> targets();
+// Null if there is none of that name.
+const Target* find_target(std::string_view name);
+
+}  // namespace tlc

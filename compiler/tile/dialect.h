@@ -1,0 +1,36 @@
+// The types and attributes of tile IR.
+#pragma once
+
+#include "compiler/layout/layout.h"
+#include "compiler/mlir.h"
+
+namespace tlc {
+llvm::hash_code hash_value(const Layout& layout);
+}
+
+#include "compiler/tile/dialect.h.inc"
+#include "compiler/tile/enums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "compiler/tile/types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "compiler/tile/attributes.h.inc"
+
+namespace tlc::tile {
+
+inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int kMaxRank = 8;
+inline constexpr int64_t kMaxTileElements = int64_t{1} << 20;
+inline constexpr int64_t kMaxStages = 16;
+// The name of the PipelineAttr on a pipelined scf.for.
+inline constexpr llvm::StringLiteral kPipeline = "tl.pipeline";
+
+// The type that an element has as an arith value: integers lose their sign.
+Type scalar_type(Type element);
+
+// An element type or a buffer as users write it: "u8", "bool", "shared f16[128, 64]".
+std::string describe(Type type);
+
+inline BufferType buffer_type(Value buffer) { return cast<BufferType>(buffer.getType()); }
+inline Space space_of(Value buffer) { return buffer_type(buffer).getSpace(); }
+
+}  // namespace tlc::tile

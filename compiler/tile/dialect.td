@@ -1,0 +1,108 @@
+// The types and attributes of tile IR.
+#ifndef TLC_TILE_DIALECT
+#define TLC_TILE_DIALECT
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def TileDialect : Dialect {
+  let name = "tl";
+  let cppNamespace = "::tlc::tile";
+  let summary = "Programs over tiles, as one thread block sees them";
+  let description = [{
+    All state lives in buffers, so `scf.for` and `scf.if` carry no values and a statement can be moved or
+    copied whole. Scalars are `arith` and `math` values; sizes and indices are `i64`.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect", "mlir::math::MathDialect", "mlir::scf::SCFDialect"];
+  let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let extraClassDeclaration = [{
+    void add_program_ops();
+    void add_schedule_ops();
+  }];
+}
+
+class TileEnum<string name, string summary, list<I32EnumAttrCase> cases> : I32EnumAttr<name, summary, cases> {
+  let cppNamespace = "::tlc::tile";
+}
+class Case<string symbol, int value, string text> : I32EnumAttrCase<symbol, value, text>;
+
+def Space : TileEnum<"Space", "where a buffer lives", [
+  Case<"Global", 0, "global">, Case<"Shared", 1, "shared">, Case<"Fragment", 2, "fragment">,
+  Case<"Variable", 3, "variable">]>;
+def TensorUse : TileEnum<"TensorUse", "what a program does with a tensor", [
+  Case<"Input", 0, "input">, Case<"Output", 1, "output">, Case<"InOut", 2, "inout">,
+  Case<"Workspace", 3, "workspace">]>;
+def WarpPolicy : TileEnum<"WarpPolicy", "how warps divide an accumulator", [
+  Case<"Square", 0, "square">, Case<"FullRow", 1, "full_row">, Case<"FullColumn", 2, "full_column">]>;
+def Reduction : TileEnum<"Reduction", "how elements combine", [
+  Case<"Sum", 0, "sum">, Case<"Max", 1, "max">, Case<"Min", 2, "min">, Case<"AbsSum", 3, "abssum">,
+  Case<"AbsMax", 4, "absmax">]>;
+def Persistence : TileEnum<"Persistence", "how grid points are dealt to thread blocks", [
+  Case<"Off", 0, "off">, Case<"RoundRobin", 1, "round_robin">, Case<"Queue", 2, "queue">]>;
+def GemmUnit : TileEnum<"GemmUnit", "the tensor-core instruction of a product", [
+  Case<"Wgmma", 0, "wgmma">, Case<"MmaSync", 1, "mma_sync">]>;
+def CopyUnit : TileEnum<"CopyUnit", "the engine of an asynchronous copy", [
+  Case<"Tma", 0, "tma">, Case<"CpAsync", 1, "cp_async">]>;
+def Queue : TileEnum<"Queue", "a stream of asynchronous operations that complete in order", [
+  Case<"Wgmma", 0, "wgmma">, Case<"CpAsync", 1, "cp_async">, Case<"TmaStore", 2, "tma_store">]>;
+def Role : TileEnum<"Role", "a part of the thread block with code of its own", [
+  Case<"Consumer", 0, "consumer">, Case<"Producer", 1, "producer">]>;
+
+def Buffer : TypeDef<TileDialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "a tensor, a tile, a slice of either, or a mutable scalar";
+  let description = [{
+    `!tl.buffer<?x128xf16, global>`. Only a tensor has dynamic extents, and only a variable has rank 0.
+    Elements are f16, bf16, f32, i1, or integers of 8 to 64 bits: `i32` is signed and `ui32` unsigned.
+    Either is loaded as a signless `i32`.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "mlir::Type":$element, "Space":$space);
+  let builders = [TypeBuilderWithInferredContext<
+      (ins "llvm::ArrayRef<int64_t>":$shape, "mlir::Type":$element, "Space":$space),
+      [{ return $_get(element.getContext(), shape, element, space); }]>];
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int rank() const { return static_cast<int>(getShape().size()); }
+    bool is_static() const { return !mlir::ShapedType::isDynamicShape(getShape()); }
+    int64_t elements() const { return mlir::ShapedType::getNumElements(getShape()); }
+    // A bool takes a byte.
+    int element_bytes() const { return static_cast<int>(getElement().getIntOrFloatBitWidth() + 7) / 8; }
+  }];
+}
+
+def Scalar : AnyTypeOf<[I1, I8, I16, I32, I64, F16, BF16, F32]>;
+
+def LayoutAttr : AttrDef<TileDialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "a value of the layout algebra";
+  let description = [{ `#tl.layout<offset = [64:d1*1, 128:d0*1], swizzle = 128>`; see `Layout`. }];
+  let parameters = (ins "::tlc::Layout":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def PipelineAttr : AttrDef<TileDialect, "Pipeline"> {
+  let mnemonic = "pipeline";
+  let summary = "the schedule of a pipelined loop";
+  let description = [{
+    Stands on an `scf.for` as `tl.pipeline`. `num_stages` is the number of shared slots between a load and
+    its readers; 0 leaves it to the compiler. `order` and `stage` have an entry for each group of
+    statements, and are absent if the compiler is to plan. `group` is an array of `array<i64>` that lists
+    each group's statements; without it every statement is a group.
+  }];
+  let parameters = (ins DefaultValuedParameter<"int64_t", "0">:$num_stages,
+                        OptionalParameter<"mlir::DenseI64ArrayAttr">:$order,
+                        OptionalParameter<"mlir::DenseI64ArrayAttr">:$stage,
+                        OptionalParameter<"mlir::ArrayAttr">:$group);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+class TileOp<string mnemonic, list<Trait> traits = []> : Op<TileDialect, mnemonic, traits>;
+
+#endif

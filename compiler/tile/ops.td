@@ -1,0 +1,229 @@
+// The operations of tile IR that a program is written in.
+include "compiler/tile/dialect.td"
+
+def OnHost : HasParent<"ProgramOp">;
+def NamedResult : DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>;
+
+def ProgramOp : TileOp<"program", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "arguments, and the kernels that are launched on them in order";
+  let description = [{
+    The body also holds pure scalar arithmetic on sizes and scalar arguments. `wide` says that a size or
+    an extent may exceed `kNarrowSizeLimit`. `version` is that of the text format.
+  }];
+  let arguments = (ins StrAttr:$name, I64Attr:$version, OptionalAttr<StrAttr>:$target, UnitAttr:$wide);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name `version` $version attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def SizeOp : TileOp<"size", [OnHost, NamedResult]> {
+  let summary = "a non-negative size, bound at launch";
+  let description = [{
+    It takes its value from a tensor that has it as an extent, or by name. `example` is what tools use
+    when they make up inputs.
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$example);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$name (`example` $example^)? attr-dict";
+}
+
+def ScalarOp : TileOp<"scalar", [OnHost, NamedResult]> {
+  let summary = "a scalar argument, with the value that it has if a launch gives none";
+  let arguments = (ins StrAttr:$name, OptionalAttr<AnyAttr>:$fallback, UnitAttr:$is_unsigned);
+  let results = (outs Scalar:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def TensorOp : TileOp<"tensor", [OnHost, NamedResult]> {
+  let summary = "a tensor argument with any strides, or a dense workspace that the launch provides";
+  let description = [{
+    The runtime specialises a program by stating what is true of the tensors of a launch:
+
+    - `contiguous_dim`: the dimension of stride 1 (the last if absent), or -1 if there is none. It is also
+      -1 for a tensor that is empty or has a stride that is negative or reaches 2^40 bytes.
+    - `alignment`: a power of two up to 16 that divides, in bytes, the address, the contiguous extent
+      and the stride of every other dimension whose extent exceeds 1. If absent, that of a dense tensor
+      whose dynamic extents are multiples of 16.
+
+    The compiler answers with `wanted_alignment`, the most that it asked for (absent: none). The code suits
+    every tensor with the same `contiguous_dim` and the same `min(alignment, wanted_alignment)`.
+  }];
+  let arguments = (ins StrAttr:$name, TensorUse:$use, Variadic<I64>:$extents,
+                       OptionalAttr<I64Attr>:$contiguous_dim, OptionalAttr<I64Attr>:$alignment,
+                       OptionalAttr<I64Attr>:$wanted_alignment);
+  let results = (outs Buffer:$result);
+  let assemblyFormat = "$use $name `[` $extents `]` attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def RequireOp : TileOp<"require", [OnHost]> {
+  let summary = "a condition on sizes and integer arguments without which a launch is refused";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}
+
+def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOperandSegments]> {
+  let summary = "runs its body once for each point of a grid, in no order";
+  let description = [{
+    The block arguments are the point. No attribute changes the result; an absent one is the compiler's
+    choice. Points start with the first axis fastest, or, given `group`, in bands of that many values of
+    the first axis: a band covers the whole second axis before the next begins.
+  }];
+  let arguments = (ins Variadic<I64>:$grid, Optional<I64>:$group,
+                       OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$blocks_per_sm,
+                       OptionalAttr<I64Attr>:$cluster, OptionalAttr<Persistence>:$persistence,
+                       OptionalAttr<BoolAttr>:$warp_specialize, OptionalAttr<BoolAttr>:$overlap,
+                       OptionalAttr<BoolAttr>:$ping_pong, OptionalAttr<BoolAttr>:$tma,
+                       OptionalAttr<BoolAttr>:$wgmma);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`grid` `[` $grid `]` (`group` $group^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def AllocOp : TileOp<"alloc", [NamedResult]> {
+  let summary = "a shared tile, a fragment or a variable, whose contents start undefined";
+  let description = [{
+    A variable inside a parallel loop is private to an iteration. The compiler fills in `layout`, `reason`
+    (why that layout), `slots` (a ring of that many tiles) and `offset` (in shared memory).
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<LayoutAttr>:$layout, OptionalAttr<StrAttr>:$reason,
+                       OptionalAttr<I64Attr>:$slots, OptionalAttr<I64Attr>:$offset);
+  let results = (outs Res<Buffer, "", [MemAlloc]>:$result);
+  let builders = [OpBuilder<(ins "BufferType":$type, "llvm::StringRef":$name), [{
+    build($_builder, $_state, type, $_builder.getStringAttr(name), nullptr, nullptr, nullptr, nullptr);
+  }]>];
+  let assemblyFormat = "$name attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def AnnotateLayoutOp : TileOp<"annotate_layout"> {
+  let summary = "fixes the layout of a whole tile for all of its life";
+  let arguments = (ins Buffer:$tile, LayoutAttr:$layout);
+  let assemblyFormat = "$tile `:` qualified(type($tile)) `as` qualified($layout) attr-dict";
+  let hasVerifier = 1;
+}
+
+def SliceOp : TileOp<"slice", [Pure]> {
+  let summary = "a box of a tensor or tile";
+  let description = [{
+    There is an offset and a size for each dimension of the source. A size of 0 picks one index and drops
+    the dimension. A slice of a tensor may overhang it; a slice of a tile or of a slice may not.
+  }];
+  let arguments = (ins Buffer:$source, Variadic<I64>:$offsets, DenseI64ArrayAttr:$sizes);
+  let results = (outs Buffer:$result);
+  let builders = [OpBuilder<(ins "mlir::Value":$source, "mlir::ValueRange":$offsets,
+                                 "llvm::ArrayRef<int64_t>":$sizes)>];
+  let assemblyFormat = [{
+    $source `[` $offsets `]` $sizes attr-dict `:` qualified(type($source)) `to` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+class HoldsScalar<string value> : TypesMatchWith<"the value has the buffer's element type", "buffer", value,
+    "scalar_type(llvm::cast<BufferType>($_self).getElement())">;
+
+def LoadOp : TileOp<"load", [HoldsScalar<"result">]> {
+  let summary = "reads one element; outside a tensor it is zero";
+  let arguments = (ins Arg<Buffer, "", [MemRead]>:$buffer, Variadic<I64>:$indices);
+  let results = (outs Scalar:$result);
+  let assemblyFormat = "$buffer `[` $indices `]` attr-dict `:` qualified(type($buffer))";
+  let hasVerifier = 1;
+}
+
+def StoreOp : TileOp<"store", [HoldsScalar<"value">]> {
+  let summary = "writes one element; outside a tensor it is dropped";
+  let arguments = (ins Scalar:$value, Arg<Buffer, "", [MemWrite]>:$buffer, Variadic<I64>:$indices);
+  let assemblyFormat = "$value `,` $buffer `[` $indices `]` attr-dict `:` qualified(type($buffer))";
+  let hasVerifier = 1;
+}
+
+def CopyOp : TileOp<"copy"> {
+  let summary = "copies between boxes of one shape, converting the elements";
+  let description = [{
+    The whole source is read before anything is written. The compiler fills in `unit` for a copy that runs
+    asynchronously.
+  }];
+  let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$destination,
+                       OptionalAttr<CopyUnit>:$unit);
+  let builders = [OpBuilder<(ins "mlir::Value":$source, "mlir::Value":$destination), [{
+    build($_builder, $_state, source, destination, nullptr);
+  }]>];
+  let assemblyFormat = [{
+    $source `,` $destination (`by` $unit^)? attr-dict `:` qualified(type($source)) `,`
+    qualified(type($destination))
+  }];
+  let hasVerifier = 1;
+}
+
+def FillOp : TileOp<"fill", [HoldsScalar<"value">]> {
+  let summary = "sets every element of a box";
+  let arguments = (ins Scalar:$value, Arg<Buffer, "", [MemWrite]>:$buffer);
+  let assemblyFormat = "$value `,` $buffer attr-dict `:` qualified(type($buffer))";
+  let hasVerifier = 1;
+}
+
+def GemmOp : TileOp<"gemm", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "c += a b, or c = a b with `clear`";
+  let description = [{
+    `a` and `b` are shared tiles or fragments of one type, and `c` is a fragment: f32 for floats, i32 for
+    integers. The compiler fills in `unit` and `layout`, the accumulator layout that the unit works in.
+  }];
+  let arguments = (ins Buffer:$a, Buffer:$b, Buffer:$c, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
+                       UnitAttr:$clear, OptionalAttr<WarpPolicy>:$policy, OptionalAttr<GemmUnit>:$unit,
+                       OptionalAttr<LayoutAttr>:$layout);
+  let assemblyFormat = [{
+    $a `,` $b `,` $c (`policy` $policy^)? (`by` $unit^)? attr-dict `:` qualified(type($a)) `,`
+    qualified(type($b)) `,` qualified(type($c))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t m() { return getC().getType().getShape()[0]; }
+    int64_t n() { return getC().getType().getShape()[1]; }
+    int64_t k() { return getA().getType().getShape()[getTransposeA() ? 0 : 1]; }
+  }];
+}
+
+def ReduceOp : TileOp<"reduce", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "combines the elements of a tile along one axis";
+  let description = [{
+    The destination has the source's shape without `axis`, or with extent 1 there. Elements are converted
+    to the destination's type and combined in it (in f32 for f16 and bf16). With `accumulate` the old
+    destination is combined in once, as it is. A NaN wins a maximum or minimum.
+  }];
+  let arguments = (ins Reduction:$kind, Buffer:$source, Buffer:$destination, I64Attr:$axis,
+                       UnitAttr:$accumulate);
+  let assemblyFormat = [{
+    $kind $source `,` $destination `axis` $axis attr-dict `:` qualified(type($source)) `,`
+    qualified(type($destination))
+  }];
+  let hasVerifier = 1;
+}
+
+def ParallelOp : TileOp<"parallel", [NoTerminator, SingleBlock, RecursiveMemoryEffects]> {
+  let summary = "runs its body for each point of a box, in no order";
+  let description = [{
+    No iteration may write an element that another reads or writes. The body holds scalar work: loads,
+    stores, variables, loops and branches. The compiler fills in `layout`: who runs each iteration.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$extents, OptionalAttr<LayoutAttr>:$layout);
+  let regions = (region SizedRegion<1>:$region);
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "llvm::ArrayRef<int64_t>":$extents)>];
+  let assemblyFormat = "$extents attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def PrintOp : TileOp<"print"> {
+  let summary = "prints text[0], values[0], text[1], ...: once a grid point, or once a parallel iteration";
+  let description = [{ Integers print as by `%lld` and floats as by `%g`. No newline is added. }];
+  let arguments = (ins StrArrayAttr:$text, Variadic<AnyTypeOf<[I64, F32]>>:$values);
+  let assemblyFormat = "$text (`,` $values^ `:` type($values))? attr-dict";
+  let hasVerifier = 1;
+}
+
+def CheckOp : TileOp<"check"> {
+  let summary = "fails the launch with a message unless the condition holds";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}

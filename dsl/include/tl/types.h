@@ -1,0 +1,19 @@
+// Element types, and the error that tlc throws.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+
+namespace tl {
+
+enum class DType : uint8_t { boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32 };
+using enum DType;
+
+// A fault in a program, its arguments or the machine. The message is written for the user, and starts
+// with `file:line: error: ` where a line of theirs is at fault.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace tl

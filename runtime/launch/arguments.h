@@ -1,0 +1,42 @@
+// The checked arguments of one run, in the forms that the devices take them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace tlc {
+
+struct BoundTensor {
+  std::string name;
+  std::byte* data;  // element 0
+  int element_bytes;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // in elements
+  bool writable;
+  bool initialized;  // whether it holds data before the run: an input or an inout tensor
+};
+
+// Integers are sign- or zero-extended from their type; floats are rounded to theirs.
+using ScalarValue = std::variant<int64_t, float>;
+
+// A value for every tl.tensor (workspaces too), tl.size and tl.scalar of a program, by name.
+struct Bindings {
+  std::map<std::string, BoundTensor> tensors;
+  std::map<std::string, ScalarValue> scalars;
+};
+
+struct TensorMapArgument {
+  const BoundTensor* tensor;
+  std::vector<int64_t> dims;  // as on thread.make_tensor_map
+  std::vector<int64_t> box;
+  int swizzle;
+};
+
+// One block argument of a thread.kernel. A counter or the status word is a tensor of one u32.
+using KernelArgument = std::variant<ScalarValue, const BoundTensor*, TensorMapArgument>;
+
+}  // namespace tlc

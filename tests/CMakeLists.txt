@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+# tlc_test(NAME LIBRARY) makes one GoogleTest program of the .cpp files in the current folder.
+# LIBRARY is tlc for tests of the public API and tlc_internal for the rest.
+function(tlc_test name library)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${library} tlc_options GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
