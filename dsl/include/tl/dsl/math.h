@@ -1,0 +1,51 @@
+// Functions of staged scalars.
+#pragma once
+
+#include <limits>
+
+#include "tl/dsl/expr.h"
+
+namespace tl {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();  // NOLINT(*-identifier-naming)
+
+// Floats round to nearest even; a float becomes an integer by truncation, saturating; integers wrap.
+Expr cast(DType dtype, const Operand& value);
+// Both values are evaluated.
+Expr if_then_else(const Operand& condition, const Operand& then, const Operand& otherwise);
+
+Expr ceildiv(const Operand& a, const Operand& b);
+template <std::integral A, std::integral B>
+constexpr auto ceildiv(A a, B b) {
+  return (a / b) + (a % b != 0 && (a > 0) == (b > 0) ? 1 : 0);
+}
+
+// A NaN wins.
+Expr min(const Operand& a, const Operand& b);
+Expr max(const Operand& a, const Operand& b);
+Expr clamp(const Operand& x, const Operand& low, const Operand& high);
+Expr abs(const Operand& x);
+
+// These take an integer as f32.
+Expr exp(const Operand& x);
+Expr exp2(const Operand& x);
+Expr log(const Operand& x);
+Expr log2(const Operand& x);
+Expr log1p(const Operand& x);
+Expr sqrt(const Operand& x);
+Expr rsqrt(const Operand& x);
+Expr tanh(const Operand& x);
+Expr sigmoid(const Operand& x);
+Expr erf(const Operand& x);
+Expr sin(const Operand& x);
+Expr cos(const Operand& x);
+Expr pow(const Operand& x, const Operand& y);
+Expr floor(const Operand& x);
+Expr ceil(const Operand& x);
+// Halves go to the even neighbour.
+Expr round(const Operand& x);
+Expr fma(const Operand& a, const Operand& b, const Operand& c);
+Expr isnan(const Operand& x);
+Expr isinf(const Operand& x);
+
+}  // namespace tl

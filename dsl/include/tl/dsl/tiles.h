@@ -1,0 +1,149 @@
+// Tensors, tiles and their slices, and the operations on whole tiles.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tl/dsl/expr.h"
+
+namespace tl {
+
+// As a subscript: the whole of a dimension whose extent is a constant.
+inline constexpr struct All {
+} all;  // NOLINT(readability-identifier-naming)
+
+// A subscript that keeps its dimension.
+struct Range {
+  Range(All /*all*/, SourceLocation where = SourceLocation::current()) : offset(0, where) {}
+  Range(Operand offset, int64_t size) : offset(std::move(offset)), size(size) {}
+
+  Operand offset;
+  std::optional<int64_t> size;  // none for `all`
+};
+
+// `size` elements from `offset` on.
+inline Range range(const Operand& offset, Extent size) { return {offset, size.value}; }
+// `size` elements from `index * size` on.
+Range block(const Operand& index, Extent size);
+
+// A tensor, a tile or a slice. A copy of this object names the same memory.
+class Buffer {
+ public:
+  static constexpr int64_t kDynamic = -1;
+
+  explicit Buffer(detail::Handle node) : node_(std::move(node)) {}
+  Buffer(const Buffer&) = default;
+  ~Buffer() = default;
+  void operator=(const volatile Buffer&) volatile = delete;
+  template <class T>
+  void operator=(const T& /*value*/) {  // NOLINT(misc-unconventional-assign-operator)
+    static_assert(detail::kAllowed<T>,
+                  "a tile, tensor or slice cannot be assigned or swapped; use tl::copy or tl::fill");
+  }
+
+  // An Element if every subscript is an index, and otherwise a slice without the indexed dimensions.
+  template <class... Rest>
+  auto operator()(const Operand& first, const Rest&... rest) const {
+    if constexpr ((std::convertible_to<Rest, Range> || ...))
+      return slice({Subscript{first}, subscript(rest, first.where())...});
+    else
+      return element({first, Operand(rest, first.where())...});
+  }
+  template <class... Rest>
+  Buffer operator()(const Range& first, const Rest&... rest) const {
+    return slice({subscript(first, {}), subscript(rest, first.offset.where())...});
+  }
+
+  [[nodiscard]] DType dtype() const;
+  // An extent that is bound at launch is kDynamic.
+  [[nodiscard]] const std::vector<int64_t>& shape() const;
+  [[nodiscard]] const detail::Handle& node() const { return node_; }
+
+ private:
+  struct Subscript {
+    Operand offset;
+    bool is_range = false;
+    std::optional<int64_t> size = std::nullopt;
+  };
+
+  template <class T>
+  static Subscript subscript(const T& value, SourceLocation where) {
+    if constexpr (std::convertible_to<T, Range>) {
+      const Range span = value;
+      return {span.offset, true, span.size};
+    } else {
+      return {Operand(value, where)};
+    }
+  }
+  [[nodiscard]] Element element(const std::vector<Operand>& indices) const;
+  [[nodiscard]] Buffer slice(const std::vector<Subscript>& subscripts) const;
+
+  detail::Handle node_;
+};
+
+struct TileShape {
+  TileShape(std::initializer_list<Extent> list) {
+    for (const Extent& extent : list) extents.push_back(extent.value);
+  }
+  TileShape(std::vector<int64_t> extents) : extents(std::move(extents)) {}
+
+  std::vector<int64_t> extents;
+};
+
+// A tile in shared memory, or one spread over the registers of the block's threads. Contents start
+// undefined. Without a name it takes that of the C++ variable, if the source file can be read.
+Buffer alloc_shared(DType dtype, const TileShape& shape, const std::string& name = "",
+                    SourceLocation where = SourceLocation::current());
+Buffer alloc_fragment(DType dtype, const TileShape& shape, const std::string& name = "",
+                      SourceLocation where = SourceLocation::current());
+
+// The shapes must be equal; elements are converted as by `cast`.
+void copy(const Buffer& source, const Buffer& destination, SourceLocation where = SourceLocation::current());
+void fill(const Buffer& buffer, const Operand& value, SourceLocation where = SourceLocation::current());
+void clear(const Buffer& buffer, SourceLocation where = SourceLocation::current());
+
+// How warps divide the accumulator: both ways, each taking whole rows, or each taking whole columns.
+enum class WarpPolicy : uint8_t { square, full_row, full_column };
+
+struct GemmOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  std::optional<WarpPolicy> policy = std::nullopt;
+  bool clear = false;  // c = a b instead of c += a b
+};
+void gemm(const Buffer& a, const Buffer& b, const Buffer& c, const GemmOptions& options = {},
+          SourceLocation where = SourceLocation::current());
+
+struct ReduceOptions {
+  bool clear = true;  // if not, the old destination is combined in once
+};
+// The destination has the source's shape without `axis`, or with extent 1 there.
+void reduce_sum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+                SourceLocation where = SourceLocation::current());
+void reduce_max(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+                SourceLocation where = SourceLocation::current());
+void reduce_min(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+                SourceLocation where = SourceLocation::current());
+void reduce_abssum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+                   SourceLocation where = SourceLocation::current());
+void reduce_absmax(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+                   SourceLocation where = SourceLocation::current());
+
+namespace detail {
+struct LayoutValue;
+}
+
+// Where each element of a tile lies. It never changes a result.
+struct TileLayout {
+  std::shared_ptr<const detail::LayoutValue> value;
+};
+
+// Rows along the last dimension, cut into panels with the widest swizzle that the shape admits.
+TileLayout make_swizzled_layout(const Buffer& tile, SourceLocation where = SourceLocation::current());
+// Row-major.
+TileLayout make_linear_layout(const Buffer& tile, SourceLocation where = SourceLocation::current());
+void annotate_layout(const Buffer& tile, const TileLayout& layout,
+                     SourceLocation where = SourceLocation::current());
+
+}  // namespace tl

@@ -1,0 +1,108 @@
+// How a program is declared to `tlc`: a name, a summary and a function of its parameters.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include "tl/program.h"
+#include "tl/types.h"
+
+namespace tl {
+
+// The `-D` values and `--in` tensors that a program is built for. Each getter gives the value of that
+// name, or else the fallback, and throws Error for one that it cannot read.
+class Parameters {
+ public:
+  struct Input {
+    DType dtype;
+    std::vector<int64_t> shape;
+  };
+  // One parameter that the program asked for.
+  struct Request {
+    std::string name;
+    std::string accepts;   // "integer", "real", "true|false", "f16|bf16", ...
+    std::string fallback;  // empty if a value must be given
+    std::string value;
+  };
+
+  Parameters() = default;
+  explicit Parameters(std::map<std::string, std::string> values, std::map<std::string, Input> inputs = {});
+  // For showing what a program takes: a choice that has no fallback gets its first option.
+  static Parameters for_listing();
+
+  int64_t integer(const std::string& name, int64_t fallback);
+  double real(const std::string& name, double fallback);
+  bool flag(const std::string& name, bool fallback);
+  std::string choice(const std::string& name, const std::vector<std::string>& options,
+                     const std::optional<std::string>& fallback = std::nullopt);
+  // With `input`, the type of that tensor, if it was given, replaces the fallback.
+  DType dtype(const std::string& name, DType fallback, const std::string& input = "");
+  // An integer whose fallback is replaced by dimension `dim` of that tensor, if it was given.
+  int64_t extent(const std::string& name, int64_t fallback, const std::string& input, int dim);
+
+  // Null if no tensor of that name was given.
+  [[nodiscard]] const Input* input(const std::string& name) const;
+
+  // What has been asked for so far, in order.
+  [[nodiscard]] const std::vector<Request>& requests() const { return requests_; }
+  // The values that nothing has asked for: sizes, scalar arguments or mistakes.
+  [[nodiscard]] std::map<std::string, std::string> unused() const;
+
+ private:
+  Request ask(const std::string& name, const std::string& accepts, const std::string& fallback);
+
+  std::map<std::string, std::string> values_;
+  std::map<std::string, Input> inputs_;
+  std::vector<Request> requests_;
+  bool listing_ = false;
+};
+
+struct ProgramEntry {
+  std::string name;
+  std::string summary;
+  Program (*build)(Parameters&);
+  std::string file;  // that declares it
+};
+
+// Every TL_PROGRAM of this process in the order of loading: the shipped ones, then those of each object
+// that is opened later. Two files may use one name.
+std::vector<ProgramEntry> registered_programs();
+
+namespace detail {
+
+// Keeps an entry registered for as long as its code is loaded.
+class Registration {
+ public:
+  Registration(const char* name, const char* summary, Program (*build)(Parameters&),
+               std::source_location where = std::source_location::current()) noexcept;
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  ~Registration();
+
+  [[nodiscard]] ProgramEntry entry() const { return {name_, summary_, build_, file_}; }
+
+ private:
+  const char* name_;
+  const char* summary_;
+  Program (*build_)(Parameters&);
+  const char* file_;
+};
+
+inline Program build(Program (*function)(Parameters&), Parameters& parameters) {
+  return function(parameters);
+}
+inline Program build(Program (*function)(), Parameters& /*parameters*/) { return function(); }
+
+}  // namespace detail
+}  // namespace tl
+
+// At namespace scope: `TL_PROGRAM(name, "summary", function);`, where the function returns a tl::Program
+// and takes a `tl::Parameters&` or nothing.
+#define TL_PROGRAM(name, summary, function)                  \
+  static const ::tl::detail::Registration tl_program_##name( \
+      #name, summary,                                        \
+      [](::tl::Parameters& parameters) { return ::tl::detail::build(function, parameters); })
