@@ -1,0 +1,1 @@
+tlc_test(ref_test tlc_internal)
