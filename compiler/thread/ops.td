@@ -8,6 +8,10 @@ class ThreadOp<string mnemonic, list<Trait> traits = []> : Op<ThreadDialect, mne
 class PlainOp<string mnemonic, list<Trait> traits = []> : ThreadOp<mnemonic, traits> {
   let assemblyFormat = "operands attr-dict";
 }
+// Without operands. An empty `operands` would read on into the next line's results.
+class NullaryOp<string mnemonic, list<Trait> traits = []> : ThreadOp<mnemonic, traits> {
+  let assemblyFormat = "attr-dict";
+}
 
 def Scalar : AnyTypeOf<[I1, I8, I16, I32, I64, F16, BF16, F32]>;
 def Stored : AnyTypeOf<[I8, I16, I32, I64, F16, BF16, F32]>;
@@ -37,17 +41,17 @@ def MakeTensorMapOp : ThreadOp<"make_tensor_map", [Pure]> {
   let results = (outs TensorMap:$result);
 }
 
-def MultiprocessorsOp : PlainOp<"multiprocessors", [Pure]> {
+def MultiprocessorsOp : NullaryOp<"multiprocessors", [Pure]> {
   let summary = "how many multiprocessors the device has";
   let results = (outs I64:$result);
 }
 
-def CounterOp : PlainOp<"counter"> {
+def CounterOp : NullaryOp<"counter"> {
   let summary = "a 32-bit zero that no concurrent launch shares, and that the kernel leaves zero";
   let results = (outs Pointer:$result);
 }
 
-def StatusOp : PlainOp<"status", [Pure]> {
+def StatusOp : NullaryOp<"status", [Pure]> {
   let summary = "the 32-bit word in which a failed `thread.check` leaves its code";
   let results = (outs Pointer:$result);
 }
@@ -157,12 +161,12 @@ def VoteAnyOp : PlainOp<"vote_any"> {
   let results = (outs I1:$result);
 }
 
-def ElectOp : PlainOp<"elect"> {
+def ElectOp : NullaryOp<"elect"> {
   let summary = "elect.sync: true in one lane, the same one every time";
   let results = (outs I1:$result);
 }
 
-def SyncWarpOp : PlainOp<"sync_warp"> {
+def SyncWarpOp : NullaryOp<"sync_warp"> {
   let summary = "bar.warp.sync: orders the memory accesses of a warp's lanes";
 }
 
@@ -285,7 +289,7 @@ def BarrierOp : PlainOp<"barrier"> {
   let arguments = (ins I32:$id, I64Attr:$threads, UnitAttr:$arrive_only);
 }
 
-def ClusterSyncOp : PlainOp<"cluster_sync"> {
+def ClusterSyncOp : NullaryOp<"cluster_sync"> {
   let summary = "barrier.cluster.arrive and barrier.cluster.wait (not .aligned), by every thread of the cluster";
 }
 
@@ -316,7 +320,7 @@ def MbarrierWaitOp : PlainOp<"mbarrier_wait"> {
   let arguments = (ins I32:$mbarrier, I32:$parity);
 }
 
-def SetMaxRegistersOp : PlainOp<"setmaxnreg"> {
+def SetMaxRegistersOp : NullaryOp<"setmaxnreg"> {
   let summary = "setmaxnreg.inc or .dec, by a whole warpgroup";
   let arguments = (ins I64Attr:$count, UnitAttr:$increase);
 }
