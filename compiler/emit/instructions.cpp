@@ -1,0 +1,467 @@
+// Prints the operations of the thread dialect, most as one instruction of inline PTX.
+#include "compiler/emit/assembly.h"
+#include "compiler/target/target.h"
+
+namespace tlc::emit {
+namespace {
+
+using namespace thread;  // NOLINT(google-build-using-namespace): this file names every operation of it
+
+// The values that one load or store moves.
+struct Access {
+  mlir::TypeRange types;
+
+  bool is_legal() const {
+    return llvm::is_contained<size_t>({1, 2, 4}, types.size()) && llvm::all_equal(types) &&
+           types.size() * bit_width(types[0]) <= size_t{8} * kVectorBytes;
+  }
+  // As in `v4.f32`, with the given separator.
+  std::string form(char separator) const {
+    const std::string element = types[0].isF32() ? "f32" : integer_type(bit_width(types[0]), false);
+    return types.size() == 1 ? element : fmt::format("v{}{}{}", types.size(), separator, element);
+  }
+  std::string list(const std::string& name) const { return types.size() == 1 ? name : "{" + name + "}"; }
+};
+
+class Instructions {
+ public:
+  Instructions(Printer& printer, Operation* op) : printer_(printer), op_(op) {}
+
+  LogicalResult print() {
+    return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
+              ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, LoadGlobalOp,
+              StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp,
+              TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp,
+              FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp,
+              PrintOp, CheckOp>([&](auto op) { return print(op); })
+        .Default([](Operation* op) { return op->emitOpError("cannot be printed as CUDA"); });
+  }
+
+ private:
+  const std::string& text(Value value) { return printer_[value].text; }
+
+  LogicalResult assembly(const Assembly& assembly) {
+    print_assembly(printer_, op_, assembly);
+    return success();
+  }
+  LogicalResult statement(const std::string& text) {
+    printer_.statement(op_->getLoc(), text);
+    return success();
+  }
+  LogicalResult define(const Expression& expression, StringRef wish = "") {
+    printer_.define(op_->getResult(0), expression, wish);
+    return success();
+  }
+  LogicalResult evaluate(const Expression& expression) {
+    printer_.evaluate(op_->getResult(0), expression);
+    return success();
+  }
+
+  // Predicates the instruction that `@$active ` stands before. A branch would end ptxas's basic block,
+  // and with it the batching of loads.
+  LogicalResult predicated(Value active, Assembly form) {
+    constexpr std::string_view kGuard = "@$active ";
+    if (mlir::matchPattern(active, mlir::m_One())) {
+      form.ptx.erase(form.ptx.find(kGuard), kGuard.size());
+    } else {
+      form.name += "_if";
+      form.operands.insert(form.operands.begin(), {"active", active});
+      form.zeroed = true;
+    }
+    return assembly(form);
+  }
+
+  // ---- Values and registers
+
+  LogicalResult print(SpecialOp op) {
+    const StringRef wish = stringifySpecial(op.getKind());
+    switch (op.getKind()) {
+      case Special::ThreadIndex: return define({"threadIdx.x"}, wish);
+      case Special::BlockIndex: return define({"blockIdx.x"}, wish);
+      case Special::BlockCount: return define({"gridDim.x"}, wish);
+      case Special::SharedBase: break;
+    }
+    return define(call(printer_.wrapper("shared_base", R"(TL_INLINE u32 shared_base() {
+  extern __shared__ __align__(1024) char memory[];
+  return u32(__cvta_generic_to_shared(memory));
+})"),
+                       {}),
+                  wish);
+  }
+
+  LogicalResult print(ApproximateOp op) {
+    const std::string function = stringifyApproximation(op.getFunction()).str();
+    const char* flush = op.getFunction() == Approximation::Tanh ? "" : ".ftz";  // tanh has no such form
+    return assembly({function + "_approx",
+                     fmt::format("{}.approx{}.f32 $result, $value;", function, flush),
+                     {{"value", op.getValue()}},
+                     Effects::kNone});
+  }
+
+  LogicalResult print(RegistersOp op) {
+    const RegistersType type = op.getType();
+    return statement(fmt::format("{} {}[{}];", scalar_type(type.getElement()),
+                                 printer_.name(op, op.getName()), std::max<int64_t>(type.getCount(), 1)));
+  }
+
+  LogicalResult print(GetOp op) {
+    return define({fmt::format("{}[{}]", text(op.getRegisters()), text(op.getIndex()))});
+  }
+
+  LogicalResult print(SetOp op) {
+    return statement(
+        fmt::format("{}[{}] = {};", text(op.getRegisters()), text(op.getIndex()), text(op.getValue())));
+  }
+
+  LogicalResult print(PinOp op) {
+    const Type element = op.getRegisters().getType().getElement();
+    if (bit_width(element) != 32) return op.emitOpError("needs 32-bit registers");
+    const std::string type = scalar_type(element);
+    const std::string function =
+        printer_.wrapper("pin_" + type, fmt::format(
+                                            R"(template <int N> TL_INLINE void pin_{0}({0} (&registers)[N]) {{
+  #pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+{1}"(registers[i]) : : "memory");
+}})",
+                                            type, constraint(element)));
+    return statement(call(function, printer_[op.getRegisters()]).text + ";");
+  }
+
+  LogicalResult print(PackOp op) {
+    if (op.getValues().size() == 2)
+      return assembly({"pack2", "mov.b32 $result, {$part};", {{"part", op.getValues()}}, Effects::kNone});
+    SmallVector<Expression> parts;
+    for (const Value value : op.getValues()) parts.push_back(printer_[value]);
+    return define(call(printer_.wrapper("pack4", R"(TL_INLINE u32 pack4(u8 a, u8 b, u8 c, u8 d) {
+  return u32(a) | u32(b) << 8 | u32(c) << 16 | u32(d) << 24;
+})"),
+                       parts));
+  }
+
+  LogicalResult print(UnpackOp op) {
+    const uint64_t width = bit_width(op.getType());
+    if (op.getIndex() >= 32 / width) return op.emitOpError("names a part beyond the word");
+    // ptxas folds this form, but not a shift, into the half selectors of a conversion from f16.
+    if (op.getType().isF16()) {
+      const bool high = op.getIndex() == 1;
+      return assembly(
+          {high ? "high_half" : "low_half",
+           fmt::format(".reg .b16 other; mov.b32 {{{}}}, $word;", high ? "other, $result" : "$result, other"),
+           {{"word", op.getWord()}},
+           Effects::kNone});
+    }
+    Expression word = printer_[op.getWord()];
+    if (op.getIndex() > 0) word = binary(word, ">>", {std::to_string(op.getIndex() * width)});
+    return define(call(scalar_type(op.getType()), word));
+  }
+
+  LogicalResult print(RoundPairOp op) {
+    const char* element = element_name(op.getElement());
+    return assembly({fmt::format("round_pair_{}", element),
+                     fmt::format("cvt.rn.{}x2.f32 $result, $high, $low;", element),
+                     {{"low", op.getLow()}, {"high", op.getHigh()}},
+                     Effects::kNone});
+  }
+
+  // ---- Warps
+
+  LogicalResult print(ShuffleOp op) {
+    const Expression& value = printer_[op.getValue()];
+    return evaluate(call(op.getButterfly() ? "__shfl_xor_sync" : "__shfl_sync",
+                         {{"~0u"}, value, printer_[op.getLane()]}, value.is_signed));
+  }
+
+  LogicalResult print(VoteAnyOp op) {
+    return evaluate(call("__any_sync", {{"~0u"}, printer_[op.getCondition()]}));
+  }
+
+  LogicalResult print(ElectOp) {
+    return assembly({"elect", "elect.sync _|$result, 0xffffffff;", {}, Effects::kInPlace});
+  }
+
+  LogicalResult print(SyncWarpOp) { return statement("__syncwarp();"); }
+
+  // ---- Memory
+
+  LogicalResult bad_access() {
+    return op_->emitOpError("must move 1, 2 or 4 values of one type, at most 16 bytes");
+  }
+
+  LogicalResult print(LoadSharedOp op) {
+    const Access access{op.getResultTypes()};
+    if (!access.is_legal()) return bad_access();
+    return assembly({"load_shared_" + access.form('_'),
+                     fmt::format("ld.shared.{} {}, [$address];", access.form('.'), access.list("$result")),
+                     {{"address", op.getAddress()}}});
+  }
+
+  LogicalResult print(StoreSharedOp op) {
+    const Access access{op.getValues().getTypes()};
+    if (!access.is_legal()) return bad_access();
+    return assembly({"store_shared_" + access.form('_'),
+                     fmt::format("st.shared.{} [$address], {};", access.form('.'), access.list("$value")),
+                     {{"address", op.getAddress()}, {"value", op.getValues()}}});
+  }
+
+  // The address is summed in C++, where the compiler can share and strength-reduce it. The base value
+  // stands for the sum while the instruction is printed.
+  template <class Op>
+  LogicalResult at_offset(Op op, Assembly form) {
+    const Expression base = printer_[op.getBase()];
+    printer_.bind(op.getBase(), binary(base, "+", printer_[op.getOffset()]));
+    const LogicalResult result =
+        isa<CpAsyncOp>(op_) ? assembly(form) : predicated(op.getActive(), std::move(form));
+    printer_.bind(op.getBase(), base);
+    return result;
+  }
+
+  // Even a read-only load is volatile, so that it never leaves the branch that guards it. That binds only
+  // the front end: ptxas still moves ld.global.nc above stores.
+  LogicalResult print(LoadGlobalOp op) {
+    const Access access{op.getResultTypes()};
+    if (!access.is_legal()) return bad_access();
+    const bool read_only = op.getReadOnly();
+    return at_offset(op, {(read_only ? "load_read_only_" : "load_global_") + access.form('_'),
+                          fmt::format("@$active ld.global{}.{} {}, [$source];", read_only ? ".nc" : "",
+                                      access.form('.'), access.list("$result")),
+                          {{"source", op.getBase()}},
+                          read_only ? Effects::kInPlace : Effects::kMemory});
+  }
+
+  LogicalResult print(StoreGlobalOp op) {
+    const Access access{op.getValues().getTypes()};
+    if (!access.is_legal()) return bad_access();
+    return at_offset(
+        op, {"store_global_" + access.form('_'),
+             fmt::format("@$active st.global.{} [$target], {};", access.form('.'), access.list("$value")),
+             {{"target", op.getBase()}, {"value", op.getValues()}}});
+  }
+
+  LogicalResult print(TakeTicketOp op) {
+    return assembly({"take_ticket",
+                     "atom.global.inc.u32 $result, [$counter], $last;",
+                     {{"counter", op.getCounter()}, {"last", op.getLast()}}});
+  }
+
+  LogicalResult print(LoadMatrixOp op) {
+    if (!Access{op.getResultTypes()}.is_legal()) return bad_access();
+    const bool transpose = op.getTranspose();
+    return assembly({fmt::format("ldmatrix_x{}{}", op.getNumResults(), transpose ? "_trans" : ""),
+                     fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{$result}}, [$address];",
+                                 op.getNumResults(), transpose ? ".trans" : ""),
+                     {{"address", op.getAddress()}}});
+  }
+
+  LogicalResult print(StoreMatrixOp op) {
+    if (!Access{op.getValues().getTypes()}.is_legal()) return bad_access();
+    const bool transpose = op.getTranspose();
+    return assembly({fmt::format("stmatrix_x{}{}", op.getValues().size(), transpose ? "_trans" : ""),
+                     fmt::format("stmatrix.sync.aligned.m8n8.x{}{}.shared.b16 [$address], {{$value}};",
+                                 op.getValues().size(), transpose ? ".trans" : ""),
+                     {{"address", op.getAddress()}, {"value", op.getValues()}}});
+  }
+
+  // ---- Asynchronous copies
+
+  LogicalResult print(CpAsyncOp op) {
+    const uint64_t bytes = op.getBytes();
+    if (bytes != 4 && bytes != 8 && bytes != 16) return op.emitOpError("must move 4, 8 or 16 bytes");
+    return at_offset(op,
+                     {fmt::format("cp_async_{}", bytes),
+                      fmt::format(".reg .b32 size; selp.b32 size, {0}, 0, $active; "
+                                  "cp.async.{1}.shared.global [$address], [$source], {0}, size;",
+                                  bytes, bytes == 16 ? "cg" : "ca"),
+                      {{"address", op.getAddress()}, {"source", op.getBase()}, {"active", op.getActive()}}});
+  }
+
+  LogicalResult print(CpAsyncArriveOp op) {
+    return assembly({"cp_async_arrive",
+                     "cp.async.mbarrier.arrive.noinc.shared.b64 [$mbarrier];",
+                     {{"mbarrier", op.getMbarrier()}}});
+  }
+
+  LogicalResult tma(ValueRange coordinates, const Assembly& form) {
+    if (coordinates.empty() || coordinates.size() > kTmaMaxRank)
+      return op_->emitOpError("needs 1 to 5 coordinates");
+    return assembly(form);
+  }
+
+  LogicalResult print(TmaLoadOp op) {
+    const size_t rank = op.getCoordinates().size();
+    const auto mask = op.getMulticast();
+    return tma(op.getCoordinates(),
+               {fmt::format("tma_load_{}d{}", rank, mask ? fmt::format("_multicast_{}", *mask) : ""),
+                fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} "
+                            "[$address], [$map, {{$x}}], [$mbarrier]{};",
+                            rank, mask ? ".multicast::cluster" : "", mask ? fmt::format(", {}", *mask) : ""),
+                {{"address", op.getAddress()},
+                 {"map", op.getMap()},
+                 {"mbarrier", op.getMbarrier()},
+                 {"x", op.getCoordinates()}}});
+  }
+
+  LogicalResult print(TmaStoreOp op) {
+    const size_t rank = op.getCoordinates().size();
+    return tma(
+        op.getCoordinates(),
+        {fmt::format("tma_store_{}d", rank),
+         fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$map, {{$x}}], [$address];",
+                     rank),
+         {{"address", op.getAddress()}, {"map", op.getMap()}, {"x", op.getCoordinates()}}});
+  }
+
+  LogicalResult print(TmaPrefetchOp op) {
+    const size_t rank = op.getCoordinates().size();
+    if (rank == 0)
+      return assembly({"prefetch_tensor_map", "prefetch.tensormap [$map];", {{"map", op.getMap()}}});
+    return tma(op.getCoordinates(),
+               {fmt::format("tma_prefetch_{}d", rank),
+                fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global [$map, {{$x}}];", rank),
+                {{"map", op.getMap()}, {"x", op.getCoordinates()}}});
+  }
+
+  static const char* queue_prefix(Queue queue) {
+    return queue == Queue::Wgmma ? "wgmma" : queue == Queue::CpAsync ? "cp.async" : "cp.async.bulk";
+  }
+
+  LogicalResult print(CommitOp op) {
+    const Queue queue = op.getQueue();
+    return assembly(
+        {stringifyQueue(queue).str() + "_commit", fmt::format("{}.commit_group{};", queue_prefix(queue),
+                                                              queue == Queue::Wgmma ? ".sync.aligned" : "")});
+  }
+
+  LogicalResult print(WaitOp op) {
+    const Queue queue = op.getQueue();
+    const char* suffix = queue == Queue::Wgmma ? ".sync.aligned" : queue == Queue::TmaStore ? ".read" : "";
+    return assembly({fmt::format("{}_wait_{}", stringifyQueue(queue).str(), op.getPending()),
+                     fmt::format("{}.wait_group{} {};", queue_prefix(queue), suffix, op.getPending())});
+  }
+
+  // ---- Tensor cores
+
+  LogicalResult print(MmaSyncOp op) {
+    const ValueRange inputs = op.getInputs();
+    for (auto [index, input] : llvm::enumerate(inputs))
+      if (input.getType().isF32() != (index >= 6)) return op.emitOpError("takes 6 words and 4 floats");
+    const char* element = element_name(op.getElement());
+    return assembly(
+        {fmt::format("mma_m16n8k16_{}", element),
+         fmt::format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{$result}}, {{$a}}, {{$b}}, {{$c}};",
+                     element),
+         {{"a", inputs.slice(0, 4)}, {"b", inputs.slice(4, 2)}, {"c", inputs.slice(6, 4)}},
+         Effects::kInPlace});
+  }
+
+  LogicalResult print(WgmmaOp op) { return print_wgmma(printer_, op); }
+
+  // ---- Synchronisation
+
+  LogicalResult print(BarrierOp op) {
+    const char* kind = op.getArriveOnly() ? "arrive" : "sync";
+    return assembly({fmt::format("barrier_{}_{}", kind, op.getThreads()),
+                     fmt::format("bar.{} $id, {};", kind, op.getThreads()),
+                     {{"id", op.getId()}}});
+  }
+
+  LogicalResult print(ClusterSyncOp) {
+    return assembly({"cluster_sync", "barrier.cluster.arrive; barrier.cluster.wait;"});
+  }
+
+  LogicalResult print(FenceOp op) {
+    const Fence kind = op.getKind();
+    return assembly({"fence_" + stringifyFence(kind).str(),
+                     kind == Fence::AsyncProxy     ? "fence.proxy.async.shared::cta;"
+                     : kind == Fence::MbarrierInit ? "fence.mbarrier_init.release.cluster;"
+                                                   : "wgmma.fence.sync.aligned;"});
+  }
+
+  LogicalResult print(MbarrierInitOp op) {
+    return assembly({fmt::format("mbarrier_init_{}", op.getArrivals()),
+                     fmt::format("mbarrier.init.shared::cta.b64 [$mbarrier], {};", op.getArrivals()),
+                     {{"mbarrier", op.getMbarrier()}}});
+  }
+
+  // A remote arrival keeps the default scope: .release.cluster would add a fence over the whole GPU.
+  LogicalResult print(MbarrierArriveOp op) {
+    if (!op.getRank())
+      return predicated(op.getActive(), {"mbarrier_arrive",
+                                         "@$active mbarrier.arrive.shared::cta.b64 _, [$mbarrier];",
+                                         {{"mbarrier", op.getMbarrier()}}});
+    return predicated(op.getActive(), {"mbarrier_arrive_remote",
+                                       ".reg .b32 remote; mapa.shared::cluster.u32 remote, $mbarrier, $rank; "
+                                       "@$active mbarrier.arrive.shared::cluster.b64 _, [remote];",
+                                       {{"mbarrier", op.getMbarrier()}, {"rank", op.getRank()}}});
+  }
+
+  LogicalResult print(MbarrierExpectOp op) {
+    return assembly(
+        {fmt::format("mbarrier_expect_{}", op.getBytes()),
+         fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$mbarrier], {};", op.getBytes()),
+         {{"mbarrier", op.getMbarrier()}}});
+  }
+
+  LogicalResult print(MbarrierWaitOp op) {
+    return assembly(
+        {"mbarrier_wait",
+         ".reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$mbarrier], $parity; "
+         "@!done bra again;",
+         {{"mbarrier", op.getMbarrier()}, {"parity", op.getParity()}}});
+  }
+
+  LogicalResult print(SetMaxRegistersOp op) {
+    const char* direction = op.getIncrease() ? "inc" : "dec";
+    return assembly({fmt::format("setmaxnreg_{}_{}", direction, op.getCount()),
+                     fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", direction, op.getCount())});
+  }
+
+  // ---- Debugging
+
+  LogicalResult print(PrintOp op) {
+    if (op.getText().size() != op.getValues().size() + 1)
+      return op.emitOpError("needs one more text than values");
+    constexpr size_t kMostArguments = 32;  // of one printf on the device
+    std::string format;
+    SmallVector<std::string> arguments;
+    const auto flush = [&] {
+      printer_.statement(op.getLoc(), fmt::format(R"(::printf("{}"{});)", format, fmt::join(arguments, "")));
+      format.clear();
+      arguments.clear();
+    };
+    const auto convert = [&](const char* specifier, const std::string& argument) {
+      if (arguments.size() == kMostArguments) flush();
+      format += specifier;
+      arguments.push_back(", " + argument);
+    };
+    for (auto [index, piece] : llvm::enumerate(op.getText().getAsValueRange<mlir::StringAttr>())) {
+      for (const char c : piece) {
+        if (c == '\0')
+          convert("%c", "0");
+        else
+          format += c == '%' ? "%%" : escaped(StringRef(&c, 1));
+      }
+      if (index == op.getValues().size()) break;
+      const Value value = op.getValues()[index];
+      const bool real = value.getType().isF32();
+      convert(real ? "%g" : "%lld", call(real ? "double" : "i64", printer_[value]).text);
+    }
+    flush();
+    return success();
+  }
+
+  LogicalResult print(CheckOp op) {
+    return assembly({fmt::format("check_{}", op.getCode()),
+                     fmt::format("@!$holds st.global.u32 [$status], {};", op.getCode()),
+                     {{"holds", op.getCondition()}, {"status", op.getStatus()}}});
+  }
+
+  Printer& printer_;
+  Operation* op_;
+};
+
+}  // namespace
+
+LogicalResult print_instruction(Printer& printer, Operation* op) { return Instructions(printer, op).print(); }
+
+}  // namespace tlc::emit
