@@ -1,0 +1,1 @@
+tlc_component(tlc_dsl MLIR)

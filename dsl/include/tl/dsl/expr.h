@@ -79,7 +79,8 @@ class Expr : public detail::NotACondition {
     refuse<T>();                         \
   }
   TL_REFUSE(+=)
-  TL_REFUSE(-=) TL_REFUSE(*=) TL_REFUSE(/=)
+  TL_REFUSE(-=)
+  TL_REFUSE(*=) TL_REFUSE(/=)
 #undef TL_REFUSE
 
       [[nodiscard]] DType dtype() const;
@@ -139,12 +140,10 @@ Expr operator>(const Operand& a, const Operand& b);
 Expr operator>=(const Operand& a, const Operand& b);
 
 namespace detail {
-// A condition as a bool: an integer is true unless it is zero.
-Expr truth(const Operand& value);
 Expr logical_and(const Operand& a, const Operand& b);
 Expr logical_or(const Operand& a, const Operand& b);
 Expr logical_not(const Operand& a);
-void store(const Handle& load, const Operand& value);
+void store(const Handle& element, const Operand& value);
 }  // namespace detail
 
 // Both sides are always evaluated. These match a staged operand exactly so as to beat the built-in
@@ -207,7 +206,7 @@ class Var : public detail::NotACondition {
 // An element of a tensor or tile: the value that it has here, or the target of an assignment.
 class Element : public Expr {
  public:
-  using Expr::Expr;
+  explicit Element(detail::Handle load) : Expr(std::move(load)) {}
   Element(const Element&) = default;
   ~Element() = default;
 

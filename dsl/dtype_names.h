@@ -1,0 +1,11 @@
+// How messages and parameters spell each DType.
+#pragma once
+
+#include <array>
+
+namespace tl::detail {
+
+inline constexpr std::array kDTypeNames = {"bool", "i8",  "u8",  "i16", "u16",  "i32",
+                                           "u32",  "i64", "u64", "f16", "bf16", "f32"};
+
+}  // namespace tl::detail

@@ -1,0 +1,146 @@
+// The arguments and launches of a program.
+#include "dsl/typing.h"
+
+namespace tl {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+// The builder of a Kernel, for a call that is about the whole program.
+Builder& top_level(const std::shared_ptr<Builder>& builder, const char* call, SourceLocation where) {
+  if (&Builder::current(where) != builder.get())
+    fail(where, "this tl::Kernel is finished, or a later one is still being built");
+  if (builder->in_control_flow())
+    fail(where,
+         fmt::format("{} concerns the whole program, and cannot stand in a staged loop or branch", call));
+  return *builder;
+}
+
+Value host_value(Builder& builder, const Handle& node, const std::string& what, SourceLocation where) {
+  if (node->scope->kind != Scope::Kind::program) {
+    fail(where,
+         what + " is computed before the launch, so it may use only sizes, scalar arguments and constants");
+  }
+  return builder.values(where, node).front();
+}
+
+Value host_index(Builder& builder, const Operand& operand, const std::string& what, SourceLocation where) {
+  return host_value(builder, as_index({Expr(operand.node()), where}, what), what, where);
+}
+
+Buffer declare_tensor(const std::shared_ptr<Builder>& owner, tile::TensorUse use, const std::string& name,
+                      DType dtype, const std::vector<Operand>& extents, SourceLocation where) {
+  Builder& builder = top_level(owner, "a tensor", where);
+  std::vector<int64_t> shape;
+  SmallVector<Value> dynamic;
+  for (const Operand& extent : extents) {
+    const Value value = host_index(builder, extent, fmt::format("an extent of '{}'", name), where);
+    const std::optional<int64_t> constant = mlir::getConstantIntValue(value);
+    if (constant && *constant < 0)
+      fail(where, fmt::format("'{}' has the negative extent {}", name, *constant));
+    shape.push_back(constant.value_or(mlir::ShapedType::kDynamic));
+    if (!constant) dynamic.push_back(value);
+  }
+  const auto type = builder.checked<tile::BufferType>(where, ArrayRef(shape), builder.element_type(dtype),
+                                                      tile::Space::Global);
+  const auto node = Builder::bind(
+      dtype, where, builder.host<tile::TensorOp>(where, type, name, use, dynamic, nullptr, nullptr, nullptr),
+      builder.program_scope());
+  std::ranges::replace(shape, mlir::ShapedType::kDynamic, Buffer::kDynamic);
+  node->shape = std::move(shape);
+  return Buffer(node);
+}
+
+}  // namespace
+
+Kernel::Kernel(const std::string& name, SourceLocation where) : builder_(Builder::start(name, where)) {}
+Kernel::~Kernel() = default;
+
+std::vector<Expr> Kernel::sizes(const std::vector<Size>& list) {
+  const SourceLocation where = list.front().where;
+  Builder& builder = top_level(builder_, "dims", where);
+  std::vector<Expr> result;
+  for (const Size& size : list) {
+    const mlir::IntegerAttr example =
+        size.example ? builder.attributes().getI64IntegerAttr(*size.example) : nullptr;
+    const Value value = builder.host<tile::SizeOp>(where, builder.scalar_type(i64), size.name, example);
+    result.emplace_back(Builder::bind(i64, where, value, builder.program_scope()));
+  }
+  return result;
+}
+
+Expr Kernel::scalar(const std::string& name, DType dtype, const std::optional<Operand>& fallback,
+                    SourceLocation where) {
+  Builder& builder = top_level(builder_, "scalar", where);
+  mlir::Attribute number;
+  if (fallback) {
+    const std::optional<Literal>& literal = fallback->node()->literal;
+    if (!literal) fail(where, fmt::format("the default of '{}' must be a C++ number", name));
+    number = constant(*literal, dtype, where);
+  }
+  const Value value =
+      builder.host<tile::ScalarOp>(where, builder.scalar_type(dtype), name, number, is_unsigned(dtype));
+  return Expr(Builder::bind(dtype, where, value, builder.program_scope()));
+}
+
+Buffer Kernel::input(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                     SourceLocation where) {
+  return declare_tensor(builder_, tile::TensorUse::Input, name, dtype, shape, where);
+}
+Buffer Kernel::output(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                      SourceLocation where) {
+  return declare_tensor(builder_, tile::TensorUse::Output, name, dtype, shape, where);
+}
+Buffer Kernel::inout(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                     SourceLocation where) {
+  return declare_tensor(builder_, tile::TensorUse::InOut, name, dtype, shape, where);
+}
+Buffer Kernel::workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                         SourceLocation where) {
+  return declare_tensor(builder_, tile::TensorUse::Workspace, name, dtype, shape, where);
+}
+
+void Kernel::require(const Operand& condition, const std::string& message) {
+  const SourceLocation where = condition.where();
+  Builder& builder = top_level(builder_, "require", where);
+  builder.host<tile::RequireOp>(where, host_value(builder, as_condition(condition), "a requirement", where),
+                                message);
+}
+
+std::vector<Expr> Kernel::launch(const std::vector<Operand>& axes, const GridOptions& options) {
+  const SourceLocation where = axes.front().where();
+  Builder& builder = top_level(builder_, "grid", where);
+  builder.end_kernel();
+  SmallVector<Value> grid;
+  for (const Operand& axis : axes) grid.push_back(host_index(builder, axis, "an extent of a grid", where));
+  const Value group = options.group ? host_index(builder, *options.group, "group", where) : nullptr;
+
+  mlir::Builder attributes = builder.attributes();
+  const auto count = [&](int value) { return value != 0 ? attributes.getI64IntegerAttr(value) : nullptr; };
+  const auto flag = [&](std::optional<bool> value) {
+    return value ? attributes.getBoolAttr(*value) : nullptr;
+  };
+  tile::PersistenceAttr persistence;
+  if (options.persistence)
+    persistence =
+        tile::PersistenceAttr::get(builder.context(), static_cast<tile::Persistence>(*options.persistence));
+  const auto make = [&](OpBuilder& ops, Location location) {
+    auto kernel = tile::KernelOp::create(ops, location, grid, group, count(options.threads),
+                                         count(options.blocks_per_sm), count(options.cluster), persistence,
+                                         flag(options.warp_specialize), flag(options.overlap),
+                                         flag(options.ping_pong), flag(options.tma), flag(options.wgmma));
+    Block& body = kernel.getRegion().emplaceBlock();
+    for (const Value extent : grid) body.addArgument(extent.getType(), location);
+    return kernel;
+  };
+  const std::shared_ptr<Scope> scope = builder.begin_kernel(where, make);
+  std::vector<Expr> point;
+  for (const Value index : scope->op->getRegion(0).getArguments())
+    point.emplace_back(Builder::bind(i64, where, index, scope));
+  return point;
+}
+
+Program Kernel::finish(SourceLocation where) { return top_level(builder_, "finish", where).finish(where); }
+
+}  // namespace tl
