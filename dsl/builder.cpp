@@ -30,8 +30,13 @@ const char* noun(Scope::Kind kind) {
   return "";
 }
 
-// Erases the gaps, and what folding or a discarded statement left unused.
+// Erases the gaps, repeated constants, and what folding or a discarded statement left unused.
 void tidy(tile::ProgramOp program) {
+  DenseMap<mlir::Attribute, Value> constants;
+  for (auto constant : program.getOps<arith::ConstantOp>()) {
+    const auto [first, is_new] = constants.try_emplace(constant.getValue(), constant);
+    if (!is_new) constant.replaceAllUsesWith(first->second);
+  }
   SmallVector<Operation*> ops;
   program.walk([&](Operation* op) { ops.push_back(op); });
   for (Operation* op : llvm::reverse(ops)) {

@@ -193,6 +193,19 @@ Expr cast(DType dtype, const Operand& value) {
   return Expr(as(dtype, as(value.node()->dtype, value.node(), value.where()), value.where()));
 }
 
+Expr bitcast(DType dtype, const Operand& value) {
+  const DType from = value.node()->dtype;
+  if (bit_width(from) != bit_width(dtype))
+    fail(value.where(),
+         fmt::format("cannot bitcast {} to {}: the widths differ", describe(from), describe(dtype)));
+  const auto emit = [type = Builder::current(value.where()).scalar_type(dtype)](
+                        OpBuilder& builder, Location location, ValueRange values) {
+    return values[0].getType() == type ? values[0]
+                                       : builder.createOrFold<arith::BitcastOp>(location, type, values[0]);
+  };
+  return compute(dtype, from, value.where(), {value.node()}, emit);
+}
+
 Expr if_then_else(const Operand& condition, const Operand& then, const Operand& otherwise) {
   const SourceLocation where = condition.where();
   const DType dtype = common_type({then.node(), otherwise.node()}, where);

@@ -161,6 +161,9 @@ LogicalResult PlacementVerifier::verify_formulas(Operation* op, StringRef what) 
   for (size_t next = 0; next < values.size(); ++next) {
     const Value value = values[next];
     if (integer_formulas_.contains(value)) continue;
+    // A launch knows the bits of a float argument, and so its sign.
+    auto bits = value.getDefiningOp<arith::BitcastOp>();
+    if (bits && bits.getType().isInteger() && bits.getIn().getDefiningOp<ScalarOp>()) continue;
     if (isa<mlir::FloatType>(value.getType()))
       return reject(op, what.str() + " may use only integer arithmetic on sizes and integer arguments");
     if (Operation* source = value.getDefiningOp(); source != nullptr && is_arithmetic(source))

@@ -85,6 +85,11 @@ class Expr : public detail::NotACondition {
 
       [[nodiscard]] DType dtype() const;
   [[nodiscard]] const detail::Handle& node() const { return node_; }
+  // Lets `auto [i]` name a single index, as `auto [i, j]` names two.
+  template <size_t>
+  [[nodiscard]] Expr get() const {
+    return *this;
+  }
 
  protected:
   template <class T>
@@ -231,18 +236,9 @@ class Element : public Expr {
 // NOLINTEND(misc-unconventional-assign-operator)
 #undef TL_UPDATES
 
-// One index, which both `Expr i` and `auto [i]` can name.
-struct Index : Expr {
-  explicit Index(const Expr& value) : Expr(value) {}
-  template <size_t>
-  [[nodiscard]] Expr get() const {
-    return *this;
-  }
-};
-
 // What a grid, a parallel loop or a list of sizes gives, for a structured binding.
 template <size_t N>
-using Indices = std::conditional_t<N == 1, Index, std::array<Expr, N>>;
+using Indices = std::conditional_t<N == 1, Expr, std::array<Expr, N>>;
 
 namespace detail {
 
@@ -275,8 +271,8 @@ struct Extent {
 }  // namespace tl
 
 template <>
-struct std::tuple_size<tl::Index> : std::integral_constant<size_t, 1> {};
+struct std::tuple_size<tl::Expr> : std::integral_constant<size_t, 1> {};
 template <>
-struct std::tuple_element<0, tl::Index> {
+struct std::tuple_element<0, tl::Expr> {
   using type = tl::Expr;
 };

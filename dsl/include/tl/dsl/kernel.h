@@ -77,7 +77,7 @@ class Kernel {
   void require(const Operand& condition, const std::string& message);
 
   // Begins a launch: the statements up to the next `grid` run once for each point, in no order.
-  Index grid(const Operand& x, const GridOptions& options = {}) {
+  Expr grid(const Operand& x, const GridOptions& options = {}) {
     return detail::take<1>(launch({x}, options));
   }
   Indices<2> grid(const Operand& x, const Operand& y, const GridOptions& options = {}) {

@@ -11,6 +11,8 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();  // 
 
 // Floats round to nearest even; a float becomes an integer by truncation, saturating; integers wrap.
 Expr cast(DType dtype, const Operand& value);
+// The same bits as another type of the same width.
+Expr bitcast(DType dtype, const Operand& value);
 // Both values are evaluated.
 Expr if_then_else(const Operand& condition, const Operand& then, const Operand& otherwise);
 

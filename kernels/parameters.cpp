@@ -1,0 +1,77 @@
+#include "kernels/parameters.h"
+
+#include <utility>
+
+namespace tl::kernels {
+namespace {
+
+int read_count(Parameters& parameters, const std::string& name) {
+  const int64_t count = parameters.integer(name, 0);
+  if (!std::in_range<int>(count))
+    throw Error("parameter " + name + " is out of range: " + std::to_string(count));
+  return static_cast<int>(count);
+}
+
+std::optional<bool> read_switch(Parameters& parameters, const std::string& name) {
+  const std::string value = parameters.choice(name, {"auto", "true", "false"}, "auto");
+  return value == "auto" ? std::nullopt : std::optional(value == "true");
+}
+
+}  // namespace
+
+GridOptions read_grid(Parameters& parameters) {
+  GridOptions grid;
+  grid.threads = read_count(parameters, "threads");
+  grid.blocks_per_sm = read_count(parameters, "blocks_per_sm");
+  grid.cluster = read_count(parameters, "cluster");
+  if (const int group = read_count(parameters, "group"); group != 0) grid.group = group;
+  const std::string persistence =
+      parameters.choice("persistence", {"auto", "off", "round_robin", "queue"}, "auto");
+  if (persistence == "off") grid.persistence = Persistence::off;
+  if (persistence == "round_robin") grid.persistence = Persistence::round_robin;
+  if (persistence == "queue") grid.persistence = Persistence::queue;
+  grid.warp_specialize = read_switch(parameters, "warp_specialize");
+  grid.overlap = read_switch(parameters, "overlap");
+  grid.ping_pong = read_switch(parameters, "ping_pong");
+  grid.tma = read_switch(parameters, "tma");
+  grid.wgmma = read_switch(parameters, "wgmma");
+  return grid;
+}
+
+Schedule read_schedule(Parameters& parameters) {
+  return {.num_stages = read_count(parameters, "num_stages"), .grid = read_grid(parameters)};
+}
+
+RetentionConfig read_retention(Parameters& parameters) {
+  RetentionConfig config;
+  config.dtype = parameters.dtype("dtype", config.dtype, "q");
+  config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
+  config.value_dim = parameters.extent("value_dim", config.value_dim, "v", 3);
+  config.block_m = parameters.integer("block_m", config.block_m);
+  config.block_n = parameters.integer("block_n", config.block_n);
+  config.schedule = read_schedule(parameters);
+  return config;
+}
+
+void demand_float(const char* program, DType dtype, bool allow_f32) {
+  if (dtype == f16 || dtype == bf16 || (dtype == f32 && allow_f32)) return;
+  throw Error(std::string(program) + ": dtype, the type of the inputs, must be " +
+              (allow_f32 ? "f16, bf16 or f32" : "f16 or bf16"));
+}
+
+void demand_positive(const char* program, std::initializer_list<std::pair<const char*, int64_t>> values) {
+  for (const auto& [name, value] : values) {
+    if (value < 1)
+      throw Error(std::string(program) + ": " + name + " must be positive, not " + std::to_string(value));
+  }
+}
+
+void demand_valid(const char* program, const RetentionConfig& config) {
+  demand_float(program, config.dtype, false);
+  demand_positive(program, {{"key_dim", config.key_dim},
+                            {"value_dim", config.value_dim},
+                            {"block_m", config.block_m},
+                            {"block_n", config.block_n}});
+}
+
+}  // namespace tl::kernels
