@@ -31,6 +31,11 @@ ScalarType scalar_type(Type type) {
   return {Format::Integer, static_cast<uint8_t>(type.isInteger() ? type.getIntOrFloatBitWidth() : 64)};
 }
 
+uint64_t scalar_bits(ScalarValue value, ScalarType type) {
+  return type.is_float() ? from_float(std::get<float>(value), type.format)
+                         : std::get<int64_t>(value) & low_bits(type.width);
+}
+
 Code::Code(Block& body, std::span<const StringRef> device_operations) {
   for (size_t index = 0; index < device_operations.size(); ++index)
     device_operations_[device_operations[index]] = index;

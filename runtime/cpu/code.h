@@ -5,6 +5,7 @@
 
 #include "compiler/mlir.h"
 #include "runtime/cpu/scalar.h"
+#include "runtime/launch/arguments.h"
 
 namespace tlc::cpu {
 
@@ -37,6 +38,7 @@ struct Instruction {
 
 // Whatever is no number, such as a pointer, counts as an i64.
 ScalarType scalar_type(Type type);
+uint64_t scalar_bits(ScalarValue value, ScalarType type);
 
 class Code {
  public:

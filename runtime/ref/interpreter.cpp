@@ -73,10 +73,7 @@ class Interpreter {
 
   void bind_scalar(const Instruction& at) {
     const std::string name = at.op->getAttrOfType<mlir::StringAttr>("name").str();
-    const cpu::ScalarType type = at.scalar.result_type;
-    const ScalarValue value = bindings_.scalars.at(name);
-    executor_[at.results[0]].fill({type.is_float() ? cpu::from_float(std::get<float>(value), type.format)
-                                                   : std::get<int64_t>(value) & cpu::low_bits(type.width)});
+    executor_[at.results[0]].fill({cpu::scalar_bits(bindings_.scalars.at(name), at.scalar.result_type)});
   }
 
   Storage& storage_of(Value root) {

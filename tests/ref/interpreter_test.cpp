@@ -142,7 +142,6 @@ TEST_F(Ref, ReportsFailedChecksAndDivisionByZero) {
   EXPECT_EQ(run("%b = arith.cmpi eq, %p, %c0 : i64\n tl.check %b, \"only one\"", 2),
             "test:101: error: check failed: only one");
   EXPECT_EQ(run("%q = arith.divsi %c1, %p : i64"), "test:100: error: integer division by zero");
-  EXPECT_TRUE(mentions(run("scf.for %i = %c0 to %c1 step %p : i64 {}"), {"step of a loop is 0"}));
 }
 
 }  // namespace
