@@ -1,0 +1,1 @@
+tlc_test(sim_test tlc_internal)
