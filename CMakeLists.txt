@@ -15,6 +15,7 @@ endif()
 option(TLC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(tools/cmake/dependencies.cmake)
+include(tools/cmake/cuda.cmake)
 include(tools/cmake/component.cmake)
 
 add_subdirectory(compiler)

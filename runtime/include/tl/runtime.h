@@ -56,6 +56,7 @@ class Arguments : public std::span<const Argument> {
 };
 
 enum class Use : uint8_t { input, output, inout, workspace };
+std::string_view use_name(Use use);
 
 // What a program takes, in the order of declaration.
 struct Signature {

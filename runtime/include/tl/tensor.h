@@ -13,8 +13,6 @@
 #include <string_view>
 #include <vector>
 
-struct DLTensor;
-
 namespace tl {
 
 // "f16", "u8", "bool".
@@ -25,6 +23,7 @@ int dtype_bytes(DType dtype);
 enum class Memory : uint8_t { host, gpu };
 
 // Elements in memory that someone else owns. Strides count elements, and may be zero or negative.
+// <tl/dlpack.h> makes one of a DLTensor.
 class TensorView {
  public:
   static constexpr int kMaxRank = 8;
@@ -36,7 +35,6 @@ class TensorView {
   // The same, for memory that no program may write.
   TensorView(Memory memory, const void* data, DType dtype, const std::vector<int64_t>& shape,
              const std::vector<int64_t>& strides = {});
-  explicit TensorView(const DLTensor& tensor);
 
   [[nodiscard]] Memory memory() const { return memory_; }
   // The ordinal of the GPU that holds the memory, or -1 if that is not known.
@@ -55,6 +53,8 @@ class TensorView {
   [[nodiscard]] TensorView slice(int dim, int64_t start, int64_t count, int64_t step = 1) const;
   [[nodiscard]] TensorView transposed(int first, int second) const;
   [[nodiscard]] TensorView as_read_only() const;
+  // Says which GPU holds the memory, so that a launch on another is refused.
+  [[nodiscard]] TensorView on_gpu(int ordinal) const;
 
   // The elements of a host tensor. Setting rounds to nearest even, or truncates and saturates.
   [[nodiscard]] double get(const std::vector<int64_t>& index) const;

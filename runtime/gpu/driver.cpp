@@ -1,0 +1,57 @@
+// Loads the CUDA driver.
+#include "runtime/gpu/driver.h"
+
+#include <dlfcn.h>
+
+#include "runtime/fail.h"
+
+namespace tlc::gpu {
+namespace {
+
+constexpr int kCudaMajor = CUDA_VERSION / 1000;
+
+std::string explain(const Driver& functions, CUresult result) {
+  const char* text = nullptr;
+  functions.cuGetErrorString(result, &text);
+  return fmt::format("{} (CUDA error {})", text == nullptr ? "unknown error" : text,
+                     static_cast<int>(result));
+}
+
+template <typename Function>
+void find(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, name));
+  if (function == nullptr)
+    throw_error("the NVIDIA driver is too old: it lacks {}, and tlc needs one for CUDA {}", name, kCudaMajor);
+}
+
+Driver load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw_error("no NVIDIA driver is installed (libcuda.so.1 could not be loaded)");
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  find(library, "cuDriverGetVersion", get_version);
+  if (int version = 0; get_version(&version) == CUDA_SUCCESS && version / 1000 < kCudaMajor) {
+    throw_error("the NVIDIA driver is too old: it is for CUDA {}.{}, and tlc needs one for CUDA {}",
+                version / 1000, version % 1000 / 10, kCudaMajor);
+  }
+  Driver functions{};
+#define TLC_QUOTE(name) #name
+#define TLC_FIND(name) find(library, TLC_QUOTE(name), functions.name);
+  TLC_DRIVER_FUNCTIONS(TLC_FIND)
+  const CUresult result = functions.cuInit(0);
+  if (result == CUDA_ERROR_NO_DEVICE) throw_error("the NVIDIA driver finds no GPU");
+  if (result != CUDA_SUCCESS) throw_error("the NVIDIA driver does not start: {}", explain(functions, result));
+  return functions;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver kDriver = load();
+  return kDriver;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) throw_error("cannot {}: {}", action, explain(driver(), result));
+}
+
+}  // namespace tlc::gpu

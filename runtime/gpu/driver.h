@@ -1,0 +1,42 @@
+// The CUDA driver, loaded at first use so that everything else works without one.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+// cuda.h renames some of these to their current versions, for members and for lookup alike.
+#define TLC_DRIVER_FUNCTIONS(X)                                                                            \
+  X(cuInit)                                                                                                \
+  X(cuGetErrorString)                                                                                      \
+  X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) \
+      X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxPushCurrent) X(cuCtxPopCurrent)            \
+          X(cuCtxSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocAsync) X(cuMemFreeAsync)              \
+              X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) X(cuMemcpyHtoD)              \
+                  X(cuMemcpyDtoH) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleUnload)                 \
+                      X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute)                   \
+                          X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters)   \
+                              X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId)               \
+                                  X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuEventCreate)           \
+                                      X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime)
+
+namespace tlc::gpu {
+
+struct Driver {
+#define TLC_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
+  TLC_DRIVER_FUNCTIONS(TLC_DECLARE)
+#undef TLC_DECLARE
+};
+
+// Initialised. Throws tl::Error if there is no driver or no GPU.
+const Driver& driver();
+
+// Throws "cannot <action>: <the driver's words>" for a result other than success.
+void check(CUresult result, std::string_view action);
+
+inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline void* address_of(CUdeviceptr pointer) {
+  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace tlc::gpu

@@ -1,0 +1,230 @@
+// Loads a cubin, and launches its kernels as the plan says.
+#include "runtime/gpu/loaded_plan.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/fail.h"
+#include "runtime/tensor/elements.h"
+
+namespace tlc::gpu {
+namespace {
+
+using Kind = plan::Argument::Kind;
+
+constexpr int kMaxPortableCluster = 8;
+
+CUtensorMapSwizzle swizzle_mode(int span) {
+  switch (span) {
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: return CU_TENSOR_MAP_SWIZZLE_NONE;
+  }
+}
+
+// TMA only moves bits, so the size is all that matters.
+CUtensorMapDataType map_type(int element_bytes) {
+  switch (element_bytes) {
+    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  }
+}
+
+CUresult encode(CUtensorMap& map, const plan::Argument& argument, const tl::TensorView& tensor) {
+  const int element_bytes = tl::dtype_bytes(tensor.dtype());
+  std::array<cuuint64_t, tl::TensorView::kMaxRank> extents{};
+  std::array<cuuint64_t, tl::TensorView::kMaxRank> strides{};
+  std::array<cuuint32_t, tl::TensorView::kMaxRank> box{};
+  std::array<cuuint32_t, tl::TensorView::kMaxRank> steps{};
+  for (size_t axis = 0; axis < argument.dims.size(); ++axis) {
+    const int64_t dim = argument.dims[axis];
+    extents[axis] = tensor.shape()[dim];
+    // The stride of a single index is never used and may be anything, but the driver checks it.
+    strides[axis] = extents[axis] == 1 ? kVectorBytes : tensor.strides()[dim] * element_bytes;
+    box[axis] = argument.box[axis];
+    steps[axis] = 1;
+  }
+  // The driver takes no stride for the contiguous dimension.
+  return driver().cuTensorMapEncodeTiled(
+      &map, map_type(element_bytes), argument.dims.size(), tensor.data(), extents.data(), &strides[1],
+      box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(argument.swizzle),
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+// `cluster` is filled in and must outlive the result.
+CUlaunchConfig configuration(const plan::Kernel& kernel, int64_t blocks, CUstream stream,
+                             CUlaunchAttribute& cluster) {
+  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  cluster.value.clusterDim = {.x = static_cast<unsigned>(kernel.cluster), .y = 1, .z = 1};
+  return {.gridDimX = static_cast<unsigned>(blocks),
+          .gridDimY = 1,
+          .gridDimZ = 1,
+          .blockDimX = static_cast<unsigned>(kernel.threads),
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
+          .hStream = stream,
+          .attrs = &cluster,
+          .numAttrs = kernel.cluster > 1 ? 1U : 0U};
+}
+
+std::shared_ptr<void> allocate_on_stream(int64_t bytes, CUstream stream) {
+  CUdeviceptr pointer = 0;
+  check(driver().cuMemAllocAsync(&pointer, std::max<int64_t>(bytes, 1), stream), "allocate a workspace");
+  return {address_of(pointer), [pointer, stream](void*) { driver().cuMemFreeAsync(pointer, stream); }};
+}
+
+}  // namespace
+
+LoadedPlan::LoadedPlan(Context& context, const plan::Plan& plan, const std::string& cubin)
+    : context_(context), plan_(plan) {
+  const Driver& cuda = driver();
+  CUmodule module = nullptr;
+  check(cuda.cuModuleLoadData(&module, cubin.data()),
+        fmt::format("load '{}' on the GPU", plan.signature.name));
+  module_.reset(module, [&](CUmodule loaded) { context.clean_up([&] { cuda.cuModuleUnload(loaded); }); });
+  for (const plan::Kernel& kernel : plan.kernels) kernels_.push_back(load(kernel));
+
+  if (std::ranges::all_of(plan.kernels, [](const plan::Kernel& kernel) { return kernel.checks.empty(); }))
+    return;
+  void* words = nullptr;
+  check(cuda.cuMemHostAlloc(&words, plan.kernels.size() * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP),
+        "allocate the status word");
+  status_.reset(static_cast<uint32_t*>(words),
+                [&](uint32_t* memory) { context.clean_up([&] { cuda.cuMemFreeHost(memory); }); });
+  std::fill_n(status_.get(), plan.kernels.size(), 0);
+  check(cuda.cuMemHostGetDevicePointer(&status_on_gpu_, words, 0), "map the status word");
+}
+
+LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
+  const Driver& cuda = driver();
+  const std::string action = fmt::format("load kernel '{}' with {} threads and {} bytes of shared memory",
+                                         kernel.name, kernel.threads, kernel.shared_bytes);
+  CUfunction function = nullptr;
+  check(cuda.cuModuleGetFunction(&function, module_.get(), kernel.name.c_str()), action);
+  check(
+      cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes),
+      action);
+  if (kernel.cluster > kMaxPortableCluster)
+    check(cuda.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1), action);
+
+  int registers = 0;
+  check(cuda.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function), action);
+  if (kernel.entry_registers && registers != *kernel.entry_registers) {
+    throw_error(
+        "{}kernel '{}' would hang: it moves registers between warpgroups and must start with {} a "
+        "thread, but has {}; turn warp_specialize off",
+        error_at(kernel.location), kernel.name, *kernel.entry_registers, registers);
+  }
+  int resident = 0;
+  check(cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(&resident, function, kernel.threads,
+                                                         kernel.shared_bytes),
+        action);
+  if (resident > 0 && kernel.cluster > 1) {
+    CUlaunchAttribute cluster{};
+    const CUlaunchConfig config = configuration(kernel, kernel.cluster, nullptr, cluster);
+    check(cuda.cuOccupancyMaxActiveClusters(&resident, function, &config), action);
+  }
+  if (resident == 0) {
+    throw_error(
+        "{}kernel '{}' does not fit this GPU: it needs {} threads of {} registers and {} bytes of shared "
+        "memory, in clusters of {}",
+        error_at(kernel.location), kernel.name, kernel.threads, registers, kernel.shared_bytes,
+        kernel.cluster);
+  }
+
+  const auto counters = std::ranges::count(kernel.arguments, Kind::Counter, &plan::Argument::kind);
+  if (counters > kCountersPerLaunch)
+    throw_error("kernel '{}' has {} counters; the limit is {}", kernel.name, counters, kCountersPerLaunch);
+  if (counters > 0) context_.reserve_counters();
+  return {.function = function,
+          .maps = std::vector<CachedMap>(
+              std::ranges::count(kernel.arguments, Kind::TensorMap, &plan::Argument::kind))};
+}
+
+void LoadedPlan::launch(Launch& launch, CUstream stream) {
+  const std::vector<plan::Number> numbers = evaluate_plan(plan_, launch, context_.multiprocessors());
+  std::vector<std::shared_ptr<void>> workspaces;
+  for (LaunchTensor& tensor : launch.tensors) {
+    if (tensor.given) continue;
+    workspaces.push_back(allocate_on_stream(byte_range(tensor.view).size(), stream));
+    tensor.view = relocated(tensor.view, tl::Memory::gpu, workspaces.back().get());
+  }
+  for (size_t index = 0; index < kernels_.size(); ++index) {
+    const int64_t blocks = numbers[plan_.kernels[index].blocks].value;
+    if (blocks > 0) launch_kernel(index, blocks, launch, numbers, stream);
+  }
+}
+
+void LoadedPlan::launch_kernel(size_t index, int64_t blocks, const Launch& launch,
+                               std::span<const plan::Number> numbers, CUstream stream) {
+  const plan::Kernel& kernel = plan_.kernels[index];
+  // The driver copies each parameter's own size from these, which on a little-endian host is the low bytes.
+  std::vector<uint64_t> words(kernel.arguments.size());
+  std::vector<CUtensorMap> maps;
+  maps.reserve(kernels_[index].maps.size());
+  std::vector<void*> parameters(kernel.arguments.size());
+  CUdeviceptr counters = 0;
+  for (size_t position = 0; position < kernel.arguments.size(); ++position) {
+    const plan::Argument& argument = kernel.arguments[position];
+    uint64_t& word = words[position];
+    parameters[position] = &word;
+    switch (argument.kind) {
+      case Kind::Value:
+        word =
+            plan::zero_extend(numbers[argument.index].value, plan_.signature.formulas[argument.index].bits);
+        break;
+      case Kind::Address: word = device_pointer(launch.tensors[argument.index].view.data()); break;
+      case Kind::Status: word = status_ ? status_on_gpu_ + (index * sizeof(uint32_t)) : 0; break;
+      case Kind::Counter:
+        if (counters == 0) counters = context_.counters(stream);
+        word = counters + (argument.index * sizeof(uint32_t));
+        break;
+      case Kind::TensorMap:
+        maps.push_back(
+            tensor_map(kernels_[index].maps[maps.size()], argument, launch.tensors[argument.index].view));
+        parameters[position] = &maps.back();
+        break;
+    }
+  }
+  CUlaunchAttribute cluster{};
+  const CUlaunchConfig config = configuration(kernel, blocks, stream, cluster);
+  const CUresult result =
+      driver().cuLaunchKernelEx(&config, kernels_[index].function, parameters.data(), nullptr);
+  if (result != CUDA_SUCCESS) check(result, fmt::format("launch kernel '{}'", kernel.name));
+}
+
+CUtensorMap LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argument,
+                                   const tl::TensorView& tensor) {
+  const std::scoped_lock lock(maps_mutex_);
+  if (cached.tensor.data() == tensor.data() && std::ranges::equal(cached.tensor.shape(), tensor.shape()) &&
+      std::ranges::equal(cached.tensor.strides(), tensor.strides()))
+    return cached.map;
+  CUtensorMap map;
+  if (const CUresult result = encode(map, argument, tensor); result != CUDA_SUCCESS) {
+    check(result,
+          fmt::format("describe tensor '{}' to TMA ({}, strides [{}], dimensions [{}], box [{}], swizzle {})",
+                      plan_.signature.tensors[argument.index].name, tensor.describe(),
+                      fmt::join(tensor.strides(), ", "), fmt::join(argument.dims, ", "),
+                      fmt::join(argument.box, ", "), argument.swizzle));
+  }
+  cached = {.map = map, .tensor = tensor};
+  return map;
+}
+
+void LoadedPlan::report_failed_check() {
+  if (!status_) return;
+  std::optional<std::string> first;
+  for (size_t index = 0; index < kernels_.size(); ++index) {
+    const std::atomic_ref word(status_.get()[index]);
+    // Clearing a word that reads 0 could wipe out a code that the GPU is storing.
+    const uint32_t code = word.load() == 0 ? 0 : word.exchange(0);
+    if (code != 0 && !first) first = check_message(plan_.kernels[index], code);
+  }
+  if (first) throw tl::Error(*first);
+}
+
+}  // namespace tlc::gpu

@@ -1,0 +1,31 @@
+// Finds programs by name or in the user's files, and writes files safely.
+#pragma once
+
+#include <tl/registry.h>
+
+#include <functional>
+#include <string_view>
+
+namespace tl {
+
+// A program whose parameters are still open.
+struct ProgramSource {
+  std::string name;  // empty for tile IR, which names itself
+  std::string summary;
+  std::function<Program(Parameters&)> build;
+};
+
+// The programs that come with tlc.
+std::vector<ProgramSource> shipped_programs();
+
+// `where` is a shipped name, `file.cpp`, `file.cpp:name` or `file.mlir`. A .cpp file is compiled with $CXX
+// (or c++) and loaded into this process for good, so it must be trusted like any other code. Without a name
+// the result is all of its programs; there is always at least one.
+std::vector<ProgramSource> find_programs(const std::string& where);
+// The same, where there must be only one.
+ProgramSource find_program(const std::string& where);
+
+// The file appears whole or not at all.
+void save_file(const std::string& path, std::string_view contents);
+
+}  // namespace tl

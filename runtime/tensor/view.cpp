@@ -1,0 +1,128 @@
+// The geometry of tensor views.
+#include <algorithm>
+
+#include "runtime/fail.h"
+#include "runtime/tensor/elements.h"
+
+namespace tl {
+namespace {
+
+using tlc::throw_error;
+
+// Keeps every count and byte offset of a view, and sums of a few of them, inside 64 bits.
+constexpr double kMaxReach = 0x1p56;
+
+void check_dim(const TensorView& tensor, int dim) {
+  if (dim < 0 || dim >= tensor.rank()) throw_error("{} has no dimension {}", tensor.describe(), dim);
+}
+
+}  // namespace
+
+TensorView::TensorView(Memory memory, void* data, DType dtype, const std::vector<int64_t>& shape,
+                       const std::vector<int64_t>& strides)
+    : data_(data), memory_(memory), dtype_(dtype), rank_(static_cast<uint8_t>(shape.size())) {
+  if (shape.size() > kMaxRank)
+    throw_error("a tensor has {} dimensions; the limit is {}", shape.size(), kMaxRank);
+  if (!strides.empty() && strides.size() != shape.size())
+    throw_error("a tensor has {} extents and {} strides", shape.size(), strides.size());
+  std::ranges::copy(shape, shape_.begin());
+  int64_t dense_stride = 1;
+  for (int dim = rank_ - 1; dim >= 0; --dim) {
+    if (shape[dim] < 0) throw_error("{} has a negative extent", describe());
+    strides_[dim] = strides.empty() ? dense_stride : strides[dim];
+    const auto extent = static_cast<double>(shape[dim]);
+    if (extent * static_cast<double>(dense_stride) > kMaxReach ||
+        (extent - 1) * std::abs(static_cast<double>(strides_[dim])) * dtype_bytes(dtype) > kMaxReach)
+      throw_error("{} is too large: a tensor has at most 2^56 elements and bytes", describe());
+    dense_stride *= std::max<int64_t>(shape[dim], 1);
+  }
+}
+
+TensorView::TensorView(Memory memory, const void* data, DType dtype, const std::vector<int64_t>& shape,
+                       const std::vector<int64_t>& strides)
+    : TensorView(memory, const_cast<void*>(data), dtype, shape, strides) {
+  read_only_ = true;
+}
+
+int64_t TensorView::elements() const {
+  int64_t count = 1;
+  for (const int64_t extent : shape()) count *= extent;
+  return count;
+}
+
+std::string TensorView::describe() const {
+  return fmt::format("{}[{}]", dtype_name(dtype_), fmt::join(shape(), ", "));
+}
+
+TensorView TensorView::slice(int dim, int64_t start, int64_t count, int64_t step) const {
+  check_dim(*this, dim);
+  const double last =
+      static_cast<double>(start) + (static_cast<double>(count - 1) * static_cast<double>(step));
+  if (count < 0 || (count > 0 && (start < 0 || start >= shape_[dim] || last < 0 ||
+                                  last >= static_cast<double>(shape_[dim])))) {
+    throw_error("{} elements from {} in steps of {} do not fit dimension {} of {}", count, start, step, dim,
+                describe());
+  }
+  TensorView view = *this;
+  view.shape_[dim] = count;
+  if (view.elements() == 0) return view;
+  view.data_ = static_cast<std::byte*>(data_) + (start * strides_[dim] * dtype_bytes(dtype_));
+  if (count > 1) view.strides_[dim] *= step;
+  return view;
+}
+
+TensorView TensorView::transposed(int first, int second) const {
+  check_dim(*this, first);
+  check_dim(*this, second);
+  TensorView view = *this;
+  std::swap(view.shape_[first], view.shape_[second]);
+  std::swap(view.strides_[first], view.strides_[second]);
+  return view;
+}
+
+TensorView TensorView::as_read_only() const {
+  TensorView view = *this;
+  view.read_only_ = true;
+  return view;
+}
+
+TensorView TensorView::on_gpu(int ordinal) const {
+  if (memory_ != Memory::gpu) throw_error("{} is in host memory, not on GPU {}", describe(), ordinal);
+  TensorView view = *this;
+  view.gpu_ = ordinal;
+  return view;
+}
+
+}  // namespace tl
+
+namespace tlc {
+
+ByteRange byte_range(const tl::TensorView& tensor) {
+  if (tensor.elements() == 0) return {};
+  const int64_t bytes = tl::dtype_bytes(tensor.dtype());
+  ByteRange range{.end = bytes};
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    const int64_t reach = (tensor.shape()[dim] - 1) * tensor.strides()[dim] * bytes;
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return range;
+}
+
+bool is_dense(const tl::TensorView& tensor) {
+  int64_t stride = 1;
+  for (int dim = tensor.rank() - 1; dim >= 0; --dim) {
+    if (tensor.shape()[dim] > 1 && tensor.strides()[dim] != stride) return false;
+    stride *= tensor.shape()[dim];
+  }
+  return true;
+}
+
+tl::TensorView relocated(const tl::TensorView& tensor, tl::Memory memory, void* data) {
+  return {memory,
+          data,
+          tensor.dtype(),
+          {tensor.shape().begin(), tensor.shape().end()},
+          {tensor.strides().begin(), tensor.strides().end()}};
+}
+
+}  // namespace tlc

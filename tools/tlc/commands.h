@@ -1,0 +1,39 @@
+// The subcommands of tlc, and the command line that they are given.
+#pragma once
+
+#include <tl/runtime.h>
+
+namespace tlc::cli {
+
+// A mistake in the command line, as opposed to one in the program or its data.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct CommandLine {
+  std::string program;
+  // Each is NAME=VALUE.
+  std::vector<std::string> defines;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+
+  std::string arch;
+  tl::Form form = tl::Form::ptx;
+  std::string output_file;
+  std::optional<tl::Device> device;
+  uint64_t seed = 0;
+  std::optional<double> tolerance;
+  int repeats = 30;
+  bool check = false;
+  bool json = false;
+  bool remarks = false;
+};
+
+// Each returns the exit status.
+int list(const CommandLine& line);
+int compile(const CommandLine& line);
+int run(const CommandLine& line);
+int profile(const CommandLine& line);
+
+}  // namespace tlc::cli

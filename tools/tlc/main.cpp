@@ -1,0 +1,112 @@
+// Reads the command line of tlc, and turns faults into exit statuses.
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "tools/tlc/commands.h"
+
+namespace {
+
+using tlc::cli::CommandLine;
+
+constexpr int kFault = 1;
+constexpr int kWrongCommandLine = 2;
+
+template <typename Value, typename Destination>
+void add_choice(CLI::App& command, const std::string& name, Destination& destination,
+                const std::map<std::string, Value>& choices, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          name, [&destination, choices](const std::string& text) { destination = choices.at(text); }, help)
+      ->check(CLI::IsMember(choices));
+}
+
+void add_pairs(CLI::App& command, const std::string& name, std::vector<std::string>& pairs,
+               const std::string& form, const std::string& help) {
+  command.add_option(name, pairs, help)->type_name(form)->allow_extra_args(false);
+}
+
+CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name, const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("PROGRAM", line.program, "A shipped name, file.cpp, file.cpp:name or file.mlir")
+      ->required(name != "list");
+  add_pairs(command, "-D", line.defines, "NAME=VALUE", "Set a parameter, a size or a scalar");
+  if (name != "list") command.add_flag("--remarks", line.remarks, "Show the compiler's remarks");
+  if (name == "run" || name == "profile") {
+    add_pairs(command, "--in", line.inputs, "NAME=FILE",
+              "Read a tensor from a .npy file; the rest are random");
+    command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule");
+  }
+  return command;
+}
+
+int dispatch(int argc, char** argv) {
+  CommandLine line;
+  CLI::App app("Compiles, runs and times tile programs.", "tlc");
+  app.set_version_flag("--version", "tlc " TLC_VERSION);
+  app.require_subcommand(0, 1);
+
+  const CLI::App& list = add_command(app, line, "list", "List the shipped programs, or show what one takes");
+
+  CLI::App& compile = add_command(app, line, "compile", "Compile a program; needs no GPU");
+  compile.add_option("--arch", line.arch, "GPU architecture (default: sm_90a)");
+  add_choice<tl::Form>(compile, "--emit", line.form,
+                       {{"tile", tl::Form::tile},
+                        {"thread", tl::Form::thread},
+                        {"cuda", tl::Form::cuda},
+                        {"ptx", tl::Form::ptx},
+                        {"cubin", tl::Form::cubin}},
+                       "What to write (default: ptx)");
+  compile.add_option("-o", line.output_file, "Where to write it (default: standard output)")
+      ->type_name("FILE");
+
+  CLI::App& run = add_command(app, line, "run", "Run a program");
+  add_choice<tl::Device>(run, "--device", line.device,
+                         {{"gpu", tl::Device::gpu}, {"sim", tl::Device::sim}, {"ref", tl::Device::ref}},
+                         "Default: gpu if there is one; otherwise ref, or sim with --check");
+  add_pairs(run, "--out", line.outputs, "NAME=FILE", "Write a tensor to a .npy file");
+  CLI::Option* check =
+      run.add_flag("--check", line.check, "Compare the outputs with those of the ref device");
+  run.add_option("--tolerance", line.tolerance, "Of --check, relative to the scale of each output")
+      ->check(CLI::Range(0.0, 1.0))
+      ->needs(check);
+
+  CLI::App& profile = add_command(app, line, "profile", "Time a program on the GPU and show its resources");
+  profile.add_flag("--json", line.json, "Print JSON");
+  profile.add_option("--repeats", line.repeats, "Timed launches (default: 30)")->check(CLI::Range(1, 100000));
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongCommandLine;
+  }
+  if (list.parsed()) return tlc::cli::list(line);
+  if (compile.parsed()) return tlc::cli::compile(line);
+  if (run.parsed()) return tlc::cli::run(line);
+  if (profile.parsed()) return tlc::cli::profile(line);
+  std::cerr << app.help();
+  return kWrongCommandLine;
+}
+
+int report(std::string_view message, int status) {
+  const bool has_location = message.substr(0, message.find('\n')).find("error: ") != std::string_view::npos;
+  std::fflush(stdout);
+  std::cerr << (has_location ? "" : "tlc: error: ") << message << '\n';
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const int status = dispatch(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      return report("cannot write to standard output", kFault);
+    return status;
+  } catch (const tlc::cli::UsageError& error) {
+    return report(error.what(), kWrongCommandLine);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory; use smaller sizes", kFault);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFault);
+  }
+}

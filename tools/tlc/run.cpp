@@ -1,0 +1,104 @@
+// tlc run: runs a program once, and saves or checks its outputs.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "tools/tlc/invocation.h"
+
+namespace tlc::cli {
+namespace {
+
+constexpr int64_t kShownElements = 6;
+
+struct Choice {
+  tl::Device device;
+  std::string reason;
+};
+
+Choice choose_device(const CommandLine& line) {
+  if (line.device && *line.device != tl::Device::gpu) return {.device = *line.device};
+  const std::optional<std::string> problem = tl::gpu_problem();
+  if (!problem) return {.device = tl::Device::gpu, .reason = ", " + tl::gpu_name()};
+  if (line.device) throw tl::Error(*problem);
+  // Checking ref against itself would say nothing about the compiler.
+  return {.device = line.check ? tl::Device::sim : tl::Device::ref,
+          .reason = ", on the CPU, since " + *problem};
+}
+
+bool is_result(const tl::Signature::TensorEntry& tensor) {
+  return tensor.use == tl::Use::output || tensor.use == tl::Use::inout;
+}
+
+std::string first_elements(tl::TensorView tensor) {
+  const int64_t elements = tensor.elements();
+  for (int dim = 0; dim < tensor.rank(); ++dim)
+    tensor =
+        tensor.slice(dim, 0, std::min(tensor.shape()[dim], dim == tensor.rank() - 1 ? kShownElements : 1));
+  return fmt::format("{:.4g}{}", fmt::join(tensor.values(), " "), tensor.elements() < elements ? " ..." : "");
+}
+
+// An f32 result of f16 inputs has been through f16 roundings, which a reordered sum can tip either way.
+double tolerance_of(const tl::Signature& signature, tl::DType dtype) {
+  double tolerance = tl::default_tolerance(dtype);
+  if (tolerance == 0) return 0;
+  for (const auto& tensor : signature.tensors)
+    tolerance = std::max(tolerance, tl::default_tolerance(tensor.dtype));
+  return tolerance;
+}
+
+// `expected` holds the tensors as they were before the run.
+bool check(const CommandLine& line, const Invocation& invocation, const Tensors& results,
+           const Tensors& expected) {
+  const tl::CompiledProgram reference(invocation.program(),
+                                      {.device = tl::Device::ref, .print = [](std::string_view) {}});
+  reference.run(invocation.arguments(expected));
+  bool passed = true;
+  for (const auto& tensor : invocation.signature().tensors) {
+    if (!is_result(tensor)) continue;
+    const tl::Comparison comparison =
+        tl::compare(results.at(tensor.name), expected.at(tensor.name),
+                    line.tolerance.value_or(tolerance_of(invocation.signature(), tensor.dtype)));
+    fmt::print("{} against ref: {}\n", tensor.name, comparison.message);
+    passed &= comparison.ok;
+  }
+  if (invocation.compiled().device() == tl::Device::ref)
+    fmt::print(
+        "ref against itself finds only NaN and unwritten floats; --device sim checks the compiled code\n");
+  fmt::print("check {}\n", passed ? "passed" : "FAILED");
+  return passed;
+}
+
+}  // namespace
+
+int run(const CommandLine& line) {
+  const std::map<std::string, std::string> outputs = split_pairs(line.outputs, "--out");
+  std::map<std::string, std::string> writers;
+  for (const auto& [name, file] : outputs)
+    if (!writers.emplace(file, name).second)
+      throw UsageError(fmt::format("--out {} and {} name one file", writers[file], name));
+  const Choice choice = choose_device(line);
+  Invocation invocation(line, choice.device);
+  for (const auto& [name, file] : outputs) invocation.expect_tensor(name, "--out", tl::Use::output);
+
+  const bool reduced = invocation.choose_sizes(choice.device != tl::Device::gpu || line.check);
+  fmt::print("{}{} on {}{}\n", invocation.signature().name,
+             describe_sizes(invocation.signature(), invocation.shapes()), tl::device_name(choice.device),
+             choice.reason);
+  if (reduced) fmt::print("the example sizes were cut down for the CPU; -D NAME=VALUE sets a size\n");
+  std::fflush(stdout);
+
+  const Tensors tensors = invocation.take_tensors();
+  const Tensors expected = line.check ? tensors : Tensors();
+  invocation.compiled().run(invocation.arguments(tensors));
+  for (const auto& declared : invocation.signature().tensors) {
+    if (!is_result(declared)) continue;
+    const tl::HostTensor& tensor = tensors.at(declared.name);
+    fmt::print("{} {}: {}\n", declared.name, tensor.describe(), first_elements(tensor));
+  }
+  if (line.check && !check(line, invocation, tensors, expected)) return 1;
+  for (const auto& [name, file] : outputs) tl::save_npy(file, tensors.at(name));
+  return 0;
+}
+
+}  // namespace tlc::cli
