@@ -9,7 +9,7 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 22)
 endif()
 
 # The packaged static MLIR libraries name the 150 MB libLLVM.so, of which they use only Support.
-foreach(library IN LISTS MLIR_ALL_LIBS)
+foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
   get_target_property(needs ${library} INTERFACE_LINK_LIBRARIES)
   if(needs)
     list(TRANSFORM needs REPLACE "^(LLVM|.<LINK_ONLY:LLVM>)$" LLVMSupport)
