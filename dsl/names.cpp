@@ -31,6 +31,19 @@ std::string declared_name(StringRef line, size_t column, const std::string& patt
   return name.str();
 }
 
+// `line` with blanks for all that precedes "Var" or stands in brackets after it.
+std::string variable_list(std::string line) {
+  const size_t start = line.find("Var ");
+  int depth = 0;
+  for (size_t at = 0; at < line.size(); ++at) {
+    const char letter = line[at];
+    if (at < start || depth != 0) line[at] = ' ';
+    if (at >= start && StringRef("({").contains(letter)) ++depth;
+    if (at >= start && StringRef(")}").contains(letter)) --depth;
+  }
+  return line;
+}
+
 }  // namespace
 
 std::string Builder::variable_name(SourceLocation where, StringRef function, StringRef stem) {
@@ -38,12 +51,12 @@ std::string Builder::variable_name(SourceLocation where, StringRef function, Str
   if (is_new) file->second = read_lines(where.file_name());
   if (where.line() >= 1 && where.line() <= file->second.size()) {
     const std::string& line = file->second[where.line() - 1];
-    const std::string pattern = function == "Var"
-                                    ? "(Var +|, *)([A-Za-z_][A-Za-z0-9_]*)( *=[^=]|[({])"
-                                    : "(^|[ ,])([A-Za-z_][A-Za-z0-9_]*) *= *(tl::)?" + function.str();
-    if (StringRef(line).contains(function)) {
-      if (std::string name = declared_name(line, where.column(), pattern); !name.empty()) return name;
-    }
+    const std::string identifier = "([A-Za-z_][A-Za-z0-9_]*)";
+    const std::string name =
+        function == "Var"
+            ? declared_name(variable_list(line), where.column(), "(Var +|, *)" + identifier + " *[=({]")
+            : declared_name(line, where.column(), "(^|[ ,])" + identifier + " *= *(tl::)?" + function.str());
+    if (!name.empty()) return name;
   }
   return fmt::format("{}{}", stem.str(), numbered_names_++);
 }

@@ -50,17 +50,6 @@ bool is_scalar_work(Operation* op) {
   return !op->hasAttr(kPipeline) && !isa<AnnotateLayoutOp, CopyOp, FillOp, GemmOp, ReduceOp, ParallelOp>(op);
 }
 
-bool has_compiler_attribute(Operation* op) {
-  return llvm::TypeSwitch<Operation*, bool>(op)
-      .Case([](AllocOp alloc) {
-        return alloc.getLayoutAttr() || alloc.getSlotsAttr() || alloc.getOffsetAttr();
-      })
-      .Case([](CopyOp copy) { return copy.getUnit().has_value(); })
-      .Case([](GemmOp gemm) { return gemm.getUnitAttr() || gemm.getLayoutAttr(); })
-      .Case([](ParallelOp loop) { return loop.getLayout().has_value(); })
-      .Default(false);
-}
-
 LogicalResult verify_types(Operation* op, bool compiled) {
   if (!is_arithmetic(op) && !llvm::isa_and_present<scf::SCFDialect>(op->getDialect())) return success();
   SmallVector<Type> types(op->getOperandTypes());
@@ -93,8 +82,6 @@ LogicalResult verify_in_kernel(Operation* op, bool compiled) {
   }
   if (compiled) return success();
   if (!is_written_in_kernels(op)) return reject(op, noun(op) + " cannot stand in a kernel");
-  if (has_compiler_attribute(op))
-    return reject(op, noun(op) + " has a layout, unit, slots or offset, which only the compiler may set");
   if (isa<scf::ForOp, scf::IfOp>(op) && op->getNumResults() > 0)
     return reject(op, noun(op) + " cannot have results; keep the value in a variable");
   int depth = 0;

@@ -80,10 +80,11 @@ class Expr : public detail::NotACondition {
   }
   TL_REFUSE(+=)
   TL_REFUSE(-=)
-  TL_REFUSE(*=) TL_REFUSE(/=)
+  TL_REFUSE(*=)
+  TL_REFUSE(/=)
 #undef TL_REFUSE
 
-      [[nodiscard]] DType dtype() const;
+  [[nodiscard]] DType dtype() const;
   [[nodiscard]] const detail::Handle& node() const { return node_; }
   // Lets `auto [i]` name a single index, as `auto [i, j]` names two.
   template <size_t>
@@ -192,8 +193,9 @@ class Var : public detail::NotACondition {
   Var(Var&& other) noexcept : variable_(other.variable_) {}
   ~Var() = default;
 
-  void operator=(const volatile Var&) volatile = delete;
-  void operator=(const Operand& value) { detail::store(Expr(*this, value.where()).node(), value); }
+  // A copy assignment that no variable matches, so that `a = b` takes an Operand and has a line.
+  void operator=(const volatile Var&) volatile&& = delete;
+  void operator=(const Operand& value) & { detail::store(Expr(*this, value.where()).node(), value); }
 #define TL_UPDATE(op)                                                       \
   void operator op## = (const Operand& value) {                             \
     *this = Operand(Operand(*this, value.where()) op value, value.where()); \
@@ -215,7 +217,7 @@ class Element : public Expr {
   Element(const Element&) = default;
   ~Element() = default;
 
-  void operator=(const volatile Element&) volatile = delete;
+  void operator=(const volatile Element&) volatile& = delete;
   void operator=(const Operand& value) && { detail::store(node(), value); }
   // After `auto x = tile(i)`, x is a value, and assigning to it must not write the tile.
   template <class T>
@@ -256,8 +258,9 @@ struct Extent {
   template <std::integral T>
   Extent(T extent, SourceLocation where = SourceLocation::current())
       : value(static_cast<int64_t>(extent)), where(where) {}
+  // Being constexpr makes clang instantiate it at once, while it still knows the caller's line.
   template <detail::Staged T>
-  Extent(const T& /*extent*/) {
+  constexpr Extent(const T& /*extent*/) {
     static_assert(
         detail::kAllowed<T>,
         "the size of a tile, a slice, a parallel loop or a loop's step must be a C++ integer, not a "

@@ -1,0 +1,1 @@
+tlc_test(kernels_test tlc)

@@ -1,0 +1,77 @@
+// gemm against a product in float64.
+#include <tl/kernels.h>
+
+#include "tests/dsl/devices.h"
+
+namespace tl::test {
+namespace {
+
+// Every `step`-th row of a b.
+HostTensor product(const TensorView& a, const TensorView& b, int64_t step) {
+  const int64_t rows = ceildiv(a.shape()[0], step);
+  const int64_t depth = a.shape()[1];
+  const int64_t columns = b.shape()[1];
+  const std::vector<double> left = a.slice(0, 0, rows, step).values();
+  const std::vector<double> right = b.values();
+  std::vector<double> sums(rows * columns);
+  for (int64_t i = 0; i < rows; ++i)
+    for (int64_t n = 0; n < depth; ++n)
+      for (int64_t j = 0; j < columns; ++j)
+        sums[(i * columns) + j] += left[(i * depth) + n] * right[(n * columns) + j];
+  return {f32, {rows, columns}, sums};
+}
+
+class Gemm : public OnDevice {
+ protected:
+  static void expect_right(const kernels::GemmConfig& config,
+                           const std::vector<std::array<int64_t, 3>>& shapes) {
+    const CompiledProgram gemm = compile(kernels::gemm(config));
+    for (const auto [m, n, k] : shapes) {
+      const auto a =
+          HostTensor::random(config.dtype, config.transpose_a ? std::vector{k, m} : std::vector{m, k}, 1);
+      const auto b =
+          HostTensor::random(config.dtype, config.transpose_b ? std::vector{n, k} : std::vector{k, n}, 2);
+      const HostTensor c(config.dtype, {m, n});
+      gemm.run({a, b, c});
+      const int64_t step = m > 1000 ? 61 : 1;
+      const HostTensor want = product(a.transposed(0, config.transpose_a ? 1 : 0),
+                                      b.transposed(0, config.transpose_b ? 1 : 0), step);
+      EXPECT_TRUE(agrees(c.slice(0, 0, ceildiv(m, step), step), want))
+          << dtype_name(config.dtype) << ' ' << m << " x " << n << " x " << k << ", transposes "
+          << config.transpose_a << config.transpose_b;
+    }
+  }
+};
+TL_ON_EVERY_DEVICE(Gemm);
+
+TEST_P(Gemm, Transposes) {
+  for (const bool transpose_a : {false, true})
+    for (const bool transpose_b : {false, true})
+      expect_right({.transpose_a = transpose_a, .transpose_b = transpose_b}, {{136, 264, 200}});
+}
+
+TEST_P(Gemm, Types) {
+  expect_right({.dtype = bf16}, {{136, 264, 72}});
+  expect_right({.dtype = f32}, {{70, 68, 36}, {3, 5, 7}});
+  expect_right({.dtype = f32, .transpose_a = true, .transpose_b = true}, {{68, 70, 36}});
+}
+
+TEST_P(Gemm, OddAndEmptyShapes) { expect_right({}, {{1, 1, 1}, {129, 257, 65}, {8, 8, 0}, {0, 8, 8}}); }
+
+TEST_P(Gemm, OtherTiles) {
+  expect_right({.block_m = 64, .block_n = 48, .block_k = 32, .schedule = {.num_stages = 2}},
+               {{72, 104, 168}});
+}
+
+TEST_P(Gemm, ManyTiles) {
+  expect_right({},
+               {on_gpu() ? std::array<int64_t, 3>{4096, 4096, 4096} : std::array<int64_t, 3>{640, 512, 128}});
+}
+
+TEST(GemmConfig, IsChecked) {
+  EXPECT_TRUE(contains(error_of([] { kernels::gemm({.dtype = i32}); }), "must be f16, bf16 or f32"));
+  EXPECT_TRUE(contains(error_of([] { kernels::gemm({.block_k = 0}); }), "block_k must be positive, not 0"));
+}
+
+}  // namespace
+}  // namespace tl::test
