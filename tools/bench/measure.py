@@ -1,0 +1,136 @@
+"""Checks the contenders of one row against a float32 reference, and times them in turn on the GPU."""
+
+from collections.abc import Callable
+from functools import partial
+from math import isfinite, prod
+from statistics import median
+from typing import Any
+
+import torch
+from operators import PEERS, REFERENCES, Tensors
+from report import Entry, Result
+
+DEVICE = "cuda"
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+# Of each element's error, relative to its size plus the root mean square of its row or tensor.
+TOLERANCES = {"f16": 2**-7, "bf16": 2**-4}
+FLUSH_BYTES = 2**28
+# The GPU spins for about half a millisecond before each launch, so that it never waits for Python.
+HEAD_START_CYCLES = 1_000_000
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def warm_up() -> None:
+    """Starts cuBLAS while the kernels still compile."""
+    square = torch.ones(64, 64, device=DEVICE)
+    (square @ square).sum().item()
+
+
+def check(entry: Entry, outputs: Tensors, expected: Tensors, tolerance: float) -> None:
+    for name, output in outputs.items():
+        want = expected[name]
+        difference = (output.float() - want).abs()
+        error = (difference.norm() / want.norm()).item()
+        if isfinite(error):
+            entry.error = max(entry.error or 0, error)
+        squares = want.square().mean(-1, keepdim=True)
+        bound = tolerance * (want.abs() + torch.maximum(squares, squares.mean()).sqrt())
+        # A NaN fails the comparison, and so counts.
+        wrong = ~(difference <= bound)
+        if wrong.any():
+            first = [int(index) for index in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)]
+            entry.problem = f"{int(wrong.sum())} of {wrong.numel()} elements of {name} are wrong, from {first}"
+            return
+
+
+def median_times(runs: list[Callable[[], object]], rounds: int) -> list[float]:
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=DEVICE)
+    events: list[list[tuple[Any, Any]]] = [[] for _ in runs]
+    for turn in range(rounds):
+        # The card's clock drifts with its power, so each contender takes each place in turn.
+        for place in range(len(runs)):
+            index = (turn + place) % len(runs)
+            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda._sleep(HEAD_START_CYCLES)
+            flush.zero_()
+            start.record()
+            runs[index]()
+            stop.record()
+            events[index].append((start, stop))
+    torch.cuda.synchronize()
+    return [median(start.elapsed_time(stop) for start, stop in pairs) for pairs in events]
+
+
+def allocate(entry: Entry, program: Any, inputs: Tensors) -> Tensors:
+    """Poisoned outputs. The program allocates nothing but its workspaces."""
+    shapes = program.shapes(**inputs)
+    outputs = {}
+    for tensor in program.tensors:
+        if tensor.use == "output":
+            outputs[tensor.name] = torch.full(
+                shapes[tensor.name], torch.nan, dtype=DTYPES[tensor.dtype], device=DEVICE
+            )
+        elif tensor.use == "workspace":
+            entry.extra_bytes += prod(shapes[tensor.name]) * DTYPES[tensor.dtype].itemsize
+    return outputs
+
+
+def start_peer(result: Result, inputs: Tensors, expected: Tensors) -> Callable[[], object] | None:
+    entry = result.peer = Entry(result.row.peer)
+    try:
+        peer = PEERS[entry.name](result.row, inputs)
+        torch.cuda.reset_peak_memory_stats()
+        outputs = peer()
+    except RuntimeError as error:
+        entry.problem = first_line(error)
+        return None
+    entry.extra_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    # Its error is there for comparison, and no bound applies to it.
+    check(entry, outputs, expected, torch.inf)
+    return peer
+
+
+def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) -> None:
+    row = result.row
+    result.gpu = torch.cuda.get_device_name()
+    inputs = {
+        name: torch.randn(shape, dtype=DTYPES[dtype], device=DEVICE) for name, (dtype, shape) in row.inputs.items()
+    }
+    tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
+    expected = REFERENCES[row.program](row, inputs)
+    peer = start_peer(result, inputs, expected)
+
+    entries, results = [], []
+    runs: list[Callable[[], object]] = []
+    for entry, program in contenders:
+        outputs = allocate(entry, program, inputs)
+        run = partial(program, **inputs, **outputs, stream=torch.cuda.current_stream())
+        try:
+            run()
+        except RuntimeError as error:
+            entry.problem = first_line(error)
+            continue
+        try:
+            program.synchronize(torch.cuda.current_stream())
+        except RuntimeError as error:
+            raise RuntimeError(f"{entry.name}: {error}") from error
+        check(entry, outputs, expected, tolerance)
+        if not entry.problem:
+            entries.append(entry)
+            results.append(outputs)
+            runs.append(run)
+    if not runs:
+        return
+
+    times = median_times([*runs, peer] if peer else runs, rounds)
+    if peer and result.peer:
+        result.peer.ms = times[-1]
+    for entry, outputs, time in zip(entries, results, times, strict=False):
+        # A race, or state that one launch leaves to the next, shows only now.
+        check(entry, outputs, expected, tolerance)
+        if not entry.problem:
+            entry.ms = time
+            entry.ratio = times[-1] / time if peer else None

@@ -1,0 +1,124 @@
+"""Each operator in PyTorch: a float32 reference, and the peers that tlc is timed against."""
+
+from collections.abc import Callable
+
+import torch
+from rows import Row
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Tensors = dict[str, torch.Tensor]
+# Does the work once, and returns whichever of the operator's outputs it computes.
+Peer = Callable[[], Tensors]
+
+# The most scores that a reference holds at a time.
+SCORE_ELEMENTS = 2**28
+
+
+def factors(row: Row, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
+    a, b = (inputs[x].T if row.parameters[f"transpose_{x}"] == "true" else inputs[x] for x in "ab")
+    return a, b
+
+
+def head_groups(q: torch.Tensor) -> list[tuple[int, slice]]:
+    batch, length, heads, _ = q.shape
+    step = max(1, SCORE_ELEMENTS // length**2)
+    return [(b, slice(first, first + step)) for b in range(batch) for first in range(0, heads, step)]
+
+
+def gemm(row: Row, inputs: Tensors) -> Tensors:
+    a, b = factors(row, inputs)
+    return {"c": a.float() @ b.float()}
+
+
+def attention(row: Row, inputs: Tensors) -> Tensors:
+    q, k, v = (inputs[name].float().transpose(1, 2) for name in "qkv")
+    o, lse = torch.empty_like(v), q.new_empty(q.shape[:3])
+    positions = torch.arange(q.shape[2], device=q.device)
+    for group in head_groups(inputs["q"]):
+        scores = (q[group] * q.shape[3] ** -0.5) @ k[group].mT
+        if row.parameters["causal"] != "none":
+            scores.masked_fill_(positions[None, :] > positions[:, None], -torch.inf)
+        lse[group] = scores.logsumexp(-1)
+        o[group] = scores.softmax(-1) @ v[group]
+    return {"o": o.transpose(1, 2), "lse": lse}
+
+
+def retention(row: Row, inputs: Tensors) -> Tensors:
+    q, k, v = (inputs[name].float().transpose(1, 2) for name in "qkv")
+    o = torch.empty_like(v)
+    for group in head_groups(inputs["q"]):
+        scores = (q[group] @ k[group].mT) * inputs["mask"][group[1]]
+        o[group] = (scores @ v[group]) / scores.abs().sum(-1, keepdim=True).clamp(min=1)
+    return {"o": o.transpose(1, 2)}
+
+
+def merge_state(row: Row, inputs: Tensors) -> Tensors:
+    s = torch.logaddexp2(inputs["s_a"], inputs["s_b"])
+    a, b = (torch.exp2(inputs[f"s_{x}"] - s)[..., None] * inputs[f"v_{x}"].float() for x in "ab")
+    return {"v": a + b, "s": s}
+
+
+def cublas(row: Row, inputs: Tensors) -> Peer:
+    a, b = factors(row, inputs)
+    c = a.new_empty(a.shape[0], b.shape[1])
+    return lambda: {"c": torch.mm(a, b, out=c)}
+
+
+def cudnn(row: Row, inputs: Tensors) -> Peer:
+    q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
+    causal = row.parameters["causal"] != "none"
+
+    def run() -> Tensors:
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            o = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        return {"o": o.transpose(1, 2)}
+
+    return run
+
+
+def eager_retention(row: Row, inputs: Tensors) -> Peer:
+    def run() -> Tensors:
+        scores = torch.einsum("bqhd,bkhd->bhqk", inputs["q"], inputs["k"]) * inputs["mask"]
+        scale = scores.abs().sum(-1, keepdim=True).clamp(min=1)
+        return {"o": torch.einsum("bhqk,bkhd->bqhd", scores / scale, inputs["v"])}
+
+    return run
+
+
+def equal_gemm(row: Row, inputs: Tensors) -> Peer:
+    side = 2 * inputs["q"].shape[1]
+    a, b = (inputs["q"].new_empty(side, int(row.flops) // (2 * side**2)).normal_() for _ in range(2))
+    c = a.new_empty(side, side)
+
+    def run() -> Tensors:
+        torch.mm(a, b.T, out=c)
+        return {}
+
+    return run
+
+
+def add(row: Row, inputs: Tensors) -> Peer:
+    like = inputs["v_a"]
+    a, b, c = (like.new_empty(row.bytes // (3 * like.element_size())).normal_() for _ in range(3))
+
+    def run() -> Tensors:
+        torch.add(a, b, out=c)
+        return {}
+
+    return run
+
+
+REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {
+    "gemm": gemm,
+    "attention": attention,
+    "retention": retention,
+    "retention_scheduled": retention,
+    "merge_state": merge_state,
+}
+PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
+    "cuBLAS": cublas,
+    "cuDNN": cudnn,
+    "eager": eager_retention,
+    "equal GEMM": equal_gemm,
+    "torch.add": add,
+}

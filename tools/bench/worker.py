@@ -1,0 +1,65 @@
+"""Compiles every contender, in parallel, and then takes the rows in turn."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import tlc
+from report import Entry, Result, Settings, variant_name
+from rows import Row
+
+
+@dataclass
+class Contender:
+    entry: Entry
+    program: Any = None
+
+
+def prepare(row: Row, variant: dict[str, str], programs: dict[str, Any]) -> Contender:
+    entry = Entry(variant_name(variant))
+    try:
+        program = tlc.load(row.program, row.parameters | variant, inputs=row.inputs)
+        # Rows that differ only in their sizes share their code.
+        program = programs.setdefault(program.emit("tile"), program)
+        for kernel in program.kernels(**row.inputs):
+            entry.registers = max(entry.registers, kernel.registers)
+            entry.shared_bytes = max(entry.shared_bytes, kernel.shared_bytes)
+            entry.spill_bytes += kernel.spill_store_bytes
+            entry.serialized_wgmma |= kernel.serialized_wgmma
+    except tlc.Error as error:
+        entry.problem = str(error)
+        return Contender(entry)
+    return Contender(entry, program)
+
+
+def run(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection) -> None:
+    programs: dict[str, Any] = {}
+    # A thread may only be waiting for another's compilation of the same code, so there are spare ones.
+    with ThreadPoolExecutor(4 * len(os.sched_getaffinity(0))) as pool:
+        for row in rows if precompile else []:
+            for variant in settings.variants:
+                pool.submit(prepare, row, variant, programs)
+        if not settings.compile_only:
+            if problem := tlc.gpu_problem():
+                pool.shutdown(cancel_futures=True)
+                sys.exit(f"{problem}; --compile-only needs no GPU")
+            import measure
+
+            measure.warm_up()
+    pipe.send(None)
+
+    for row in rows:
+        contenders = [prepare(row, variant, programs) for variant in settings.variants]
+        result = Result(row, entries=[contender.entry for contender in contenders])
+        runnable = [(contender.entry, contender.program) for contender in contenders if contender.program]
+        if runnable and not settings.compile_only:
+            try:
+                measure.measure(result, runnable, settings.rounds)
+            except RuntimeError as error:
+                result.problem = measure.first_line(error)
+        pipe.send(result)
+        if result.problem:
+            return
