@@ -40,13 +40,6 @@ Signature describe(const plan::Signature& signature) {
   return described;
 }
 
-void check_target(const std::string& arch) {
-  if (arch.empty() || tlc::find_target(arch) != nullptr) return;
-  std::vector<std::string_view> names;
-  for (const tlc::Target& target : tlc::targets()) names.push_back(target.name);
-  throw_error("there is no architecture '{}'; tlc compiles for {}", arch, fmt::join(names, ", "));
-}
-
 // The GPU to open if the thread has no current context.
 int preferred_gpu(const Launch& launch) {
   for (const tlc::LaunchTensor& tensor : launch.tensors)
@@ -64,7 +57,10 @@ class CompiledProgram::State {
         source_(program),
         signature_(source_.take(plan::extract_signature(source_.program()))),
         described_(describe(signature_)) {
-    check_target(options_.arch);
+    if (!options_.arch.empty() && tlc::find_target(options_.arch) == nullptr) {
+      throw_error("there is no architecture '{}'; tlc compiles for {}", options_.arch,
+                  fmt::join(architectures(), ", "));
+    }
   }
 
  private:

@@ -55,10 +55,8 @@ std::string Context::name() const {
 const Target& Context::target() const {
   for (const Target& target : targets())
     if (target.compute_capability == compute_capability_) return target;
-  std::vector<std::string_view> names;
-  for (const Target& target : targets()) names.push_back(target.name);
   throw_error("the GPU ({}) is sm_{}, and tlc compiles for {}", name(), compute_capability_,
-              fmt::join(names, ", "));
+              fmt::join(tl::architectures(), ", "));
 }
 
 CUdeviceptr Context::counters(CUstream stream) {
@@ -134,3 +132,9 @@ std::optional<std::string> tl::gpu_problem() {
 }
 
 std::string tl::gpu_name() { return tlc::gpu::Context::current().name(); }
+
+std::vector<std::string> tl::architectures() {
+  std::vector<std::string> names;
+  for (const tlc::Target& target : tlc::targets()) names.emplace_back(target.name);
+  return names;
+}

@@ -1,4 +1,5 @@
 # The Python module is built if the interpreter (Python_EXECUTABLE) has nanobind.
+find_program(Python_EXECUTABLE python3)
 find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -14,4 +15,3 @@ nanobind_add_module(tlc_python NB_STATIC NB_SUPPRESS_WARNINGS module.cpp)
 set_target_properties(tlc_python PROPERTIES OUTPUT_NAME tlc)
 target_include_directories(tlc_python SYSTEM PRIVATE ${TLC_DLPACK_INCLUDE_DIR})
 target_link_libraries(tlc_python PRIVATE tlc::tlc tlc_options)
-set_property(GLOBAL PROPERTY TLC_PYTHON ${Python_EXECUTABLE})

@@ -34,7 +34,8 @@ CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name,
   if (name == "run" || name == "profile") {
     add_pairs(command, "--in", line.inputs, "NAME=FILE",
               "Read a tensor from a .npy file; the rest are random");
-    command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule");
+    command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule")
+        ->check(CLI::NonNegativeNumber);
   }
   return command;
 }
@@ -48,7 +49,8 @@ int dispatch(int argc, char** argv) {
   const CLI::App& list = add_command(app, line, "list", "List the shipped programs, or show what one takes");
 
   CLI::App& compile = add_command(app, line, "compile", "Compile a program; needs no GPU");
-  compile.add_option("--arch", line.arch, "GPU architecture (default: sm_90a)");
+  compile.add_option("--arch", line.arch, "GPU architecture (default: sm_90a)")
+      ->check(CLI::IsMember(tl::architectures()));
   add_choice<tl::Form>(compile, "--emit", line.form,
                        {{"tile", tl::Form::tile},
                         {"thread", tl::Form::thread},

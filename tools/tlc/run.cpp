@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "tools/tlc/invocation.h"
 
@@ -24,6 +25,14 @@ Choice choose_device(const CommandLine& line) {
   // Checking ref against itself would say nothing about the compiler.
   return {.device = line.check ? tl::Device::sim : tl::Device::ref,
           .reason = ", on the CPU, since " + *problem};
+}
+
+void check_distinct(const std::map<std::string, std::string>& outputs) {
+  std::map<std::filesystem::path, std::string> writers;
+  for (const auto& [name, file] : outputs) {
+    const auto [writer, is_first] = writers.emplace(std::filesystem::absolute(file).lexically_normal(), name);
+    if (!is_first) throw UsageError(fmt::format("--out {} and {} name one file", writer->second, name));
+  }
 }
 
 bool is_result(const tl::Signature::TensorEntry& tensor) {
@@ -73,10 +82,7 @@ bool check(const CommandLine& line, const Invocation& invocation, const Tensors&
 
 int run(const CommandLine& line) {
   const std::map<std::string, std::string> outputs = split_pairs(line.outputs, "--out");
-  std::map<std::string, std::string> writers;
-  for (const auto& [name, file] : outputs)
-    if (!writers.emplace(file, name).second)
-      throw UsageError(fmt::format("--out {} and {} name one file", writers[file], name));
+  check_distinct(outputs);
   const Choice choice = choose_device(line);
   Invocation invocation(line, choice.device);
   for (const auto& [name, file] : outputs) invocation.expect_tensor(name, "--out", tl::Use::output);

@@ -33,6 +33,9 @@ inline bool has_gpu() { return !gpu_problem(); }
 // "NVIDIA H100 80GB HBM3".
 std::string gpu_name();
 
+// The names that CompileOptions::arch takes.
+std::vector<std::string> architectures();
+
 // A tensor, a size or a scalar of one launch. Tensors without a name go, in order, to the program's tensors
 // that no argument names (workspaces aside). The name is not copied.
 struct Argument {

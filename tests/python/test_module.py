@@ -1,0 +1,71 @@
+"""The Python module, on NumPy arrays."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import tlc
+
+
+def integers(*shape: int) -> Any:
+    return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(np.float16)
+
+
+@pytest.mark.parametrize("device", ["ref", "sim"])
+def test_gemm_on_strided_arrays(device: str) -> None:
+    a, b = integers(40, 64), integers(48, 64)
+    c = np.full((40, 96), np.nan, np.float16)
+    b.flags.writeable = False
+    tlc.load("gemm", {"transpose_b": True}, device=device)(a[::-1], b, c=c[:, ::2])
+    np.testing.assert_array_equal(c[:, ::2], a[::-1] @ b.T)
+    assert np.isnan(c[:, 1::2]).all()
+
+
+@pytest.mark.parametrize("zero", [0, 0.0, np.float32(0), np.int64(0)])
+def test_inputs_decide_parameters_and_scalars_go_by_name(zero: Any) -> None:
+    q = integers(1, 8, 2, 64)
+    attention = tlc.load("attention", {"any_scale": True}, inputs={"q": q}, device="ref")
+    shapes = attention.shapes(q=q, k=q, v=q)
+    o, lse = np.empty(shapes["o"], np.float16), np.empty(shapes["lse"], np.float32)
+    attention(q, q, q, o, lse, scale=zero)
+    np.testing.assert_allclose(o[:, 0], q.mean(1), atol=1e-2)
+    np.testing.assert_allclose(lse, np.log(8), rtol=1e-5)
+
+
+def test_describes_and_compiles_without_a_gpu(tmp_path: Path) -> None:
+    assert "gemm" in tlc.programs()
+    gemm = tlc.load("gemm", inputs={"a": ("bf16", (256, 64))})
+    assert [(tensor.name, tensor.use, tensor.dtype) for tensor in gemm.tensors][-1] == ("c", "output", "bf16")
+    assert gemm.flops(a=("bf16", (256, 64)), N=512) == 2 * 256 * 512 * 64
+    (tmp_path / "gemm.mlir").write_text(gemm.emit("tile"))
+    again = tlc.load(tmp_path / "gemm.mlir")
+    with ThreadPoolExecutor() as pool:
+        kernels = list(pool.map(lambda _: again.kernels()[0], range(3)))
+    assert kernels[0].registers == kernels[2].registers > 0
+    assert again.emit("cubin").startswith(b"\x7fELF")
+
+
+def test_mistakes_are_named() -> None:
+    gemm = tlc.load("gemm", device="ref")
+    a, b, c = integers(4, 8), integers(8, 2), integers(4, 2)
+    with pytest.raises(tlc.Error, match=r"no parameter 'blok_m' .*block_m"):
+        tlc.load("gemm", {"blok_m": 64})
+    with pytest.raises(tlc.Error, match="choose from gpu, sim, ref"):
+        tlc.load("gemm", device="cpu")
+    with pytest.raises(tlc.Error, match="argument 'b': the tensor is float64"):
+        gemm(a, b=b.astype(float), c=c)
+    with pytest.raises(TypeError, match="argument number 2 is a list"):
+        gemm(a, b.tolist(), c)
+    with pytest.raises(TypeError, match="DLPack"):
+        gemm(a, b.astype(">f2"), c)
+    with pytest.raises(TypeError, match="stream"):
+        gemm(a, b, c, stream="default")
+    with pytest.raises(tlc.Error, match="null address"):
+        gemm(a, b, ("f16", (4, 2)))
+    with pytest.raises(tlc.Error, match="overlaps 'a'"):
+        gemm(a, b, a[:, :2])
+    c.flags.writeable = False
+    with pytest.raises(tlc.Error, match="'c' is read-only"):
+        gemm(a, b, c)

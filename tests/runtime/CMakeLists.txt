@@ -1,0 +1,2 @@
+tlc_test(runtime_test tlc_internal)
+add_subdirectory(driver)

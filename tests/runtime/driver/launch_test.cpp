@@ -1,0 +1,158 @@
+// What the runtime asks of the CUDA driver, seen from a stand-in for it.
+#include "runtime/gpu/loaded_plan.h"
+#include "runtime/gpu/staging.h"
+#include "tests/runtime/driver/fake/driver.h"
+#include "tests/runtime/lowered_program.h"
+#include "tests/runtime/support.h"
+
+namespace tlc::gpu {
+namespace {
+
+using testing::ElementsAre;
+
+// The parameters of the example's kernel.
+enum Parameter : uint8_t { kM, kAlpha, kFlag, kStride, kMap, kWorkspace, kCounter, kStatus };
+
+template <typename Type>
+Type read(void** parameters, Parameter which) {
+  Type value;
+  std::memcpy(static_cast<void*>(&value), parameters[which], sizeof(Type));
+  return value;
+}
+
+class FakeDriver : public testing::Test {
+ protected:
+  void SetUp() override {
+    state = {.context = state.context + 1, .kernel = [](const CUlaunchConfig&, void**) {}};
+  }
+
+  void launch(LoadedPlan& loaded, const tl::TensorView& x, CUstream stream = nullptr) const {
+    Launch arguments = bind(plan.signature, {x});
+    loaded.launch(arguments, stream);
+  }
+
+  fake::Gpu& state = fake::gpu();
+  plan::Plan plan = example_plan();
+};
+
+TEST_F(FakeDriver, GetsTheGridAndEveryKindOfArgument) {
+  LoadedPlan loaded(Context::current(), plan, "");
+  const tl::GpuTensor storage(tl::f16, {256, 72});
+  const tl::TensorView x(tl::Memory::gpu, storage.data(), tl::f16, {1, 256, 64}, {3, 72, 1});
+  const int allocations = state.allocations;
+  int launches = 0;
+  state.kernel = [&](const CUlaunchConfig& config, void** parameters) {
+    ++launches;
+    EXPECT_THAT((std::array{config.gridDimX, config.blockDimX, config.sharedMemBytes, config.numAttrs,
+                            config.attrs[0].value.clusterDim.x}),
+                ElementsAre(2, 384, 100000, 1, 2));
+    EXPECT_EQ(read<int32_t>(parameters, kM), 256);
+    EXPECT_EQ(read<float>(parameters, kAlpha), 0.5);
+    EXPECT_EQ(read<uint8_t>(parameters, kFlag), 1);
+    EXPECT_EQ(read<int64_t>(parameters, kStride), 72);
+    const fake::EncodedMap& map = state.maps.at(read<uint64_t>(parameters, kMap));
+    EXPECT_EQ(map.address, x.data());
+    EXPECT_THAT(map.extents, ElementsAre(64, 256, 1));
+    EXPECT_THAT(map.strides, ElementsAre(144, 16));
+    EXPECT_THAT(map.box, ElementsAre(64, 128, 1));
+    EXPECT_EQ(map.swizzle, CU_TENSOR_MAP_SWIZZLE_128B);
+    read<float*>(parameters, kWorkspace)[255] = 1;
+    EXPECT_EQ(state.allocations, allocations + 1);
+  };
+  launch(loaded, x);
+  launch(loaded, x.slice(1, 0, 0));
+  EXPECT_EQ(launches, 1);
+  EXPECT_EQ(state.allocations, allocations);
+  EXPECT_EQ(state.shared_bytes_allowed, 100000);
+}
+
+TEST_F(FakeDriver, EncodesATensorMapOnlyWhenItsTensorChanges) {
+  LoadedPlan loaded(Context::current(), plan, "");
+  const tl::GpuTensor x(tl::f16, {4, 512, 64});
+  std::vector<uint64_t> used;
+  state.kernel = [&](const CUlaunchConfig&, void** parameters) {
+    used.push_back(read<uint64_t>(parameters, kMap));
+  };
+  for (const tl::TensorView& view :
+       {x.slice(0, 0, 2), x.slice(0, 0, 2), x.slice(0, 1, 2), x.slice(0, 1, 2, 2), x.slice(0, 1, 1)})
+    launch(loaded, view);
+  EXPECT_THAT(used, ElementsAre(0, 0, 1, 2, 3));
+}
+
+TEST_F(FakeDriver, StreamsAndCapturedLaunchesNeverShareACounter) {
+  LoadedPlan loaded(Context::current(), plan, "");
+  const tl::GpuTensor x(tl::f16, {1, 256, 64});
+  std::set<uint32_t*> counters;
+  state.kernel = [&](const CUlaunchConfig&, void** parameters) {
+    counters.insert(read<uint32_t*>(parameters, kCounter));
+    ASSERT_EQ(*read<uint32_t*>(parameters, kCounter), 0);
+  };
+  std::vector<char> streams(5000);
+  for (int pass = 0; pass < 2; ++pass)
+    for (char& stream : streams) launch(loaded, x, reinterpret_cast<CUstream>(&stream));
+  EXPECT_EQ(counters.size(), 5000);
+  state.capturing = true;
+  for (int pass = 0; pass < 2; ++pass) launch(loaded, x, reinterpret_cast<CUstream>(streams.data()));
+  EXPECT_EQ(counters.size(), 5002);
+}
+
+TEST_F(FakeDriver, AFailedCheckIsReportedOnce) {
+  LoadedPlan loaded(Context::current(), plan, "");
+  EXPECT_NO_THROW(loaded.report_failed_check());
+  state.kernel = [](const CUlaunchConfig&, void** parameters) { *read<uint32_t*>(parameters, kStatus) = 1; };
+  launch(loaded, tl::GpuTensor(tl::f16, {1, 256, 64}));
+  EXPECT_ERROR("user.cpp:9: error: check failed", loaded.report_failed_check());
+  EXPECT_NO_THROW(loaded.report_failed_check());
+}
+
+TEST_F(FakeDriver, WhatCouldNotRunIsRefused) {
+  state.resident_clusters = 0;
+  EXPECT_ERROR("user.cpp:5: error: kernel 'example' does not fit", LoadedPlan(Context::current(), plan, ""));
+  state.registers = 128;
+  EXPECT_ERROR("must start with 168 a thread, but has 128", LoadedPlan(Context::current(), plan, ""));
+  EXPECT_EQ(state.modules, 0);
+  const Launch huge = bind(plan.signature, {{"M", int64_t{1} << 40}}, {.sizes = Omissions::Sizes::Examples});
+  EXPECT_ERROR("has 8589934592 points", evaluate_plan(plan, huge, 132));
+  state = {.compute_major = 7, .context = state.context + 1};
+  EXPECT_THAT(tl::gpu_problem(), testing::Optional(testing::HasSubstr("the GPU (Fake) is sm_70")));
+}
+
+TEST_F(FakeDriver, StagingKeepsInterleavedOutputsAndTheirAlignment) {
+  const tl::HostTensor host(tl::i32, {4}, {0, 1, 2, 3});
+  const StagedTensor even(host.slice(0, 0, 2, 2), true);
+  const StagedTensor odd(host.slice(0, 3, 2, -2), true);
+  EXPECT_THAT(tl::HostTensor(odd.view()).values(), ElementsAre(3, 1));
+  EXPECT_EQ(device_pointer(odd.view().data()) % 256, 12);
+  *static_cast<int32_t*>(even.view().data()) = 10;
+  *static_cast<int32_t*>(odd.view().data()) = 13;
+  even.copy_back();
+  odd.copy_back();
+  EXPECT_THAT(host.values(), ElementsAre(10, 1, 2, 13));
+}
+
+TEST_F(FakeDriver, AProgramLoadsEachVariantOnceAndFreesIt) {
+  const tl::Program fill{.tile_ir = R"(tl.program "fill" version 1 {
+    %n = tl.size "n"
+    %y = tl.tensor output "y" [%n] : !tl.buffer<?xi32, global>
+    tl.kernel grid [%n] { ^bb0(%i: i64):
+      %value = arith.trunci %i : i64 to i32
+      tl.store %value, %y[%i] : !tl.buffer<?xi32, global>
+    }
+  })"};
+  {
+    const tl::CompiledProgram program(fill);
+    const tl::GpuTensor y(tl::i32, {64});
+    for (const int64_t count : {16, 32, 64}) program.launch({y.slice(0, 0, count)});
+    EXPECT_EQ(state.modules, 1);
+    program.run({tl::HostTensor(tl::i32, {64}).slice(0, 0, 8, 2)});
+    EXPECT_EQ(state.modules, 2);
+    EXPECT_EQ(tl::time_on_gpu([&] { program.launch({y}); }).median_ms, 1);
+    EXPECT_ERROR("'y' is in host memory", program.launch({tl::HostTensor(tl::i32, {4})}));
+    EXPECT_ERROR("'y' is on GPU 1; expected GPU 0", program.launch({y.on_gpu(1)}));
+  }
+  EXPECT_EQ(state.modules, 0);
+  EXPECT_EQ(state.allocations, 0);
+}
+
+}  // namespace
+}  // namespace tlc::gpu

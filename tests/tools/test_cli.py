@@ -1,0 +1,272 @@
+"""The tlc command, as a user runs it."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TLC = Path(os.environ.get("TLC", ROOT / "build/bin/tlc")).resolve()
+
+COPY = """tl.program "copy" version 1 {
+  %M = tl.size "M" example 3
+  %x = tl.tensor input "x" [%M] : !tl.buffer<?x2x4xTYPE, global>
+  %y = tl.tensor output "y" [%M] : !tl.buffer<?x2x4xTYPE, global>
+  tl.kernel grid [%M] {
+  ^bb0(%m: i64):
+    tl.parallel [2, 4] {
+    ^bb0(%i: i64, %j: i64):
+      %value = tl.load %x[%m, %i, %j] : !tl.buffer<?x2x4xTYPE, global>
+      tl.store %value, %y[%m, %i, %j] : !tl.buffer<?x2x4xTYPE, global>
+    }
+  }
+}
+"""
+
+USER_FILE = """#include <tl/dsl.h>
+using namespace tl;
+
+Program fill_with(Parameters& parameters) {
+  Kernel k("fill_with");
+  const Expr n = k.dims(Size{"n", 4});
+  const Expr value = k.scalar("value", f32, 1.5);
+  auto y = k.output("y", f32, {n});
+  const Expr i = k.grid(n - parameters.integer("skip", 0));
+  y(i) = value;
+  return k.finish();
+}
+TL_PROGRAM(fill_with, "fills a vector", fill_with);
+TL_PROGRAM(gemm, "has the name of a shipped program", fill_with);
+"""
+
+
+def tlc(*words: str | Path, status: int = 0, command: Path = TLC, **environment: str) -> str:
+    done = subprocess.run(
+        [command, *words], capture_output=True, text=True, timeout=120, env=os.environ | environment
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def has_gpu() -> bool:
+    return " on gpu" in tlc("run", "gemm", "-DM=0", "-DN=0", "-DK=0")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def copy(element: str = "f16", status: int = 0) -> str:
+    Path("copy.mlir").write_text(COPY.replace("TYPE", element))
+    return tlc("run", "copy.mlir", "--device", "ref", "--in", "x=x.npy", "--out", "y=y.npy", status=status)
+
+
+def test_list() -> None:
+    assert "retention_scheduled" in tlc("list")
+    assert "2|e, required" in tlc("list", "merge_state")
+    assert "f16[K, M]" in tlc("list", "gemm", "-D", "transpose_a=true")
+
+
+@pytest.mark.parametrize(
+    ("form", "mark"),
+    [("tile", b"tl.gemm"), ("thread", b"thread.kernel"), ("cuda", b"__global__"), ("cubin", b"\x7fELF")],
+)
+def test_compile_writes_each_form(form: str, mark: bytes) -> None:
+    tlc("compile", "gemm", "--emit", form, "-o", "out")
+    assert mark in Path("out").read_bytes()
+
+
+def test_compile_gives_ptx_and_reads_its_own_tile_ir() -> None:
+    tlc("compile", "merge_state", "-D", "base=2", "--emit", "tile", "-o", "merge.mlir")
+    assert ".target sm_90a" in tlc("compile", "merge.mlir")
+
+
+def test_run_takes_sizes_and_types_from_its_inputs() -> None:
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in [(37, 50), (50, 21)])
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    assert "M = 37" in tlc("run", "--in", "a=a.npy", "gemm", "--in", "b=b.npy", "--out", "c=c.npy")
+    np.testing.assert_array_equal(np.load("c.npy"), a @ b)
+    assert "'b' is f16[37, 50]" in tlc("run", "gemm", "--in", "a=a.npy", "--in", "b=a.npy", status=1)
+
+
+def test_check_runs_compiled_code_at_practical_sizes() -> None:
+    output = tlc("run", "gemm", "--check", "-D", "K=100")
+    assert "K = 100" in output
+    assert "cut down" in output
+    assert " on ref" not in output
+    assert "check passed" in output
+
+
+def test_seed_decides_the_inputs() -> None:
+    first, again, other = (tlc("run", "gemm", "-DM=8", "--device", "ref", "--seed", seed) for seed in "112")
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "Usage"),
+        ("run", "PROGRAM is required"),
+        ("run gem", "attention, gemm"),
+        ("run gemm --fast", "--fast"),
+        ("run gemm --device cpu", "gpu,ref,sim"),
+        ("run gemm -D M", "expected NAME=VALUE"),
+        ("run gemm -D M=1 -D M=2", "given twice"),
+        ("run gemm -D M=4k", "expected an integer"),
+        ("run gemm -D m=4", "sizes: M, N, K"),
+        ("run gemm --out a=a.npy", "no such output; it has c"),
+        ("run attention --out o=a.npy --out lse=./a.npy", "name one file"),
+        ("run gemm --seed -1", "--seed"),
+        ("compile gemm --emit sass", "sass"),
+        ("compile gemm --arch sm_20", "sm_90a"),
+    ],
+)
+def test_wrong_command_line(line: str, message: str) -> None:
+    assert message in tlc(*line.split(), status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run nothing.mlir", "No such file"),
+        ("run nothing.cpp", "No such file"),
+        ("run gemm --in a=.", "not a regular file"),
+        ("run gemm -D M=-1", "not negative"),
+        ("run gemm -D dtype=bf16 --out c=c.npy", ".npy has no type"),
+        ("run gemm -DM=1000000000 -DK=1000000 --device ref", "no room"),
+        ("compile gemm --emit tile -o missing/out", "cannot write missing/out"),
+    ],
+)
+def test_fault(line: str, message: str) -> None:
+    assert message in tlc(*line.split(), status=1)
+    assert not os.listdir()
+
+
+def test_without_a_gpu() -> None:
+    if has_gpu():
+        pytest.skip("there is a GPU")
+    assert "on the CPU" in tlc("run", "gemm")
+    assert len(tlc("run", "gemm", "--device", "gpu", status=1).splitlines()) == 1
+    assert "needs a GPU" in tlc("profile", "gemm", status=1)
+
+
+def test_profile_on_a_gpu() -> None:
+    if not has_gpu():
+        pytest.skip("there is no GPU")
+    profile = json.loads(tlc("profile", "gemm", "--json"))
+    assert profile["flops"] == 2 * 4096**3
+    assert profile["bytes"] == 6 * 4096**2
+    assert profile["median_ms"] > 0
+    assert profile["kernels"][0]["registers"] > 0
+
+
+def test_users_file() -> None:
+    name = "my $file;.cpp"
+    Path(name).write_text(USER_FILE)
+    tlc("run", f"{name}:gemm", "--device", "ref", "-D", "value=-inf", "--out", "y=y.npy")
+    assert np.load("y.npy").tolist() == [-np.inf] * 4
+    assert "fill_with, gemm" in tlc("run", name, status=2)
+    failed = tlc("run", f"{name}:gemm", "-Dskip=1", "--device=ref", "--check", "--out", "y=y.npy", status=1)
+    assert "1 of 4 elements differ" in failed
+    assert np.load("y.npy").tolist() == [-np.inf] * 4
+
+
+def test_users_file_from_a_tree_that_has_moved() -> None:
+    build = TLC.parents[1]
+    if not build.is_relative_to(ROOT):
+        pytest.skip("the build folder is outside the source tree")
+    moved = Path("elsewhere").absolute()
+    for folder in ["dsl/include", "runtime/include"]:
+        shutil.copytree(ROOT / folder, moved / folder)
+    for file in [build / "lib/libtlc.so", TLC]:
+        (moved / file.relative_to(ROOT)).parent.mkdir(parents=True)
+        shutil.copy(file, moved / file.relative_to(ROOT))
+    Path("mine.cpp").write_text(USER_FILE)
+    command = moved / TLC.relative_to(ROOT)
+    assert "fills a vector" in tlc("list", "mine.cpp", command=command)
+    shutil.rmtree(moved / "dsl")
+    assert f"headers are not in {moved}" in tlc("list", "mine.cpp", command=command, status=1)
+
+
+def test_users_file_with_a_fault() -> None:
+    Path("empty.cpp").write_text("")
+    assert "TL_PROGRAM" in tlc("list", "empty.cpp", status=1)
+    assert "set CXX" in tlc("list", "empty.cpp", status=1, CXX="./no-such-compiler")
+    Path("wrong.cpp").write_text("\nint x = y;")
+    assert "wrong.cpp:2" in tlc("list", "wrong.cpp", status=1)
+
+
+def test_mlir_saved_on_windows() -> None:
+    Path("copy.mlir").write_text(COPY.replace("TYPE", "f32"), encoding="utf-8-sig", newline="\r\n")
+    assert "f32[M, 2, 4]" in tlc("list", "copy.mlir")
+
+
+def test_oversized_mlir() -> None:
+    with open("huge.mlir", "wb") as file:
+        file.truncate(2**34)
+    assert "the limit is 8 MiB" in tlc("list", "huge.mlir", status=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "element"),
+    [("?", "i1"), ("i1", "i8"), ("u2", "ui16"), ("i4", "i32"), ("u8", "ui64"), ("f2", "f16"), ("f4", "f32")],
+)
+@pytest.mark.parametrize("rows", [0, 3])
+def test_npy_comes_back_as_numpy_would_write_it(dtype: str, element: str, rows: int) -> None:
+    x = np.arange(rows * 8).reshape(rows, 2, 4).astype(dtype)
+    np.save("x.npy", x)
+    copy(element)
+    np.testing.assert_array_equal(np.load("y.npy"), x, strict=True)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_npy_versions_in_fortran_order(version: tuple[int, int]) -> None:
+    x = np.asfortranarray(np.arange(24, dtype=np.float16).reshape(3, 2, 4))
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, x, version)
+    copy()
+    np.testing.assert_array_equal(np.load("y.npy"), x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "message"),
+    [
+        ("f8", "x.npy holds float64"),
+        (">f2", "big-endian"),
+        ("c8", '"<c8"'),
+        ("O", '"|O"'),
+        ("V2", "bf16"),
+        ([("a", "f4")], "structured"),
+        ("f4", "'x' is f32[3, 2, 4]; expected f16[M, 2, 4]"),
+    ],
+)
+def test_npy_of_the_wrong_type(dtype: Any, message: str) -> None:
+    np.save("x.npy", np.zeros((3, 2, 4), dtype))
+    assert message in copy(status=1)
+    assert not Path("y.npy").exists()
+
+
+def test_damaged_npy() -> None:
+    np.save("x.npy", np.ones((3, 2, 4), np.float16))
+    whole = Path("x.npy").read_bytes()
+    np.savez("x.npz", np.ones(1))
+    damaged = [(whole[:length], "x.npy") for length in range(0, len(whole), 7)] + [
+        (whole[:-1], "takes 48 bytes, and the file has 47"),
+        (whole + whole, "data after its array"),
+        (whole.replace(b"(3, 2, 4), }" + b" " * 12, b"(3000000000000, 2, 4), }"), "limit of 64 GiB"),
+        (whole.replace(b"(3,", b"(-,"), "expected an extent"),
+        (whole[:6] + b"\x02\x00\xff\xff\xff\xff", "header of 4294967295 bytes"),
+        (whole[:6] + b"\x09" + whole[7:], "version 9"),
+        (Path("x.npz").read_bytes(), ".npz"),
+    ]
+    for contents, message in damaged:
+        Path("x.npy").write_bytes(contents)
+        assert message in copy(status=1)
