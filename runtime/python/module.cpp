@@ -67,12 +67,14 @@ class Call {
     } catch (const tl::Error& error) {
       throw tl::Error(fmt::format("argument {}: {}", label, error.what()));
     }
-    const bool is_integer = PyIndex_Check(value.ptr()) != 0;
+    // An array that could not be exported must not pass for its only element.
+    const bool is_scalar = !nb::hasattr(value, "__len__");
+    const bool is_integer = is_scalar && PyIndex_Check(value.ptr()) != 0;
     if (int64_t integer = 0; is_integer && nb::try_cast(nb::int_(value), integer)) {
       arguments_.emplace_back(name, integer);
     } else if (uint64_t natural = 0; is_integer && nb::try_cast(nb::int_(value), natural)) {
       arguments_.emplace_back(name, natural);
-    } else if (double real = 0; !nb::hasattr(value, "__len__") && nb::try_cast(value, real)) {
+    } else if (double real = 0; is_scalar && nb::try_cast(value, real)) {
       arguments_.emplace_back(name, real);
     } else {
       throw nb::type_error(

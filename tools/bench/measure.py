@@ -41,8 +41,12 @@ def check(entry: Entry, outputs: Tensors, expected: Tensors, tolerance: float) -
         # A NaN fails the comparison, and so counts.
         wrong = ~(difference <= bound)
         if wrong.any():
-            first = [int(index) for index in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)]
-            entry.problem = f"{int(wrong.sum())} of {wrong.numel()} elements of {name} are wrong, from {first}"
+            first = [
+                int(index) for index in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape)
+            ]
+            entry.problem = (
+                f"{int(wrong.sum())} of {wrong.numel()} elements of {name} are wrong, from {first}"
+            )
             return
 
 
@@ -97,7 +101,8 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     row = result.row
     result.gpu = torch.cuda.get_device_name()
     inputs = {
-        name: torch.randn(shape, dtype=DTYPES[dtype], device=DEVICE) for name, (dtype, shape) in row.inputs.items()
+        name: torch.randn(shape, dtype=DTYPES[dtype], device=DEVICE)
+        for name, (dtype, shape) in row.inputs.items()
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
     expected = REFERENCES[row.program](row, inputs)
