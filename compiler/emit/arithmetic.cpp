@@ -101,9 +101,7 @@ class Arithmetic {
 
   LogicalResult print() {
     if (print_pair()) return success();
-    std::optional<Expression> result = moved();
-    if (!result && (result = real_result())) result = rounded(*result);
-    if (!result && (result = integer_result())) result = narrowed(*result, type_);
+    const std::optional<Expression> result = expression();
     if (!result) return op_->emitOpError("cannot be printed as CUDA");
     printer_.define(op_->getResult(0), *result);
     return success();
@@ -111,6 +109,13 @@ class Arithmetic {
 
  private:
   static int word_width(Type type) { return std::max(bit_width(type), 32); }
+
+  std::optional<Expression> expression() {
+    if (auto result = moved()) return result;
+    if (auto result = real_result()) return rounded(*result);
+    if (auto result = integer_result()) return narrowed(*result, type_);
+    return std::nullopt;
+  }
 
   std::string helper(StringRef name) {
     const Helper& found = helpers().at(name);

@@ -5,7 +5,7 @@
 namespace tlc::emit {
 namespace {
 
-using namespace thread;  // NOLINT(google-build-using-namespace): this file names every operation of it
+using namespace thread;
 
 // The values that one load or store moves.
 struct Access {

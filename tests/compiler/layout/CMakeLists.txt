@@ -1,0 +1,1 @@
+tlc_test(layout_test tlc_internal)
