@@ -1,10 +1,86 @@
 #include "compiler/driver/pipeline.h"
 
-#include "compiler/thread/ops.h"
-#include "compiler/tile/ops.h"
+#include "compiler/passes.h"
+#include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace tlc {
+namespace {
+
+// Runs a function on each kernel of a module.
+template <typename Kernel, LogicalResult (*Run)(Kernel)>
+class KernelPass : public mlir::PassWrapper<KernelPass<Kernel, Run>, mlir::OperationPass<mlir::ModuleOp>> {
+ public:
+  KernelPass(StringRef argument, StringRef description) : argument_(argument), description_(description) {}
+
+  [[nodiscard]] StringRef getName() const override { return argument_; }
+  [[nodiscard]] StringRef getArgument() const override { return argument_; }
+  [[nodiscard]] StringRef getDescription() const override { return description_; }
+  void getDependentDialects(mlir::DialectRegistry& registry) const override { dialects().appendTo(registry); }
+
+  void runOnOperation() override {
+    for (auto program : this->getOperation().template getOps<tile::ProgramOp>()) {
+      for (Kernel kernel : llvm::make_early_inc_range(program.template getOps<Kernel>()))
+        if (failed(Run(kernel))) return this->signalPassFailure();
+    }
+  }
+
+ private:
+  StringRef argument_;
+  StringRef description_;
+};
+
+using MakePass = std::function<std::unique_ptr<mlir::Pass>()>;
+
+template <auto Run>
+MakePass pass(StringRef argument, StringRef description) {
+  using Kernel = typename llvm::function_traits<decltype(Run)>::template arg_t<0>;
+  return [=] { return std::make_unique<KernelPass<Kernel, Run>>(argument, description); };
+}
+
+std::vector<MakePass> sequence() {
+  const MakePass cse = [] { return mlir::createCSEPass(); };
+  const MakePass canonicalize = [] { return mlir::createCanonicalizerPass(); };
+  return {
+      pass<read_schedules>("tl-read-schedules", "Write each explicit schedule onto its statements"),
+      pass<normalize>("tl-normalize", "Hoist allocations, fold slices and apply annotations"),
+      pass<check_parallel_loops>("tl-check-parallel-loops", "Refuse parallel loops whose iterations collide"),
+      cse,
+      pass<choose_threads>("tl-choose-threads", "Choose the number of consumer threads"),
+      pass<partition_products>("tl-partition-products", "Divide each product among the warps"),
+      pass<choose_shared_layouts>("tl-choose-shared-layouts",
+                                  "Lay out shared tiles for their copies and products"),
+      pass<confirm_products>("tl-confirm-products", "Keep each product on a unit that can read its operands"),
+      pass<open_channels>("tl-open-channels", "Give loads to the producer"),
+      pass<choose_copy_units>("tl-choose-copy-units", "Give copies to TMA and cp.async"),
+      pass<plan_stages>("tl-plan-stages", "Plan the stages of pipelined loops and check every schedule"),
+      pass<expand_pipelines>("tl-expand-pipelines",
+                             "Turn staged loops into prologue, steady state and epilogue"),
+      pass<plan_grid>("tl-plan-grid", "Choose persistence, order and clusters"),
+      pass<specialize_warps>("tl-specialize-warps", "Split the kernel into producer and consumers"),
+      pass<decompose>("tl-decompose", "Rewrite tile operations as parallel loops over whole fragments"),
+      pass<guard_masks>("tl-guard-masks", "Apply masks only to the tiles that they cut"),
+      pass<infer_layouts>("tl-infer-layouts", "Infer fragment layouts and insert conversions"),
+      pass<skip_by_vote>("tl-skip-by-vote", "Skip loops that do nothing for a warp's rows"),
+      pass<check_registers>("tl-check-registers", "Refuse fragments that cannot fit the registers"),
+      pass<allocate_shared>("tl-allocate-shared", "Size rings and place tiles in shared memory"),
+      pass<await_products>("tl-await-products", "Wait for each wgmma as late as possible"),
+      pass<insert_barriers>("tl-insert-barriers", "Insert barriers, fences and waits for copies"),
+      pass<take_turns>("tl-take-turns", "Make warpgroups issue their products in turn"),
+      pass<lower_kernel>("tl-lower", "Lower to thread IR"),
+      cse,
+      pass<narrow_integers>("tl-narrow-integers", "Compute in 32 bits what provably fits"),
+      pass<select_arithmetic>("tl-select-arithmetic", "Choose instructions for float arithmetic"),
+      canonicalize,
+      cse,
+  };
+}
+
+void add_passes(mlir::OpPassManager& manager) {
+  for (const MakePass& make : sequence()) manager.addPass(make());
+}
+
+}  // namespace
 
 mlir::DialectRegistry dialects() {
   mlir::DialectRegistry registry;
@@ -14,10 +90,15 @@ mlir::DialectRegistry dialects() {
 }
 
 void register_passes() {
-  mlir::registerCanonicalizerPass();
-  mlir::registerCSEPass();
+  for (const MakePass& make : sequence()) mlir::registerPass(make);
+  const mlir::PassPipelineRegistration<> all("tl-compile", "Run every pass, from tile IR to thread IR",
+                                             add_passes);
 }
 
-LogicalResult lower_to_threads(mlir::ModuleOp module) { return module.emitError("there are no passes"); }
+LogicalResult lower_to_threads(mlir::ModuleOp module) {
+  mlir::PassManager manager(module.getContext());
+  add_passes(manager);
+  return manager.run(module);
+}
 
 }  // namespace tlc

@@ -9,8 +9,9 @@ namespace tlc {
 
 inline constexpr int kWarpgroupSize = 128;
 inline constexpr int kMaxThreads = 1024;
-inline constexpr int kMaxRegisters = 255;        // of one thread
-inline constexpr int kRegisterFile = 64 * 1024;  // of one multiprocessor
+inline constexpr int kMaxResidentThreads = 2048;  // on one multiprocessor
+inline constexpr int kMaxRegisters = 255;         // of one thread
+inline constexpr int kRegisterFile = 64 * 1024;   // of one multiprocessor
 inline constexpr int kRegisterGranule = 8;
 inline constexpr int kVectorBytes = 16;  // the widest access of one thread
 inline constexpr int kMbarrierBytes = 8;

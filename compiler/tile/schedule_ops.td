@@ -58,3 +58,46 @@ def FenceOp : TileOp<"fence"> {
   let summary = "orders the threads' shared-memory accesses before later ones by TMA or wgmma";
   let assemblyFormat = "attr-dict";
 }
+
+def PointsOp : TileOp<"points", [NoTerminator, SingleBlock, RecursiveMemoryEffects]> {
+  let summary = "runs its body for each point of the kernel's grid that falls to this thread block";
+  let description = [{
+    The block arguments are the point. Tiles hold nothing when a point begins, but channels keep counting.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def TurnOp : TileOp<"turn"> {
+  let summary = "a warpgroup waits for the one turn that circles among the consumers, or with `pass` hands it on";
+  let arguments = (ins UnitAttr:$pass);
+  let assemblyFormat = "attr-dict";
+}
+
+def PartialReduceOp : TileOp<"partial_reduce"> {
+  let summary = "reduces a fragment within each warp; `axis` of the destination counts the warps that share it";
+  let arguments = (ins Reduction:$kind, Arg<Buffer, "", [MemRead]>:$source,
+                       Arg<Buffer, "", [MemWrite]>:$destination, I64Attr:$axis);
+  let assemblyFormat = [{
+    $kind $source `,` $destination `axis` $axis attr-dict `:` qualified(type($source)) `,`
+    qualified(type($destination))
+  }];
+}
+
+def WarpAnyOp : TileOp<"warp_any"> {
+  let summary = "whether any element that this warp holds of a bool fragment is true";
+  let arguments = (ins Arg<Buffer, "", [MemRead]>:$flags);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$flags attr-dict `:` qualified(type($flags))";
+}
+
+def StagedStoreOp : TileOp<"staged_store"> {
+  let summary = "copies a fragment to a tensor by TMA, each warp through its own rows of `staging`";
+  let description = [{ The stores may still be reading `staging` afterwards, in the `tma_store` queue. }];
+  let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$staging,
+                       Arg<Buffer, "", [MemWrite]>:$destination);
+  let assemblyFormat = [{
+    $source `through` $staging `,` $destination attr-dict `:` qualified(type($source)) `,`
+    qualified(type($staging)) `,` qualified(type($destination))
+  }];
+}

@@ -1,0 +1,108 @@
+#include "compiler/analysis/accesses.h"
+
+#include "compiler/analysis/linear.h"
+
+namespace tlc {
+namespace {
+
+void add_own_accesses(Operation* op, SmallVector<Access>& found) {
+  auto interface = dyn_cast<mlir::MemoryEffectOpInterface>(op);
+  if (!interface || !isa<tile::TileDialect>(op->getDialect())) return;
+  SmallVector<mlir::MemoryEffects::EffectInstance> effects;
+  interface.getEffects(effects);
+  for (const auto& effect : effects) {
+    const bool is_write = isa<mlir::MemoryEffects::Write>(effect.getEffect());
+    if (is_write || isa<mlir::MemoryEffects::Read>(effect.getEffect()))
+      found.push_back({op, effect.getValue(), tile::root_of(effect.getValue()), is_write});
+  }
+}
+
+// Whether the `span` elements from `index` on, widened by the parallel loop around, move by at least
+// their own width in each iteration of `loop`.
+bool advances(Value index, int64_t span, scf::ForOp loop) {
+  Linear form = Linear::of(index);
+  const int64_t coefficient = form.take(loop.getInductionVar());
+  for (auto [term, factor] : form.terms) {
+    if (loop.isDefinedOutsideOfLoop(term)) continue;
+    auto argument = dyn_cast<mlir::BlockArgument>(term);
+    auto parallel = argument ? dyn_cast<tile::ParallelOp>(argument.getOwner()->getParentOp()) : nullptr;
+    if (!parallel) return false;
+    span += std::abs(factor) * (parallel.getExtents()[argument.getArgNumber()] - 1);
+  }
+  return std::abs(coefficient) >=
+         llvm::divideCeilSigned(span, mlir::getConstantIntValue(loop.getStep()).value_or(1));
+}
+
+}  // namespace
+
+SmallVector<Access> accesses(Operation* op) {
+  SmallVector<Access> found;
+  op->walk([&](Operation* nested) { add_own_accesses(nested, found); });
+  llvm::erase_if(found, [&](const Access& access) {
+    return is_in(access.root, tile::Space::Variable) && op->isAncestor(access.root.getDefiningOp());
+  });
+  return found;
+}
+
+SmallVector<Access> accesses_to(Value root) {
+  llvm::SetVector<Operation*> users(root.user_begin(), root.user_end());
+  SmallVector<Access> found;
+  for (size_t next = 0; next < users.size(); ++next) {
+    Operation* user = users[next];
+    if (isa<tile::SliceOp, tile::SlotOp>(user)) users.insert(user->user_begin(), user->user_end());
+    add_own_accesses(user, found);
+  }
+  llvm::erase_if(found, [&](const Access& access) { return access.root != root; });
+  return found;
+}
+
+bool touches(Operation* op, Value root) {
+  return llvm::any_of(accesses_to(root), [&](const Access& access) { return op->isAncestor(access.op); });
+}
+
+bool writes(Operation* op, Value root) {
+  return llvm::any_of(accesses_to(root),
+                      [&](const Access& access) { return access.writes && op->isAncestor(access.op); });
+}
+
+ValueRange indices_of(Operation* access) {
+  auto load = dyn_cast<tile::LoadOp>(access);
+  return load ? load.getIndices() : cast<tile::StoreOp>(access).getIndices();
+}
+
+std::optional<DimMap> regular_map(const Access& access, tile::ParallelOp loop) {
+  DimMap map;
+  for (auto [index, extent] : llvm::zip_equal(indices_of(access.op), shape_of(access.buffer))) {
+    if (extent == 1) {
+      map.push_back(kNoDim);
+      continue;
+    }
+    auto argument = dyn_cast<mlir::BlockArgument>(index);
+    if (!argument || argument.getOwner() != loop.getBody()) return std::nullopt;
+    const int dim = static_cast<int>(argument.getArgNumber());
+    if (loop.getExtents()[dim] != extent || llvm::is_contained(map, dim)) return std::nullopt;
+    map.push_back(dim);
+  }
+  return map;
+}
+
+bool iterations_are_disjoint(const Access& access) {
+  SmallVector<Value> starts;
+  SmallVector<int64_t> spans;
+  if (isa<tile::StoreOp>(access.op)) {
+    starts = indices_of(access.op);
+    spans.assign(starts.size(), 1);
+  } else if (auto slice = access.buffer.getDefiningOp<tile::SliceOp>()) {
+    starts = slice.getOffsets();
+    for (const int64_t size : slice.getSizes()) spans.push_back(std::max<int64_t>(size, 1));
+  }
+  for (auto loop = access.op->getParentOfType<scf::ForOp>(); loop;
+       loop = loop->getParentOfType<scf::ForOp>()) {
+    if (llvm::none_of(llvm::seq(starts.size()),
+                      [&](size_t dim) { return advances(starts[dim], spans[dim], loop); }))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace tlc

@@ -1,0 +1,41 @@
+#include "compiler/analysis/channels.h"
+
+namespace tlc {
+namespace {
+
+bool is_filled_by(Value channel, tile::CopyUnit unit) {
+  return llvm::any_of(copies_into(channel), [&](tile::CopyOp copy) { return copy.getUnit() == unit; });
+}
+
+}  // namespace
+
+SmallVector<Value> channels_of(tile::KernelOp kernel) {
+  SmallVector<Value> channels;
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
+    if (is_channel(alloc)) channels.push_back(alloc);
+  return channels;
+}
+
+SmallVector<tile::CopyOp> copies_into(Value root) {
+  SmallVector<tile::CopyOp> copies;
+  for (const Access& access : accesses_to(root))
+    if (auto copy = dyn_cast<tile::CopyOp>(access.op); copy && access.writes) copies.push_back(copy);
+  return copies;
+}
+
+bool is_filled_by_tma(Value channel) { return is_filled_by(channel, tile::CopyUnit::Tma); }
+bool is_filled_by_cp_async(Value channel) { return is_filled_by(channel, tile::CopyUnit::CpAsync); }
+
+llvm::SetVector<Value> control_of(tile::CopyOp load) {
+  llvm::SetVector<Value> values;
+  values.insert(load.getSource());
+  for (Operation* op = load->getParentOp(); isa<scf::ForOp, scf::IfOp>(op); op = op->getParentOp())
+    values.insert(op->operand_begin(), op->operand_end());
+  for (size_t next = 0; next < values.size(); ++next) {
+    Operation* op = values[next].getDefiningOp();
+    if (op != nullptr && !isa<tile::TensorOp>(op)) values.insert(op->operand_begin(), op->operand_end());
+  }
+  return values;
+}
+
+}  // namespace tlc

@@ -1,0 +1,29 @@
+// Channels: rings of shared tiles that the producer fills and the consumers read.
+#pragma once
+
+#include "compiler/analysis/accesses.h"
+
+namespace tlc {
+
+// Unit attributes of a channel's tl.alloc.
+inline constexpr llvm::StringLiteral kChannel = "tl.channel";
+inline constexpr llvm::StringLiteral kMulticast = "tl.multicast";  // the blocks of a cluster share its loads
+
+inline bool is_channel(Value buffer) { return tile::root_of(buffer).getDefiningOp()->hasAttr(kChannel); }
+inline bool is_multicast(Value channel) { return alloc_of(channel)->hasAttr(kMulticast); }
+
+SmallVector<Value> channels_of(tile::KernelOp kernel);
+// The copies that write a tile.
+SmallVector<tile::CopyOp> copies_into(Value root);
+inline bool is_channel_load(Operation* op) {
+  auto copy = dyn_cast<tile::CopyOp>(op);
+  return copy && is_channel(copy.getDestination());
+}
+bool is_filled_by_tma(Value channel);
+bool is_filled_by_cp_async(Value channel);
+
+// The values that decide whether, how often and from where a load runs: its operands, and the bounds and
+// conditions around it, with all that they are computed from.
+llvm::SetVector<Value> control_of(tile::CopyOp load);
+
+}  // namespace tlc

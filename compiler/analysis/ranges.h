@@ -1,0 +1,31 @@
+// Bounds on the integer values of tile IR and thread IR.
+#pragma once
+
+#include "compiler/mlir.h"
+
+namespace tlc {
+
+// Inclusive, with values read as signed (an i1 as 0 or 1).
+struct Range {
+  int64_t low;
+  int64_t high;
+
+  [[nodiscard]] bool within(int64_t least, int64_t most) const { return low >= least && high <= most; }
+  [[nodiscard]] bool fits_i32() const { return within(INT32_MIN, INT32_MAX); }
+};
+
+// Remembers its answers, so it must not outlive a change to what a value means.
+class Ranges {
+ public:
+  Range of(Value value);
+  // Also uses that an index is less than its own bound, as in `count - 1 - index`.
+  bool is_nonnegative(Value value);
+
+ private:
+  Range of_argument(mlir::BlockArgument argument);
+  Range of_result(Operation* op);
+
+  DenseMap<Value, Range> known_;
+};
+
+}  // namespace tlc

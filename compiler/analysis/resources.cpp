@@ -1,0 +1,51 @@
+#include "compiler/analysis/resources.h"
+
+#include "compiler/analysis/channels.h"
+
+namespace tlc {
+
+const Target& target_of(Operation* op) {
+  return *find_target(op->getParentOfType<tile::ProgramOp>().getTargetAttr().getValue());
+}
+
+int threads_at(Operation* op) {
+  auto role = op->getParentOfType<tile::RoleOp>();
+  return role ? static_cast<int>(role.getThreads()) : consumer_threads(kernel_of(op));
+}
+
+bool is_wgmma(Operation* op) {
+  auto gemm = dyn_cast<tile::GemmOp>(op);
+  return gemm && gemm.getUnit() == tile::GemmUnit::Wgmma;
+}
+
+bool uses_tensor_cores(tile::KernelOp kernel) {
+  return llvm::any_of(all_in<tile::GemmOp>(kernel),
+                      [](tile::GemmOp gemm) { return gemm.getUnit().has_value(); });
+}
+
+RegisterPlan register_plan(tile::KernelOp kernel) {
+  Producer producer = Producer::None;
+  for (const Value channel : channels_of(kernel))
+    producer = std::max(producer, is_filled_by_tma(channel) ? Producer::Tma : Producer::Threads);
+  const int threads = consumer_threads(kernel);
+  const RegisterPlan plain = plan_registers(threads, producer, blocks_per_sm(kernel), false);
+  const bool hungry = uses_tensor_cores(kernel) && plain.entry < kMaxRegisters;
+  return hungry ? plan_registers(threads, producer, blocks_per_sm(kernel), true) : plain;
+}
+
+bool is_packed(Value fragment) {
+  const Digits registers = layout_of(fragment).digits(Axis::Register);
+  return element_bytes(fragment) == 2 && !registers.empty() && registers[0].extent % 2 == 0;
+}
+
+int64_t register_count(Value fragment, int threads) {
+  constexpr int kRegisterBytes = 4;
+  const int bytes = element_bytes(fragment);
+  if (!has_layout(fragment))
+    return llvm::divideCeilSigned(tile::buffer_type(fragment).elements() * std::max(bytes, 2),
+                                  threads * kRegisterBytes);
+  const int64_t places = layout_of(fragment).size(Axis::Register);
+  return is_packed(fragment) ? places / 2 : places * llvm::divideCeilSigned(bytes, kRegisterBytes);
+}
+
+}  // namespace tlc

@@ -1,0 +1,35 @@
+// The threads and registers that a kernel has to work with.
+#pragma once
+
+#include "compiler/analysis/accesses.h"
+#include "compiler/target/registers.h"
+#include "compiler/target/target.h"
+
+namespace tlc {
+
+const Target& target_of(Operation* op);
+inline tile::KernelOp kernel_of(Operation* op) { return op->getParentOfType<tile::KernelOp>(); }
+
+inline int consumer_threads(tile::KernelOp kernel) {
+  return static_cast<int>(kernel.getThreadsAttr().getInt());
+}
+inline int blocks_per_sm(tile::KernelOp kernel) {
+  return static_cast<int>(kernel.getBlocksPerSm().value_or(1));
+}
+inline int cluster_size(tile::KernelOp kernel) { return static_cast<int>(kernel.getCluster().value_or(1)); }
+inline bool is_persistent(tile::KernelOp kernel) {
+  return kernel.getPersistence().value_or(tile::Persistence::Off) != tile::Persistence::Off;
+}
+// The threads that run `op` together.
+int threads_at(Operation* op);
+
+bool is_wgmma(Operation* op);
+bool uses_tensor_cores(tile::KernelOp kernel);
+RegisterPlan register_plan(tile::KernelOp kernel);
+
+// A fragment of 16-bit elements keeps them two to a register, if its layout pairs them.
+bool is_packed(Value fragment);
+// The 32-bit registers that a fragment takes in each thread. Without a layout, if spread evenly.
+int64_t register_count(Value fragment, int threads);
+
+}  // namespace tlc

@@ -1,0 +1,157 @@
+// Leaves layout inference three kinds of statement, each over whole fragments: parallel loops that index
+// them plainly, tensor-core products, and partial reductions. Asynchronous copies stay as they are.
+//
+//   tl.reduce max %s, %m axis 1 {accumulate}   ->   tl.partial_reduce max %s, %t axis 1
+//                                                   tl.parallel { m(i) = max(m(i), t(i, 0)) }
+//
+// Any other access to a fragment, such as x(i, j + 1), goes to a shared copy of it.
+#include "compiler/analysis/accesses.h"
+#include "compiler/infer/staging.h"
+#include "compiler/passes.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+using tile::Space;
+
+void decompose_copy(tile::CopyOp copy) {
+  if (copy.getUnit()) return;
+  OpBuilder builder(copy);
+  Value source = copy.getSource();
+  if (tile::root_of(source) == tile::root_of(copy.getDestination())) {
+    const Value saved = tile::allocate_like(copy, source, Space::Fragment, "_saved");
+    tile::build_copy_loop(builder, copy.getLoc(), std::exchange(source, saved), saved);
+  }
+  tile::build_copy_loop(builder, copy.getLoc(), source, copy.getDestination());
+  copy.erase();
+}
+
+void build_fill(OpBuilder& builder, Location location, Value value, Value buffer) {
+  tile::build_parallel(builder, location, shape_of(buffer), [&](ValueRange indices) {
+    tile::store_element(builder, location, value, buffer, indices);
+  });
+}
+
+void decompose_fill(tile::FillOp fill) {
+  OpBuilder builder(fill);
+  build_fill(builder, fill.getLoc(), fill.getValue(), fill.getBuffer());
+  fill.erase();
+}
+
+// A sum of outer products, so that the accumulator stays in registers.
+void multiply_by_elements(tile::GemmOp gemm) {
+  OpBuilder builder(gemm);
+  const Location location = gemm.getLoc();
+  const Value c = gemm.getC();
+  const Type sum_type = element_of(c);
+  if (gemm.getClear())
+    build_fill(builder, location,
+               arith::ConstantOp::create(builder, location, builder.getZeroAttr(tile::scalar_type(sum_type))),
+               c);
+  auto constant = [&](int64_t value) { return tile::index_constant(builder, location, value); };
+  const Value zero = constant(0);
+  const Value one = constant(1);
+  auto loop = scf::ForOp::create(builder, location, zero, constant(gemm.k()), one);
+  builder.setInsertionPointToStart(loop.getBody());
+  auto factor = [&](Value operand, Value outer, bool depth_first) {
+    const Value k = loop.getInductionVar();
+    const Value element =
+        tile::load_element(builder, location, operand, {depth_first ? k : outer, depth_first ? outer : k});
+    return tile::convert(builder, location, element, element_of(operand), sum_type);
+  };
+  tile::build_parallel(builder, location, shape_of(c), [&](ValueRange indices) {
+    const Value a = factor(gemm.getA(), indices[0], gemm.getTransposeA());
+    const Value b = factor(gemm.getB(), indices[1], !gemm.getTransposeB());
+    const Value old = tile::load_element(builder, location, c, indices);
+    const Value sum = isa<mlir::FloatType>(sum_type)
+                          ? Value(math::FmaOp::create(builder, location, a, b, old))
+                          : Value(arith::AddIOp::create(builder, location,
+                                                        arith::MulIOp::create(builder, location, a, b), old));
+    tile::store_element(builder, location, sum, c, indices);
+  });
+  gemm.erase();
+}
+
+void decompose_product(tile::GemmOp gemm) {
+  const Value c = gemm.getC();
+  if (!View(c).is_whole()) {
+    OpBuilder builder(gemm);
+    const Value whole = tile::allocate_like(gemm, c, Space::Fragment, "_part");
+    if (!gemm.getClear()) tile::build_copy_loop(builder, gemm.getLoc(), c, whole);
+    builder.setInsertionPointAfter(gemm);
+    tile::build_copy_loop(builder, gemm.getLoc(), whole, c);
+    gemm.getCMutable().assign(whole);
+  }
+  if (!gemm.getUnit()) multiply_by_elements(gemm);
+}
+
+void decompose_reduction(tile::ReduceOp reduce) {
+  OpBuilder builder(reduce);
+  const Location location = reduce.getLoc();
+  Value source = reduce.getSource();
+  if (!is_fragment(source) || !View(source).is_whole()) {
+    const Value held = tile::allocate_like(reduce, source, Space::Fragment, "_held");
+    tile::build_copy_loop(builder, location, std::exchange(source, held), held);
+  }
+  const Value destination = reduce.getDestination();
+  const Type element = element_of(destination);
+  const Type working = isa<mlir::FloatType>(element) ? builder.getF32Type() : element;
+  const uint64_t axis = reduce.getAxis();
+  SmallVector<int64_t> shape(shape_of(source));
+  shape[axis] = 1;
+  const Value reduced =
+      tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment),
+                         tile::name_of(source) + "_" + stringifyReduction(reduce.getKind()));
+  tile::PartialReduceOp::create(builder, location, reduce.getKind(), source, reduced, axis);
+  tile::build_parallel(builder, location, shape_of(destination), [&](ValueRange indices) {
+    SmallVector<Value> kept = indices;
+    if (kept.size() < shape.size())
+      kept.insert(kept.begin() + axis, tile::index_constant(builder, location, 0));
+    Value result = tile::load_element(builder, location, reduced, kept);
+    if (reduce.getAccumulate()) {
+      const Value old = tile::convert(
+          builder, location, tile::load_element(builder, location, destination, indices), element, working);
+      result = tile::combine(builder, location, reduce.getKind(), working, old, result);
+    }
+    tile::store_element(builder, location, tile::convert(builder, location, result, working, element),
+                        destination, indices);
+  });
+  reduce.erase();
+}
+
+// A thread writes only elements that it holds, and every holder of an element must write it.
+bool is_regular(const Access& access, tile::ParallelOp loop) {
+  if (!loop) return tile::buffer_type(access.root).elements() == 1;
+  return regular_map(access, loop) &&
+         (!access.writes ||
+          tile::buffer_type(access.root).elements() == mlir::ShapedType::getNumElements(loop.getExtents()));
+}
+
+void stage_irregular_accesses(tile::KernelOp kernel) {
+  llvm::SetVector<std::pair<Operation*, Value>> irregular;
+  for (const Access& access : accesses(kernel)) {
+    if (!is_fragment(access.root) || !isa<tile::LoadOp, tile::StoreOp>(access.op)) continue;
+    const auto loop = access.op->getParentOfType<tile::ParallelOp>();
+    if (!is_regular(access, loop)) irregular.insert({loop ? loop : access.op, access.root});
+  }
+  for (auto [statement, fragment] : irregular) {
+    mlir::emitRemark(statement->getLoc())
+        << "'" << tile::name_of(fragment) << "' goes through shared memory here: it is "
+        << "not indexed by the plain indices of a parallel loop of its shape";
+    stage_through_shared(statement, fragment);
+  }
+}
+
+}  // namespace
+
+LogicalResult decompose(tile::KernelOp kernel) {
+  kernel.walk(decompose_copy);
+  kernel.walk(decompose_fill);
+  kernel.walk(decompose_product);
+  kernel.walk(decompose_reduction);
+  stage_irregular_accesses(kernel);
+  return choose_shared_layouts(kernel);
+}
+
+}  // namespace tlc

@@ -1,0 +1,165 @@
+// Gives every fragment and parallel loop a layout. Annotations and tensor-core products are the seeds.
+// A layout spreads, in both directions, between a loop and the fragments that span it; only when that has
+// settled is it projected onto smaller fragments. What no seed reaches is laid out for wide, coalesced
+// memory accesses, largest loop first. Disagreements are left to `resolve_conflicts`.
+//
+//   %s = tl.alloc, %m = tl.alloc                    %s = tl.alloc {layout = #accumulator}
+//   tl.gemm %q, %k, %s by wgmma              ->     %m = tl.alloc {layout = #rows_of_accumulator}
+//   tl.parallel { s(i, j) -= m(i) }                 tl.parallel {layout = #accumulator}
+#include <deque>
+
+#include "compiler/analysis/resources.h"
+#include "compiler/analysis/vectors.h"
+#include "compiler/infer/fragment_uses.h"
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/passes.h"
+#include "compiler/select/products.h"
+
+namespace tlc {
+namespace {
+
+using tile::ParallelOp;
+
+// The dimension along which a loop's threads should take runs, and how long those should be.
+struct Preference {
+  int64_t strength = 0;
+  int64_t vector = 1;
+  int dim = 0;
+};
+
+Preference preference_of(ParallelOp loop) {
+  constexpr int64_t kGlobalWeight = 16;
+  constexpr int64_t kRegisterOnlyVector = 4;
+  const SmallVector<Access> all = accesses(loop);
+  Preference best;
+  for (auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
+    if (loop.getExtents()[dim] == 1) continue;
+    Preference here{.dim = static_cast<int>(dim)};
+    for (const Access& access : all) {
+      if (!is_contiguous_along(access, index)) continue;
+      here.strength += is_global(access.root) ? kGlobalWeight : 1;
+      here.vector = std::max(here.vector, vector_width(access, index, kVectorBytes));
+    }
+    // A strided access to a tensor is still best served by neighbouring lanes.
+    for (const Access& access : all)
+      if (is_global(access.root) && is_contiguous_along(access, index) && vector_width(access, index, 2) == 1)
+        here.vector = 1;
+    if (here.strength == 0) here.vector = kRegisterOnlyVector;
+    if (here.strength >= best.strength) best = here;
+  }
+  return best;
+}
+
+class Inference {
+ public:
+  explicit Inference(tile::KernelOp kernel) : kernel_(kernel), loops_(all_in<ParallelOp>(kernel)) {
+    for (const ParallelOp loop : loops_) {
+      uses_[loop] = fragment_uses(loop);
+      for (const FragmentUse& use : uses_[loop])
+        if (use.spans_loop) spanned_[use.fragment].emplace_back(loop, use);
+    }
+    kernel.walk([&](tile::PartialReduceOp reduce) {
+      reductions_[reduce.getSource()].push_back(reduce);
+      reduced_.insert(reduce.getDestination());
+    });
+  }
+
+  void run() {
+    seed();
+    propagate();
+    choose_freely();
+    for (tile::AllocOp alloc : kernel_.getOps<tile::AllocOp>()) {
+      if (!is_fragment(alloc) || reduced_.contains(alloc)) continue;
+      assign(alloc, blocked_layout(shape_of(alloc), consumer_threads(kernel_), alloc.getType().rank() - 1, 1),
+             "nothing constrains it");
+      propagate();
+    }
+  }
+
+ private:
+  void seed() {
+    for (tile::AllocOp alloc : kernel_.getOps<tile::AllocOp>())
+      if (is_fragment(alloc) && has_layout(alloc)) settled_.push_back(alloc);
+    SmallVector<tile::GemmOp> products = all_in<tile::GemmOp>(kernel_);
+    for (tile::GemmOp gemm : products)
+      assign(gemm.getC(), gemm.getLayoutAttr().getValue(), "accumulator of a product");
+    for (tile::GemmOp gemm : products)
+      if (is_fragment(gemm.getA()))
+        assign(gemm.getA(), register_operand_layout(gemm), "first operand of a product");
+  }
+
+  void assign(Value fragment, const Layout& layout, const llvm::Twine& reason) {
+    if (has_layout(fragment)) return;
+    set_layout(fragment, layout, reason);
+    settled_.push_back(fragment);
+  }
+
+  void assign(ParallelOp loop, const Layout& layout, const std::string& reason) {
+    if (loop.getLayout()) return;
+    loop.setLayoutAttr(tile::LayoutAttr::get(loop.getContext(), layout));
+    for (const FragmentUse& use : uses_[loop]) {
+      if (reduced_.contains(use.fragment)) continue;
+      if (use.spans_loop)
+        assign(use.fragment, use.wanted_by(layout), reason);
+      else
+        projections_.emplace_back(use.fragment, use.wanted_by(layout));
+    }
+  }
+
+  void propagate() {
+    while (!settled_.empty() || !projections_.empty()) {
+      if (settled_.empty()) {
+        assign(projections_.front().first, projections_.front().second, "broadcast in a larger loop");
+        projections_.pop_front();
+        continue;
+      }
+      const Value fragment = settled_.front();
+      settled_.pop_front();
+      for (auto& [loop, use] : spanned_.lookup(fragment))
+        assign(loop, use.loop_layout(loop.getExtents().size()), "follows '" + tile::name_of(fragment) + "'");
+      for (tile::PartialReduceOp reduce : reductions_.lookup(fragment)) {
+        DimMap kept(shape_of(fragment).size());
+        std::iota(kept.begin(), kept.end(), 0);
+        kept[reduce.getAxis()] = kNoDim;
+        assign(reduce.getDestination(), layout_of(fragment).project(kept),
+               "reduction of '" + tile::name_of(fragment) + "'");
+      }
+    }
+  }
+
+  void choose_freely() {
+    std::vector<std::pair<ParallelOp, Preference>> open;
+    for (ParallelOp loop : loops_)
+      if (!loop.getLayout()) open.emplace_back(loop, preference_of(loop));
+    auto rank = [](std::pair<ParallelOp, Preference> entry) {
+      return std::tuple(mlir::ShapedType::getNumElements(entry.first.getExtents()), entry.second.strength,
+                        entry.second.vector);
+    };
+    std::ranges::stable_sort(open, std::greater(), rank);
+    for (auto& [loop, preference] : open) {
+      if (loop.getLayout()) continue;
+      assign(loop, blocked_layout(loop.getExtents(), threads_at(loop), preference.dim, preference.vector),
+             "for wide, coalesced accesses");
+      propagate();
+    }
+  }
+
+  tile::KernelOp kernel_;
+  SmallVector<ParallelOp> loops_;
+  DenseMap<Operation*, SmallVector<FragmentUse>> uses_;
+  DenseMap<Value, std::vector<std::pair<ParallelOp, FragmentUse>>> spanned_;
+  DenseMap<Value, SmallVector<tile::PartialReduceOp>> reductions_;
+  DenseSet<Value> reduced_;  // these take their layout from their source alone
+  std::deque<Value> settled_;
+  std::deque<std::pair<Value, Layout>> projections_;
+};
+
+}  // namespace
+
+LogicalResult infer_layouts(tile::KernelOp kernel) {
+  Inference(kernel).run();
+  resolve_conflicts(kernel);
+  return choose_shared_layouts(kernel);
+}
+
+}  // namespace tlc

@@ -1,0 +1,103 @@
+// Lets a warp skip a parallel loop that would change none of its elements. This applies to a loop over
+// fragments that is one branch on a per-row condition, or that scales an accumulator by a per-row factor,
+// which often is exactly 1.
+//
+//                                              tl.parallel { needed(i) = factor(i) != 1 }
+//   tl.parallel { o(i, j) *= factor(i) }  ->   scf.if (tl.warp_any needed) {
+//                                                tl.parallel { o(i, j) *= factor(i) }
+//                                              }
+#include "compiler/analysis/accesses.h"
+#include "compiler/analysis/linear.h"
+#include "compiler/passes.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+using tile::ParallelOp;
+
+// A vote costs about as much as this many elements.
+constexpr int64_t kLeastSaving = 8;
+
+bool is_accumulator(Value fragment) {
+  return llvm::any_of(accesses_to(fragment),
+                      [](const Access& access) { return access.writes && isa<tile::GemmOp>(access.op); });
+}
+
+// The f of `x = x * f`.
+Value scale_factor(tile::StoreOp store) {
+  auto product = store.getValue().getDefiningOp<arith::MulFOp>();
+  if (!product || !is_accumulator(store.getBuffer())) return {};
+  for (const int side : {0, 1}) {
+    auto load = product->getOperand(side).getDefiningOp<tile::LoadOp>();
+    if (load && load.getBuffer() == store.getBuffer() && llvm::equal(load.getIndices(), store.getIndices()))
+      return product->getOperand(1 - side);
+  }
+  return {};
+}
+
+// A condition or a factor that tells whether an iteration does anything.
+Value trigger_of(ParallelOp loop) {
+  if (contains<tile::PrintOp, tile::CheckOp, tile::AllocOp>(loop) ||
+      llvm::any_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); }))
+    return {};
+  auto statements =
+      llvm::make_filter_range(*loop.getBody(), [](Operation& op) { return op.getNumResults() == 0; });
+  if (!llvm::hasSingleElement(statements)) return {};
+  if (auto store = dyn_cast<tile::StoreOp>(*statements.begin())) return scale_factor(store);
+  auto branch = dyn_cast<scf::IfOp>(*statements.begin());
+  return branch && branch.getElseRegion().empty() ? branch.getCondition() : Value();
+}
+
+Value clone_into(OpBuilder& builder, Value value, ParallelOp loop, mlir::IRMapping& mapping) {
+  if (value.getParentBlock() == loop.getBody() && !mapping.contains(value)) {
+    for (const Value operand : value.getDefiningOp()->getOperands())
+      clone_into(builder, operand, loop, mapping);
+    builder.clone(*value.getDefiningOp(), mapping);
+  }
+  return mapping.lookupOrDefault(value);
+}
+
+void skip(ParallelOp loop) {
+  const Value trigger = loop->getParentOfType<scf::ForOp>() ? trigger_of(loop) : Value();
+  if (!trigger) return;
+  const Layout layout = loop.getLayoutAttr().getValue();
+  SmallVector<int64_t> shape;
+  DimMap kept;
+  for (auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
+    const bool varies = depends_on(trigger, index);
+    kept.push_back(varies ? static_cast<int>(dim) : kNoDim);
+    shape.push_back(varies ? loop.getExtents()[dim] : 1);
+    if (varies && layout.extent(kept.back()) != shape.back()) return;
+  }
+  const Layout rows = layout.project(kept);
+  if (layout.size(Axis::Register) < kLeastSaving * rows.size(Axis::Register)) return;
+
+  OpBuilder builder(loop);
+  const Location location = loop.getLoc();
+  const Value needed = tile::allocate_for(
+      loop, tile::BufferType::get(shape, builder.getI1Type(), tile::Space::Fragment), "needed");
+  set_layout(needed, rows, "the rows of a loop that a warp may skip");
+  tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
+    mlir::IRMapping mapping;
+    mapping.map(loop.getBody()->getArguments(), indices);
+    Value flag = clone_into(builder, trigger, loop, mapping);
+    if (!flag.getType().isInteger(1)) {
+      const Value one = arith::ConstantOp::create(builder, location, builder.getOneAttr(flag.getType()));
+      flag = arith::CmpFOp::create(builder, location, arith::CmpFPredicate::UNE, flag, one);
+    }
+    tile::store_element(builder, location, flag, needed, indices);
+  }).setLayoutAttr(alloc_of(needed).getLayoutAttr());
+  auto branch = scf::IfOp::create(
+      builder, location, tile::WarpAnyOp::create(builder, location, builder.getI1Type(), needed), false);
+  loop->moveBefore(branch.thenYield());
+}
+
+}  // namespace
+
+LogicalResult skip_by_vote(tile::KernelOp kernel) {
+  for (const ParallelOp loop : all_in<ParallelOp>(kernel)) skip(loop);
+  return success();
+}
+
+}  // namespace tlc

@@ -1,0 +1,123 @@
+#include "compiler/layout/fragment_layouts.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tlc {
+namespace {
+
+int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+Digits matrix_lanes(MatrixDims dims) { return {{4, dims.column, 2}, {8, dims.row, 1}}; }
+
+// Hands out the places of a tile, finest first, to the digits of one axis after another.
+class Dealer {
+ public:
+  explicit Dealer(Shape shape) : shape_(shape), dealt_(shape.size(), 1) {}
+
+  [[nodiscard]] int64_t left(int dim) const { return ceil_div(shape_[dim], dealt_[dim]); }
+
+  void give(Digits& digits, int dim, int64_t extent) {
+    digits.push_back({extent, dim, dealt_[dim]});
+    dealt_[dim] *= extent;
+  }
+
+  // Spreads `count` lanes or warps over `dims`: evenly where that works, then with padding, and what
+  // is left as replicas.
+  void spread(Digits& digits, int64_t count, std::vector<int> dims) {
+    for (const int dim : dims) {
+      const int64_t share = std::gcd(count, left(dim));
+      give(digits, dim, share);
+      count /= share;
+    }
+    std::ranges::stable_sort(dims, std::greater(), [&](int dim) { return left(dim); });
+    for (const int dim : dims) {
+      int64_t share = std::min(count, left(dim));
+      while (count % share != 0) ++share;
+      give(digits, dim, share);
+      count /= share;
+    }
+    digits.push_back({count, Digit::kReplica, 0});
+  }
+
+ private:
+  Shape shape_;
+  std::vector<int64_t> dealt_;
+};
+
+Layout blocked_candidate(Shape shape, int threads, int inner_dim, int64_t vector, int inner_lanes) {
+  std::vector<int> dims;
+  for (int dim = static_cast<int>(shape.size()) - 1; dim >= 0; --dim)
+    if (dim != inner_dim) dims.push_back(dim);
+  Dealer dealer(shape);
+  Digits registers;
+  Digits lanes;
+  Digits warps;
+  dealer.give(registers, inner_dim, vector);
+  dealer.give(lanes, inner_dim, inner_lanes);
+  dealer.spread(lanes, kWarpSize / inner_lanes, dims);
+  dims.push_back(inner_dim);
+  dealer.spread(warps, threads / kWarpSize, dims);
+  dealer.give(registers, inner_dim, dealer.left(inner_dim));
+  for (const int dim : dims) dealer.give(registers, dim, dealer.left(dim));
+  return Layout::fragment(registers, lanes, warps);
+}
+
+}  // namespace
+
+Layout accumulator_layout(int64_t rows, int64_t columns, const Partition& partition) {
+  const int64_t team_rows = rows / partition.row_teams;
+  const int64_t team_columns = columns / partition.column_teams;
+  const int64_t step = partition.team_warps * kMmaRows;
+  return Layout::fragment(
+      {{2, 1, 1}, {2, 0, 8}, {team_columns / kMmaColumns, 1, kMmaColumns}, {team_rows / step, 0, step}},
+      matrix_lanes({0, 1}),
+      {{partition.team_warps, 0, kMmaRows},
+       {partition.row_teams, 0, team_rows},
+       {partition.column_teams, 1, team_columns},
+       {partition.replicas, Digit::kReplica, 0}});
+}
+
+Layout operand_a_layout(const Layout& accumulator, int64_t depth) {
+  const Layout rows = accumulator.project({0});
+  // The first row digit starts with the two halves of a 16-row block, and may run on past it.
+  Digits registers = rows.digits(Axis::Register);
+  registers[0] = {registers[0].extent / 2, 0, kMmaRows};
+  registers.insert(registers.begin(), {{2, 1, 1}, {2, 0, 8}, {depth / 8, 1, 8}});
+  return Layout::fragment(registers, matrix_lanes({0, 1}), rows.digits(Axis::Warp));
+}
+
+std::optional<MatrixDims> matrix_dims(const Layout& layout) {
+  const Digits& registers = layout.digits(Axis::Register);
+  if (registers.size() < 3) return std::nullopt;
+  const MatrixDims dims{registers[1].dim, registers[0].dim};
+  const bool matches = layout.digits(Axis::Lane) == matrix_lanes(dims) &&
+                       registers[0] == Digit{2, dims.column, 1} && registers[1] == Digit{2, dims.row, 8} &&
+                       registers[2].dim == dims.column && registers[2].stride == 8 &&
+                       registers[2].extent % 2 == 0;
+  return matches ? std::optional(dims) : std::nullopt;
+}
+
+Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector) {
+  const int64_t elements = std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  vector = std::gcd(vector, shape[inner_dim]);
+  while (vector > 1 && elements / vector < threads) vector /= 2;
+  // Fewer lanes along the inner dimension can avoid padding, but under 8 they waste memory sectors.
+  constexpr int kCoalescedLanes = 8;
+  const int64_t runs = shape[inner_dim] / vector;
+  std::optional<Layout> best;
+  int64_t best_cost = 0;
+  for (int lanes = kWarpSize; lanes >= 1; lanes /= 2) {
+    if (lanes >= 2 * runs) continue;
+    Layout candidate = blocked_candidate(shape, threads, inner_dim, vector, lanes);
+    const int64_t cost =
+        candidate.size(Axis::Register) * (lanes < std::min<int64_t>(kCoalescedLanes, runs) ? 3 : 2);
+    if (!best || cost < best_cost) {
+      best = std::move(candidate);
+      best_cost = cost;
+    }
+  }
+  return best.value_or(Layout());
+}
+
+}  // namespace tlc

@@ -1,0 +1,39 @@
+// The fragment layouts that tensor cores dictate, and a good one for work that is free to choose.
+#pragma once
+
+#include "compiler/layout/layout.h"
+
+namespace tlc {
+
+// One mma.sync covers 16 x 8 x 16; a wgmma stacks four warps of it.
+inline constexpr int kMmaRows = 16;
+inline constexpr int kMmaColumns = 8;
+inline constexpr int kMmaDepth = 16;
+inline constexpr int kWgmmaRows = 64;
+
+// How the warps of a block divide an accumulator. A team is the warps that issue one instruction.
+struct Partition {
+  int64_t team_warps;  // 4 for wgmma, 1 for mma.sync
+  int64_t row_teams;
+  int64_t column_teams;
+  int64_t replicas;  // teams left over, which repeat the work
+};
+
+Layout accumulator_layout(int64_t rows, int64_t columns, const Partition& partition);
+
+// The rows x depth operand A, in registers, of a product into `accumulator`.
+Layout operand_a_layout(const Layout& accumulator, int64_t depth);
+
+// If each warp holds 16 x 16 blocks as ldmatrix delivers them, in registers 8 at a time: the dimensions
+// of their rows and columns. Neighbouring registers are neighbouring columns.
+struct MatrixDims {
+  int row;
+  int column;
+};
+std::optional<MatrixDims> matrix_dims(const Layout& layout);
+
+// Each thread takes runs of up to `vector` elements along `inner_dim`, and neighbouring lanes take
+// neighbouring runs. Warps go to the other dimensions first, so that a row stays in one warp.
+Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector);
+
+}  // namespace tlc

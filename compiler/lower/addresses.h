@@ -1,0 +1,59 @@
+// From coordinates to registers and addresses, and the accesses that go there.
+#pragma once
+
+#include "compiler/lower/lowering.h"
+
+namespace tlc {
+
+using Ints = SmallVector<Int>;
+using Table = SmallVector<int64_t>;
+
+// What `index` along an axis with these digits adds to a coordinate.
+Int digit_sum(Lowering& code, const Digits& digits, Int index, int dim);
+// The part of a coordinate that comes from the thread's lane and warp.
+Int thread_coordinate(Lowering& code, const Layout& layout, int dim);
+// Whether the thread is the first of those that hold the same elements.
+Value is_owner(Lowering& code, const Layout& layout);
+
+// Coordinates in a buffer that are a sum of three parts.
+struct Place {
+  Layout threads;                  // its lane and warp digits
+  std::vector<Coordinates> steps;  // indexed by `step`, the index of an unrolled loop
+  Int step;
+  SmallVector<Value> offsets;  // scalars of tile IR; may be empty
+
+  [[nodiscard]] Ints coordinates(Lowering& code) const;  // as i64
+};
+
+// Renumbers the dimensions of the lane and warp digits, and drops the register digits.
+Layout thread_digits(const Layout& layout, ArrayRef<int> new_dims);
+// The lanes' part in an ldmatrix or stmatrix of one 16 x 16 block. With `transposed`, memory runs along rows.
+Digits matrix_address_lanes(int row_dim, int column_dim, bool transposed);
+
+// The address of a shared tile's current slot, or of the one that a tl.slot names.
+Int slot_address(Lowering& code, Value base);
+// In bytes from the slot's start, without the swizzle.
+Int plain_offset(Lowering& code, Value tile, ArrayRef<Int> coordinates);
+Int shared_address(Lowering& code, Value base, ArrayRef<Int> coordinates);
+// The same, in a form that leaves one register for the thread's part and constants for the rest.
+Int shared_address(Lowering& code, Value base, const Place& place);
+
+struct Address {
+  Value buffer;
+  Value offset;  // a shared address, or bytes into the tensor
+  Value inside;  // whether the element exists
+};
+Address address_of(Lowering& code, Value base, ArrayRef<Int> coordinates);
+
+// Aligned runs of elements in a shared tile or a tensor.
+SmallVector<Value> load_run(Lowering& code, const Address& address, int64_t count);
+void store_run(Lowering& code, const Address& address, ValueRange elements, Value active);
+
+SmallVector<Value> pack_words(Lowering& code, ValueRange elements);
+SmallVector<Value> unpack_words(Lowering& code, ValueRange words, Type element);
+
+// The element that a thread holds in place `place` of a fragment, or the value of a variable.
+Value read_register(Lowering& code, Value buffer, Int place);
+void write_register(Lowering& code, Value buffer, Int place, Value element);
+
+}  // namespace tlc

@@ -1,0 +1,215 @@
+// Lowers the asynchronous copies: TMA in both directions, cp.async, and the staged store of a fragment.
+#include "compiler/select/copies.h"
+
+#include "compiler/analysis/channels.h"
+#include "compiler/analysis/ranges.h"
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/lower/addresses.h"
+#include "compiler/lower/rings.h"
+
+namespace tlc {
+namespace {
+
+// A slice of a tensor, as TMA addresses it.
+class TmaSlice {
+ public:
+  // `box` is along the dimensions of the slice.
+  TmaSlice(Lowering& code, Value slice, ArrayRef<int64_t> box, int swizzle) : view_(slice) {
+    const int inner = contiguous_dim(view_.root);
+    order_ = {inner};
+    for (int dim = tile::buffer_type(view_.root).rank() - 1; dim >= 0; --dim)
+      if (dim != inner) order_.push_back(dim);
+    SmallVector<int64_t> sides(order_.size(), 1);
+    for (auto [dim, side] : llvm::zip_equal(view_.dims, box)) sides[dim] = side;
+    map_ = code.tensor_map(view_.root, order_,
+                           llvm::map_to_vector(order_, [&](int64_t dim) { return sides[dim]; }), swizzle);
+
+    // Coordinates have 32 bits. One that is far outside the tensor only has to stay outside.
+    constexpr int64_t kFar = 4 * kNarrowSizeLimit;
+    Ranges ranges;
+    for (size_t dim = 0; dim < order_.size(); ++dim) {
+      Int start = view_.is_whole() ? code.i64(0) : code.index(view_.offsets[dim]);
+      if (!view_.is_whole() && !ranges.of(view_.offsets[dim]).within(-kFar, kFar))
+        start = start.max(-kFar).min(kFar);
+      starts_.push_back(start.to_i32());
+    }
+  }
+
+  [[nodiscard]] Value map() const { return map_; }
+
+  [[nodiscard]] SmallVector<Value> coordinates(ArrayRef<Int> in_slice) const {
+    Ints at = starts_;
+    for (auto [dim, offset] : llvm::zip_equal(view_.dims, in_slice)) at[dim] = at[dim] + offset;
+    return llvm::map_to_vector(order_, [&](int64_t dim) -> Value { return at[dim]; });
+  }
+
+ private:
+  View view_;
+  SmallVector<int64_t> order_;
+  Value map_;
+  Ints starts_;
+};
+
+// In a multicast, each block of the cluster fetches its part of every panel for all of them.
+void lower_tma(Lowering& code, tile::CopyOp copy) {
+  const bool is_store = is_global(copy.getDestination());
+  const View tile(is_store ? copy.getSource() : copy.getDestination());
+  const int sharers = !is_store && is_multicast(tile.root) ? cluster_size(code.kernel) : 1;
+  const Boxes boxes = plan_tma(copy, sharers).boxes.value_or(Boxes());
+  const TmaSlice slice(code, is_store ? copy.getDestination() : copy.getSource(), boxes.extents,
+                       layout_of(tile.root).swizzle());
+  auto count = [&](int dim) { return dim == kNoDim ? 1 : tile.shape[dim] / boxes.extents[dim]; };
+  const int64_t panels = count(boxes.inner_dim);
+  const Int slot = slot_address(code, tile.base);
+  const Value full = is_store ? Value() : Ring::of(code, tile.root).full();
+
+  code.repeat(panels * count(boxes.split_dim) / sharers, [&](Int box) {
+    Ints corner(tile.shape.size(), code.i32(0));
+    corner[boxes.inner_dim] = box % panels * boxes.extents[boxes.inner_dim];
+    if (boxes.split_dim != kNoDim) {
+      const Int first = box / panels * sharers;
+      corner[boxes.split_dim] =
+          (sharers > 1 ? first + code.cluster_rank() : first) * boxes.extents[boxes.split_dim];
+    }
+    Ints in_tile;
+    for (int dim = 0; dim < tile::buffer_type(tile.root).rank(); ++dim)
+      in_tile.push_back(tile.is_whole() ? code.i32(0) : code.index(tile.offsets[dim]).to_i32());
+    for (auto [dim, offset] : llvm::zip_equal(tile.dims, corner)) in_tile[dim] = in_tile[dim] + offset;
+    const Int address = slot + plain_offset(code, tile.root, in_tile);
+    if (is_store)
+      code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner));
+    else
+      code.make<thread::TmaLoadOp>(address, slice.map(), full, slice.coordinates(corner),
+                                   sharers > 1 ? code.getI64IntegerAttr((1 << sharers) - 1) : nullptr);
+  });
+  if (is_store) code.make<thread::CommitOp>(thread::Queue::TmaStore);
+}
+
+// The place, in the root of `view`, of what a layout of the view gives to each register.
+Place place_in(const View& view, const Layout& layout, Int step) {
+  Place place{thread_digits(layout, view.dims), {}, step, view.offsets};
+  for (int64_t index = 0; index < layout.size(Axis::Register); ++index) {
+    Coordinates& in_root = place.steps.emplace_back(shape_of(view.root).size());
+    for (auto [dim, offset] : llvm::zip_equal(
+             view.dims, layout.coordinates(Axis::Register, index, static_cast<int>(view.dims.size()))))
+      in_root[dim] = offset;
+  }
+  return place;
+}
+
+void lower_cp_async(Lowering& code, tile::CopyOp copy) {
+  constexpr int64_t kUnroll = 8;
+  const AsyncRun run = plan_cp_async(copy).value_or(AsyncRun());
+  const View tensor(copy.getSource());
+  const View tile(copy.getDestination());
+  // Lay out the runs, then stretch the layout to elements.
+  SmallVector<int64_t> runs(tile.shape);
+  runs[run.dim] /= run.elements;
+  const Layout of_runs = blocked_layout(runs, threads_at(copy), run.dim, 1);
+  auto stretched = [&](Axis axis) {
+    Digits digits = of_runs.digits(axis);
+    for (Digit& digit : digits)
+      if (digit.dim == run.dim) digit.stride *= run.elements;
+    return digits;
+  };
+  const Layout layout =
+      Layout::fragment(stretched(Axis::Register), stretched(Axis::Lane), stretched(Axis::Warp));
+  const int64_t count = layout.size(Axis::Register);
+
+  code.repeat(
+      count,
+      [&](Int step) {
+        Value active = is_owner(code, layout);
+        Place local = place_in(tile, layout, step);
+        local.offsets.clear();
+        const Ints within = local.coordinates(code);
+        for (int dim = 0; dim < std::ssize(runs); ++dim)
+          if (of_runs.extent(dim) > runs[dim])
+            active = code.both(active, within[tile.dims[dim]].below(tile.shape[dim]));
+        code.when(active, [&] {
+          const Address from =
+              address_of(code, tensor.root, place_in(tensor, layout, step).coordinates(code));
+          const Int to = shared_address(code, tile.base, place_in(tile, layout, step));
+          code.make<thread::CpAsyncOp>(to, code.pointer(tensor.root), from.offset, from.inside,
+                                       run.elements * element_bytes(tile.root));
+        });
+      },
+      count <= kUnroll ? 0 : kUnroll);
+}
+
+// Writes 16 rows of a warp's fragment, from register `first` on, to its rows of the staging tile.
+void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffer, int64_t warp_rows) {
+  const Value staging = store.getStaging();
+  const int64_t width = shape_of(staging)[1];
+  const bool by_matrix = element_bytes(staging) == 2;
+  const int64_t run = by_matrix ? 8 : 2;
+  const Layout layout = layout_of(store.getSource());
+  const Digits lanes = by_matrix ? matrix_address_lanes(0, 1, false) : layout.digits(Axis::Lane);
+  Place place{Layout::fragment({}, lanes, {{layout.size(Axis::Warp), 0, warp_rows}}), {}, first};
+  for (int64_t index = 0; index < width / 2; index += run)
+    place.steps.push_back(layout.coordinates(Axis::Register, index, 2));
+
+  code.repeat(std::ssize(place.steps), [&](Int step) {
+    place.step = step;
+    const Int in_first = shared_address(code, staging, place);
+    const Int address = in_first + buffer * (kMmaRows * width * element_bytes(staging));
+    SmallVector<Value> elements;
+    for (int64_t index = 0; index < run; ++index) {
+      const Value element = read_register(code, store.getSource(), first + step * run + index);
+      elements.push_back(
+          tile::convert(code, code.location, element, element_of(store.getSource()), element_of(staging)));
+    }
+    if (by_matrix)
+      code.make<thread::StoreMatrixOp>(address, pack_words(code, elements), false);
+    else
+      code.make<thread::StoreSharedOp>(address, elements);
+  });
+}
+
+}  // namespace
+
+void lower_copy(Lowering& code, tile::CopyOp copy) {
+  if (copy.getUnit() == tile::CopyUnit::CpAsync) return lower_cp_async(code, copy);
+  const Value active = is_global(copy.getDestination()) ? code.point_is_real : code.boolean(true);
+  code.when(active, [&] { code.in_one_thread([&] { lower_tma(code, copy); }); });
+}
+
+void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
+  const Layout layout = layout_of(store.getSource());
+  const Value staging = store.getStaging();
+  const int64_t width = shape_of(staging)[1];
+  const int64_t warp_rows = shape_of(staging)[0] / layout.size(Axis::Warp);
+  const int64_t buffers = warp_rows / kMmaRows;
+  const int64_t piece_registers = width / 2;
+  const int64_t pieces = layout.size(Axis::Register) / piece_registers;
+  const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle());
+
+  code.when(code.both(code.point_is_real, is_owner(code, layout)), [&] {
+    code.repeat(pieces, [&](Int piece) {
+      // The stores of an earlier run of this statement may have ended in either buffer.
+      code.when(piece.equals(0), [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, 0); });
+      if (pieces > buffers)
+        code.when(code.negate(piece.below(buffers)),
+                  [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, buffers - 1); });
+      code.make<thread::SyncWarpOp>();
+      write_piece(code, store, piece * piece_registers, piece % buffers, warp_rows);
+      code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+      code.make<thread::SyncWarpOp>();
+      code.when(code.make<thread::ElectOp>(), [&] {
+        Ints corner;
+        for (const int dim : {0, 1}) {
+          const Int of_warp = digit_sum(code, layout.digits(Axis::Warp), code.warp(), dim);
+          corner.push_back(of_warp +
+                           digit_sum(code, layout.digits(Axis::Register), piece * piece_registers, dim));
+        }
+        const Int first_row = code.warp() * warp_rows;
+        const Int row = first_row + piece % buffers * kMmaRows;
+        const Int address = code.shared(offset_of(staging)) + row * (width * element_bytes(staging));
+        code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner));
+        code.make<thread::CommitOp>(thread::Queue::TmaStore);
+      });
+    });
+  });
+}
+
+}  // namespace tlc

@@ -1,0 +1,131 @@
+#include "compiler/lower/grid.h"
+
+#include "compiler/analysis/ranges.h"
+#include "compiler/lower/rings.h"
+
+namespace tlc {
+
+Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_size(code.kernel)) {
+  Code& host = code.host;
+  Int points = host.i64(1);
+  Int units = points;
+  Ranges ranges;
+  for (const Value axis : code.kernel.getGrid()) {
+    const Int extent = ranges.of(axis).low >= 0 ? host.integer(axis) : host.integer(axis).max(0);
+    extents_.push_back(extents_.empty() ? (extent + (cluster_ - 1)) / cluster_ : extent);
+    points = points * extent;
+    units = units * extents_.back();
+  }
+  points_ = points;
+  units_ = units;
+  if (code.kernel.getGroup() && extents_.size() > 1)
+    band_ = (host.integer(code.kernel.getGroup()).max(0) / cluster_).min(extents_[0]).max(1);
+  if (is_persistent(code.kernel)) {
+    const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
+    units = units.min((resident / cluster_).max(1));
+  }
+  blocks_ = units * cluster_;
+}
+
+void Grid::initialize_queue(int reading_threads) {
+  if (code_.kernel.getPersistence() == tile::Persistence::Queue)
+    Ring::initialize(code_, code_.control.ticket_mbarriers, kTicketSlots, 1, reading_threads / kWarpSize);
+}
+
+SmallVector<Int> Grid::decode(Int unit) {
+  auto extent = [&](size_t axis) {
+    return code_.count_argument(extents_[axis], fmt::format("grid{}", axis));
+  };
+  SmallVector<Int> point;
+  if (band_) {
+    const Int rows = extent(0);
+    const Int columns = extent(1);
+    const Int band = code_.count_argument(band_, "band");
+    const Int in_plane = extents_.size() > 2 ? unit % (rows * columns) : unit;
+    const Int top = in_plane / (band * columns) * band;
+    const Int in_band = in_plane - top * columns;
+    const Int height = band.min(rows - top);
+    point.push_back(top + in_band % height);
+    point.push_back(in_band / height);
+    unit = unit / (rows * columns);
+  }
+  for (size_t axis = point.size(); axis < extents_.size(); ++axis) {
+    point.push_back(axis + 1 == extents_.size() ? unit : unit % extent(axis));
+    if (axis + 1 < extents_.size()) unit = unit / extent(axis);
+  }
+  return point;
+}
+
+void Grid::run_point(tile::PointsOp points, Int unit) {
+  code_.point_scope = code_.getInsertionBlock();
+  code_.point_is_real = code_.boolean(true);
+  SmallVector<Int> point = decode(unit);
+  if (cluster_ > 1) {
+    const Int extent = code_.index(code_.kernel.getGrid()[0]).to_i32();
+    const Int first = point[0] * cluster_;
+    const Int own = first + code_.cluster_rank();
+    code_.point_is_real = own.below(extent);
+    point[0] = code_.select(code_.point_is_real, own, first);
+  }
+  Ranges ranges;
+  for (auto [index, coordinate] : llvm::zip_equal(points.getBody()->getArguments(), point))
+    code_.values.map(
+        index, code_.integer(code_.make<thread::AssumeOp>(coordinate, 0, ranges.of(index).high)).to_i64());
+  lower_block(code_, *points.getBody());
+}
+
+// Each unit that is run takes one ticket, so the last ticket clears the counter for the next launch.
+void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
+  const Int units = code_.count_argument(units_, "units");
+  Ring tickets(code_, Ring::declare_cursor(code_, "ticket", kTicketSlots), kTicketSlots,
+               code_.control.ticket_mbarriers);
+  const Type i32 = code_.getI32Type();
+  auto loop = code_.make<scf::WhileOp>(i32, Value(first));
+  const Value tested = code_.createBlock(&loop.getBefore(), {}, i32, code_.location)->getArgument(0);
+  code_.make<scf::ConditionOp>(code_.integer(tested).below(units), tested);
+  run_point(points,
+            code_.integer(code_.createBlock(&loop.getAfter(), {}, i32, code_.location)->getArgument(0)));
+
+  code_.location = points.getLoc();
+  tickets.rotate();
+  const Int mailbox =
+      code_.shared(code_.control.tickets) + tickets.slot() * static_cast<int64_t>(sizeof(uint32_t));
+  Value next;
+  if (takes_tickets) {
+    code_.in_one_thread([&] {
+      const Int ticket = code_.integer(code_.make<thread::TakeTicketOp>(code_.counter(), units - 1));
+      next = ticket + code_.make<thread::SpecialOp>(thread::Special::BlockCount).getResult();
+      tickets.wait_until_empty();
+      code_.make<thread::StoreSharedOp>(mailbox, next);
+      const Int full = tickets.full();
+      code_.make<thread::MbarrierArriveOp>(full, code_.boolean(true), Value());
+    });
+  }
+  if (!code_.single_thread) {
+    tickets.wait_until_full();
+    const Value posted = code_.make<thread::LoadSharedOp>(i32, mailbox).getValues().front();
+    next = code_.make<thread::ShuffleOp>(posted, code_.i32(0));
+    code_.make<thread::SyncWarpOp>();
+    const Int empty = tickets.empty();
+    code_.make<thread::MbarrierArriveOp>(empty, code_.lane().equals(0), Value());
+  }
+  code_.make<scf::YieldOp>(next);
+  code_.setInsertionPointAfter(loop);
+}
+
+void Grid::lower(tile::PointsOp points, bool takes_tickets) {
+  const Int first = code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_;
+  if (!is_persistent(code_.kernel)) return run_point(points, first);
+  if (code_.kernel.getPersistence() == tile::Persistence::Queue)
+    return run_queue(points, first, takes_tickets);
+  // Counting turns, not units, keeps the last increment from overflowing.
+  const Int stride = code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockCount)) / cluster_;
+  const Int turns = (code_.count_argument(units_, "units") - first - 1) / stride + 1;
+  const Value zero = code_.i32(0);
+  auto loop = code_.make<scf::ForOp>(zero, turns, code_.i32(1));
+  code_.setInsertionPointToStart(loop.getBody());
+  run_point(points, code_.integer(loop.getInductionVar()) * stride + first);
+  code_.setInsertionPointAfter(loop);
+}
+
+}  // namespace tlc

@@ -1,0 +1,214 @@
+// Lowers a kernel whose every decision has been made to thread IR: a prologue that sets up the mbarriers,
+// then one branch for each role.
+//
+//   tl.kernel {                          thread.kernel {
+//     tl.role producer { ... }     ->      thread.mbarrier_init ...;  thread.barrier
+//     tl.role consumer { ... }             scf.if %is_consumer { ... } else { ... }
+//   }                                    }
+#include "compiler/analysis/channels.h"
+#include "compiler/lower/addresses.h"
+#include "compiler/lower/grid.h"
+#include "compiler/lower/rings.h"
+#include "compiler/passes.h"
+
+namespace tlc {
+namespace {
+
+thread::Queue lower_queue(tile::Queue queue) {
+  switch (queue) {
+    case tile::Queue::Wgmma: return thread::Queue::Wgmma;
+    case tile::Queue::CpAsync: return thread::Queue::CpAsync;
+    case tile::Queue::TmaStore: return thread::Queue::TmaStore;
+  }
+  llvm_unreachable("every queue is named above");
+}
+
+void lower_turn(Lowering& code, bool pass) {
+  const int warpgroups = consumer_threads(code.kernel) / kWarpgroupSize;
+  const Int own = code.warp() / (kWarpgroupSize / kWarpSize);
+  code.make<thread::BarrierOp>((pass ? (own + 1) % warpgroups : own) + kFirstTurnBarrier, 2 * kWarpgroupSize,
+                               pass);
+}
+
+Address scalar_address(Lowering& code, Value buffer, ValueRange indices) {
+  return address_of(code, buffer,
+                    llvm::map_to_vector(indices, [&](Value index) { return code.index(index); }));
+}
+
+// Outside parallel loops every thread computes every scalar, and one thread stores it to memory.
+void lower_load(Lowering& code, tile::LoadOp load) {
+  const Value buffer = load.getBuffer();
+  code.values.map(load.getResult(),
+                  is_in_memory(buffer)
+                      ? load_run(code, scalar_address(code, buffer, load.getIndices()), 1).front()
+                      : read_register(code, buffer, code.i32(0)));
+}
+
+void lower_store(Lowering& code, tile::StoreOp store) {
+  const Value buffer = store.getBuffer();
+  const Value element = code.value(store.getValue());
+  if (!is_in_memory(buffer)) return write_register(code, buffer, code.i32(0), element);
+  const Address address = scalar_address(code, buffer, store.getIndices());
+  store_run(code, address, element, code.is_first_thread());
+}
+
+SmallVector<Value> lowered_operands(Lowering& code, Operation* op) {
+  return llvm::map_to_vector(op->getOperands(), [&](Value operand) { return code.value(operand); });
+}
+
+void lower_control(Lowering& code, Operation* op) {
+  const SmallVector<Value> operands = lowered_operands(code, op);
+  Operation* lowered = nullptr;
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    auto copy = code.make<scf::ForOp>(operands[0], operands[1], operands[2]);
+    code.values.map(loop.getInductionVar(), copy.getInductionVar());
+    lowered = copy;
+  } else {
+    lowered = code.make<scf::IfOp>(operands[0], !op->getRegion(1).empty());
+  }
+  const OpBuilder::InsertionGuard guard(code);
+  for (auto [from, to] : llvm::zip_equal(op->getRegions(), lowered->getRegions())) {
+    if (from.empty()) continue;
+    code.setInsertionPointToStart(&to.front());
+    lower_block(code, from.front());
+  }
+}
+
+void lower_statement(Lowering& code, Operation* statement) {
+  code.location = statement->getLoc();
+  llvm::TypeSwitch<Operation*>(statement)
+      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp>([](Operation*) {})
+      .Case<scf::ForOp, scf::IfOp>([&](Operation* op) { lower_control(code, op); })
+      .Case([&](tile::LoadOp op) { lower_load(code, op); })
+      .Case([&](tile::StoreOp op) { lower_store(code, op); })
+      .Case([&](tile::ParallelOp op) { lower_parallel(code, op); })
+      .Case([&](tile::GemmOp op) { lower_gemm(code, op); })
+      .Case([&](tile::PartialReduceOp op) { lower_partial_reduce(code, op); })
+      .Case([&](tile::WarpAnyOp op) { lower_warp_any(code, op); })
+      .Case([&](tile::CopyOp op) { lower_copy(code, op); })
+      .Case([&](tile::StagedStoreOp op) { lower_staged_store(code, op); })
+      .Case([&](tile::RotateOp op) { Ring::of(code, op.getTile()).rotate(); })
+      .Case([&](tile::AcquireOp op) { lower_acquire(code, op.getTile()); })
+      .Case([&](tile::PublishOp op) { lower_publish(code, op.getTile()); })
+      .Case([&](tile::ReceiveOp op) { lower_receive(code, op.getTile()); })
+      .Case([&](tile::ReleaseOp op) { lower_release(code, op.getTile()); })
+      .Case([&](tile::TurnOp op) { lower_turn(code, op.getPass()); })
+      .Case([&](tile::CommitOp op) { code.make<thread::CommitOp>(lower_queue(op.getQueue())); })
+      .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
+      .Case([&](tile::BarrierOp) {
+        code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
+      })
+      .Case([&](tile::AwaitOp op) {
+        code.make<thread::WaitOp>(lower_queue(op.getQueue()), op.getPending());
+        for (const Value fragment : op.getFragments()) code.make<thread::PinOp>(code.registers(fragment));
+      })
+      .Case<tile::PrintOp, tile::CheckOp>([&](Operation* op) {
+        const SmallVector<Value> operands = lowered_operands(code, op);
+        lower_debug(code, op, operands, code.is_first_thread());
+      })
+      .Default([&](Operation* op) {
+        lowered_operands(code, op);
+        code.clone(*op, code.values);
+      });
+}
+
+class KernelLowering {
+ public:
+  explicit KernelLowering(tile::KernelOp kernel)
+      : code_(kernel), grid_(code_), consumers_(consumer_threads(kernel)) {
+    for (tile::RoleOp role : kernel.getOps<tile::RoleOp>())
+      (role.getRole() == tile::Role::Producer ? producer_ : consumer_) = role;
+    producer_is_one_thread_ = llvm::all_of(channels_of(kernel), is_filled_by_tma);
+  }
+
+  void run() {
+    const int threads = consumers_ + (producer_ ? static_cast<int>(producer_.getThreads()) : 0);
+    const bool clustered = cluster_size(code_.kernel) > 1;
+    if (producer_ || code_.kernel.getPersistence() == tile::Persistence::Queue) {
+      code_.when(code_.is_first_thread(), [&] {
+        initialize_channels(code_);
+        grid_.initialize_queue(producer_is_one_thread_ ? consumers_ : threads);
+        if (llvm::any_of(channels_of(code_.kernel), is_filled_by_tma))
+          code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
+      });
+      if (clustered)
+        code_.make<thread::ClusterSyncOp>();
+      else
+        code_.make<thread::BarrierOp>(code_.i32(kBlockBarrier), threads, false);
+    }
+    if (producer_) {
+      auto branch = code_.make<scf::IfOp>(code_.block_warp().below(consumers_ / kWarpSize), true);
+      code_.setInsertionPointToStart(branch.thenBlock());
+      lower_consumer();
+      code_.setInsertionPointToStart(branch.elseBlock());
+      lower_producer();
+      code_.setInsertionPointAfter(branch);
+    } else {
+      lower_consumer();
+    }
+    // A block must outlive the arrivals that its neighbours send it.
+    if (clustered) code_.make<thread::ClusterSyncOp>();
+    const std::optional<int> entry =
+        consumer_.getRegisters() ? std::optional(register_plan(code_.kernel).entry) : std::nullopt;
+    code_.finish(grid_.points(), grid_.blocks(), threads, entry);
+  }
+
+ private:
+  void enter(tile::RoleOp role, int first_thread) {
+    code_.location = role.getLoc();
+    code_.enter_role(role, first_thread);
+    if (const std::optional<uint64_t> registers = role.getRegisters())
+      code_.make<thread::SetMaxRegistersOp>(*registers, role == consumer_);
+  }
+
+  void lower_body(tile::RoleOp role) {
+    declare_cursors(code_);
+    for (Operation& op : *role.getBody()) {
+      if (auto points = dyn_cast<tile::PointsOp>(op))
+        grid_.lower(points, role == producer_ || !producer_);
+      else
+        lower_statement(code_, &op);
+    }
+    code_.location = role.getLoc();
+  }
+
+  void lower_consumer() {
+    enter(consumer_, 0);
+    // The last warpgroup puts the turn into circulation, and the first takes it out again.
+    const bool takes_turns = contains<tile::TurnOp>(consumer_);
+    const Int warpgroup = code_.warp() / (kWarpgroupSize / kWarpSize);
+    if (takes_turns)
+      code_.when(warpgroup.equals(consumers_ / kWarpgroupSize - 1), [&] { lower_turn(code_, true); });
+    lower_body(consumer_);
+    if (takes_turns) code_.when(warpgroup.equals(0), [&] { lower_turn(code_, false); });
+  }
+
+  void lower_producer() {
+    enter(producer_, consumers_);
+    if (producer_is_one_thread_) return code_.in_one_thread([&] { lower_body(producer_); });
+    lower_body(producer_);
+    if (llvm::none_of(channels_of(code_.kernel), is_filled_by_cp_async)) return;
+    code_.make<thread::CommitOp>(thread::Queue::CpAsync);
+    code_.make<thread::WaitOp>(thread::Queue::CpAsync, 0);
+  }
+
+  Lowering code_;
+  Grid grid_;
+  int consumers_;
+  tile::RoleOp producer_;
+  tile::RoleOp consumer_;
+  bool producer_is_one_thread_;
+};
+
+}  // namespace
+
+void lower_block(Lowering& code, Block& block) {
+  for (Operation& op : block) lower_statement(code, &op);
+}
+
+LogicalResult lower_kernel(tile::KernelOp kernel) {
+  KernelLowering(kernel).run();
+  return success();
+}
+
+}  // namespace tlc

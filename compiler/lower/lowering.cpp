@@ -1,0 +1,158 @@
+#include "compiler/lower/lowering.h"
+
+#include "mlir/IR/OperationSupport.h"
+
+namespace tlc {
+namespace {
+
+std::string kernel_name(tile::KernelOp kernel) {
+  tile::ProgramOp program = kernel.getParentOp();
+  std::string name = "tl_";
+  for (const char letter : program.getName()) name += llvm::isAlnum(letter) ? letter : '_';
+  const auto earlier = llvm::range_size(program.getOps<thread::KernelOp>());
+  return earlier == 0 ? name : fmt::format("{}_{}", name, earlier);
+}
+
+}  // namespace
+
+Lowering::Lowering(tile::KernelOp kernel)
+    : Code(kernel.getLoc()), kernel(kernel), control(kernel), host(kernel.getLoc()), body_(new Block()) {
+  host.setInsertionPoint(kernel);
+  setInsertionPointToStart(body_.get());
+  shared_base_ = make<thread::SpecialOp>(thread::Special::SharedBase);
+  prologue_end_ = shared_base_.getDefiningOp();
+  const Value raw = make<thread::SpecialOp>(thread::Special::ThreadIndex);
+  const Int thread = integer(make<thread::AssumeOp>(raw, 0, kMaxThreads - 1));
+  lane_ = thread % kWarpSize;
+  // The shuffle tells ptxas that the warp index is uniform, which keeps descriptors in uniform registers.
+  block_warp_ = warp_ = make<thread::ShuffleOp>(thread / kWarpSize, i32(0));
+}
+
+Value Lowering::value(Value scalar) {
+  if (!values.contains(scalar)) values.map(scalar, import(scalar.getDefiningOp()));
+  return values.lookup(scalar);
+}
+
+Value Lowering::import(Operation* host_op) {
+  const InsertionGuard guard(*this);
+  if (auto scalar = dyn_cast<tile::ScalarOp>(host_op)) return argument(scalar, scalar.getName());
+  for (const Value operand : host_op->getOperands()) value(operand);
+  setInsertionPoint(prologue_end_);
+  auto size = dyn_cast<tile::SizeOp>(host_op);
+  if (!size) return clone(*host_op, values)->getResult(0);
+  return make<thread::AssumeOp>(argument(size, size.getName()), 0,
+                                kernel.getParentOp().getWide() ? INT64_MAX : kNarrowSizeLimit);
+}
+
+Value Lowering::argument(Value host_value, const llvm::Twine& name) {
+  if (const auto* found = llvm::find(arguments_, host_value); found != arguments_.end())
+    return body_->getArgument(found - arguments_.begin());
+  arguments_.push_back(host_value);
+  names_.push_back(name.str());
+  return body_->addArgument(host_value.getType(), host_value.getLoc());
+}
+
+Int Lowering::count_argument(Value host_value, const llvm::Twine& name) {
+  if (const std::optional<int64_t> constant = mlir::getConstantIntValue(host_value))
+    return i32(std::clamp<int64_t>(*constant, 1, kMaxGridBlocks));
+  return integer(make<thread::AssumeOp>(argument(host_value, name), 1, kMaxGridBlocks)).to_i32();
+}
+
+// Passes the result of a new host operation, or of an equal one that is passed already.
+Value Lowering::cached(Operation* host_op, const llvm::Twine& name) {
+  for (const Value passed : arguments_) {
+    if (!mlir::OperationEquivalence::isEquivalentTo(passed.getDefiningOp(), host_op,
+                                                    mlir::OperationEquivalence::exactValueMatch, nullptr,
+                                                    mlir::OperationEquivalence::IgnoreLocations))
+      continue;
+    host_op->erase();
+    return argument(passed, name);
+  }
+  return argument(host_op->getResult(0), name);
+}
+
+Value Lowering::pointer(Value tensor) {
+  return cached(host.make<thread::AddressOp>(tensor), tile::name_of(tensor));
+}
+
+Int Lowering::stride(Value tensor, int dim) {
+  if (dim == contiguous_dim(tensor)) return i64(1);
+  return integer(cached(host.make<thread::StrideOp>(tensor, dim),
+                        fmt::format("{}_stride{}", tile::name_of(tensor), dim)));
+}
+
+Value Lowering::tensor_map(Value tensor, ArrayRef<int64_t> dims, ArrayRef<int64_t> box, int swizzle) {
+  return cached(host.make<thread::MakeTensorMapOp>(tensor, dims, box, swizzle),
+                tile::name_of(tensor) + "_map");
+}
+
+Value Lowering::status() { return cached(host.make<thread::StatusOp>(), "status"); }
+Value Lowering::counter() { return cached(host.make<thread::CounterOp>(), "queue"); }
+
+void Lowering::finish(Value points, Value blocks, int threads, std::optional<int> entry_registers) {
+  auto strings = [&](const std::vector<std::string>& texts) {
+    return getStrArrayAttr(SmallVector<StringRef>(texts.begin(), texts.end()));
+  };
+  auto lowered = host.make<thread::KernelOp>(
+      points, blocks, arguments_, kernel_name(kernel), strings(names_), threads, control.end,
+      cluster_size(kernel), blocks_per_sm(kernel),
+      entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr, strings(checks));
+  lowered.getRegion().push_back(body_.release());
+  kernel.erase();
+}
+
+void Lowering::enter_role(tile::RoleOp role, int first) {
+  role_ = role;
+  cursors.clear();
+  warp_ =
+      make<thread::AssumeOp>(integer(block_warp_) - first / kWarpSize, 0, role.getThreads() / kWarpSize - 1);
+}
+
+Int Lowering::cluster_rank() {
+  return integer(make<thread::SpecialOp>(thread::Special::BlockIndex)) % cluster_size(kernel);
+}
+
+void Lowering::in_one_thread(llvm::function_ref<void()> body) {
+  if (single_thread) return body();
+  when(warp().equals(0), [&] {
+    when(make<thread::ElectOp>(), [&] {
+      single_thread = true;
+      body();
+      single_thread = false;
+    });
+  });
+}
+
+Value Lowering::declare_registers(const llvm::Twine& name, int64_t count, Type element) {
+  return make<thread::RegistersOp>(thread::RegistersType::get(getContext(), count, element), name.str());
+}
+
+Value Lowering::registers(Value buffer) {
+  if (values.contains(buffer)) return values.lookup(buffer);
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(point_scope);
+  const bool packed = is_fragment(buffer) && is_packed(buffer);
+  const int64_t places = is_fragment(buffer) ? layout_of(buffer).size(Axis::Register) : 1;
+  const Value declared = declare_registers(tile::name_of(buffer), packed ? places / 2 : places,
+                                           packed ? getI32Type() : tile::scalar_type(element_of(buffer)));
+  values.map(buffer, declared);
+  return declared;
+}
+
+void lower_debug(Lowering& code, Operation* op, ValueRange operands, Value active) {
+  active = code.both(active, code.point_is_real);
+  if (auto print = dyn_cast<tile::PrintOp>(op)) {
+    code.when(active, [&] { code.make<thread::PrintOp>(print.getText(), operands); });
+    return;
+  }
+  std::string message = cast<tile::CheckOp>(op).getMessage().str();
+  if (auto line = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>())
+    message =
+        fmt::format("{}:{}: error: check failed: {}", line.getFilename().str(), line.getLine(), message);
+  auto known = llvm::find(code.checks, message);
+  if (known == code.checks.end()) known = code.checks.insert(known, message);
+  code.when(active,
+            [&] { code.make<thread::CheckOp>(operands[0], code.status(), known - code.checks.begin() + 1); });
+}
+
+}  // namespace tlc

@@ -1,0 +1,93 @@
+// What all parts of the lowering of one kernel share.
+#pragma once
+
+#include "compiler/analysis/resources.h"
+#include "compiler/lower/code.h"
+#include "compiler/memory/shared_map.h"
+
+namespace tlc {
+
+// Named barriers. Warpgroup w waits for its turn at kFirstTurnBarrier + w.
+inline constexpr int kBlockBarrier = 0;
+inline constexpr int kConsumerBarrier = 1;
+inline constexpr int kFirstTurnBarrier = 2;
+
+class Lowering : public Code {
+ public:
+  explicit Lowering(tile::KernelOp kernel);
+
+  // ---- The boundary between host and kernel
+
+  // The thread value of a scalar of tile IR. One from outside the kernel is passed in or recomputed.
+  Value value(Value scalar);
+  Int index(Value scalar) { return integer(value(scalar)); }
+  Value argument(Value host_value, const llvm::Twine& name);
+  // An i32 argument for a host value in [1, kMaxGridBlocks].
+  Int count_argument(Value host_value, const llvm::Twine& name);
+  Value pointer(Value tensor);
+  Int stride(Value tensor, int dim);
+  Value tensor_map(Value tensor, ArrayRef<int64_t> dims, ArrayRef<int64_t> box, int swizzle);
+  Value status();
+  Value counter();
+  // Replaces the tile kernel with what has been written.
+  void finish(Value points, Value blocks, int threads, std::optional<int> entry_registers);
+
+  // ---- The running thread
+
+  // Starts the code of the role whose first thread is `first`.
+  void enter_role(tile::RoleOp role, int first);
+  [[nodiscard]] tile::RoleOp role() const { return role_; }
+  Int warp() { return integer(warp_); }  // within the role
+  Int block_warp() { return integer(block_warp_); }
+  Int lane() { return integer(lane_); }
+  Int cluster_rank();
+  Value is_first_thread() { return both(warp().equals(0), lane().equals(0)); }
+  // A shared-memory address.
+  Int shared(int64_t offset) { return integer(shared_base_) + offset; }
+  // Runs `body` in one thread of the role, in the way that ptxas wants around TMA.
+  void in_one_thread(llvm::function_ref<void()> body);
+
+  Value declare_registers(const llvm::Twine& name, int64_t count, Type element);
+  // Those of a fragment or variable. They last for one grid point.
+  Value registers(Value buffer);
+
+  tile::KernelOp kernel;
+  ControlArea control;
+  Code host;  // writes before the kernel
+  mlir::IRMapping values;
+  std::vector<std::string> checks;
+
+  bool single_thread = false;  // only one thread runs the code being written
+  Block* point_scope = nullptr;
+  // False in a block that only makes up the numbers of a cluster.
+  Value point_is_real;
+  // The slot and phase of each ring, for this role.
+  DenseMap<Value, Value> cursors;
+
+ private:
+  Value cached(Operation* host_op, const llvm::Twine& name);
+  Value import(Operation* host_op);
+
+  std::unique_ptr<Block> body_;
+  Operation* prologue_end_;  // host values are recomputed before this
+  SmallVector<Value> arguments_;
+  std::vector<std::string> names_;
+  tile::RoleOp role_;
+  Value shared_base_;
+  Value block_warp_;
+  Value warp_;
+  Value lane_;
+};
+
+// The lowering of each kind of statement, one file a group.
+void lower_block(Lowering& code, Block& block);
+void lower_parallel(Lowering& code, tile::ParallelOp loop);
+void lower_gemm(Lowering& code, tile::GemmOp gemm);
+void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce);
+void lower_warp_any(Lowering& code, tile::WarpAnyOp any);
+void lower_copy(Lowering& code, tile::CopyOp copy);
+void lower_staged_store(Lowering& code, tile::StagedStoreOp store);
+// A tl.print or tl.check, by the threads in which `active` holds.
+void lower_debug(Lowering& code, Operation* op, ValueRange operands, Value active);
+
+}  // namespace tlc

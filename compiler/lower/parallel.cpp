@@ -1,0 +1,380 @@
+// Lowers a parallel loop. Each thread walks its iterations in chunks of neighbouring registers, and the body
+// is written one operation at a time for all elements of a chunk. Work that is the same for several elements
+// is done once, accesses to consecutive elements become one vector access, and accesses to a 16 x 16 block
+// become ldmatrix or stmatrix. Where control flow differs within a chunk, it splits.
+#include "compiler/analysis/linear.h"
+#include "compiler/analysis/vectors.h"
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/lower/addresses.h"
+
+namespace tlc {
+namespace {
+
+constexpr int kMatrixElements = 8;  // of one thread, in a 16 x 16 block
+constexpr int64_t kMemoryUnroll = 8;
+
+// Elements of a chunk that run together.
+using Group = SmallVector<int>;
+
+class LoopLowering {
+ public:
+  LoopLowering(Lowering& code, tile::ParallelOp loop)
+      : code_(code),
+        loop_(loop),
+        layout_(loop.getLayoutAttr().getValue()),
+        rank_(static_cast<int>(loop.getExtents().size())) {
+    for (const Access& access : accesses(loop)) {
+      uses_fragments_ |= is_fragment(access.root);
+      writes_fragments_ |= is_fragment(access.root) && access.writes;
+      width_ = std::max(width_, width_for(access));
+    }
+    for (int64_t first = 0; first < layout_.size(Axis::Register); first += width_)
+      chunk_starts_.push_back(at(first));
+  }
+
+  void run() {
+    // Replicas repeat an iteration only to fill their own registers.
+    const Value owner = is_owner(code_, layout_);
+    stores_ = writes_fragments_ ? owner : code_.boolean(true);
+    code_.when(writes_fragments_ ? code_.boolean(true) : owner, [&] {
+      const int64_t chunks = std::ssize(chunk_starts_);
+      code_.repeat(
+          chunks, [&](Int chunk) { emit_chunk(chunk); },
+          uses_fragments_ || chunks <= kMemoryUnroll ? 0 : kMemoryUnroll);
+    });
+  }
+
+ private:
+  [[nodiscard]] Coordinates at(int64_t place) const {
+    return layout_.coordinates(Axis::Register, place, rank_);
+  }
+  Value index(int dim) { return loop_.getBody()->getArgument(dim); }
+  [[nodiscard]] bool is_padded(int dim) { return layout_.extent(dim) > loop_.getExtents()[dim]; }
+  Int chunk() { return code_.integer(chunk_); }
+
+  // ---- What an access can use
+
+  // How many consecutive registers hold consecutive elements, as a power of two.
+  [[nodiscard]] int64_t run_length() const {
+    const Digits& registers = layout_.digits(Axis::Register);
+    return registers.empty() || registers[0].stride != 1
+               ? 1
+               : std::gcd<int64_t>(registers[0].extent, kVectorBytes);
+  }
+
+  int64_t vector_for(const Access& access, int64_t most) {
+    return most == 1 ? 1 : vector_width(access, index(layout_.digits(Axis::Register)[0].dim), most);
+  }
+
+  // The loop dimension that each index of an access is, apart from a constant that goes in `offsets`.
+  std::optional<DimMap> plain_indices(Operation* access, Coordinates& offsets) {
+    DimMap map;
+    for (const Value position : indices_of(access)) {
+      Linear form = Linear::of(position);
+      map.push_back(kNoDim);
+      for (int dim = 0; dim < rank_; ++dim)
+        if (form.terms.lookup(index(dim)) == 1 && !llvm::is_contained(map, dim) && map.back() == kNoDim)
+          map.back() = dim;
+      if (form.terms.size() != (map.back() == kNoDim ? 0 : 1) || form.constant < 0) return std::nullopt;
+      offsets.push_back(form.constant);
+    }
+    return map;
+  }
+
+  // Whether an access is an ldmatrix or stmatrix, and if so whether a transposing one.
+  std::optional<bool> matrix_form(const Access& access) {
+    const std::optional<MatrixDims> dims = matrix_dims(layout_);
+    Coordinates offsets;
+    if (!dims || !is_shared(access.root) || element_bytes(access.root) != 2 ||
+        access.op->getParentOp() != loop_ ||
+        llvm::any_of(llvm::seq(rank_), [&](int dim) { return is_padded(dim); }))
+      return std::nullopt;
+    const std::optional<DimMap> map = plain_indices(access.op, offsets);
+    if (!map) return std::nullopt;
+    for (const int dim : {dims->column, dims->row})
+      if (vector_width(access, index(dim), kMatrixElements) == kMatrixElements) return dim == dims->row;
+    return std::nullopt;
+  }
+
+  int width_for(const Access& access) {
+    if (matrix_form(access)) return kMatrixElements;
+    if (is_in_memory(access.root)) return static_cast<int>(vector_for(access, run_length()));
+    return is_fragment(access.root) && is_packed(access.root) &&
+                   layout_.digits(Axis::Register)[0].extent % 2 == 0
+               ? 2
+               : 1;
+  }
+
+  // ---- Values
+
+  Value value(int element, Value scalar) {
+    const Value own = values_[element].lookupOrNull(scalar);
+    return own ? own : code_.value(scalar);
+  }
+  SmallVector<Value> values(int element, ValueRange scalars) {
+    return llvm::map_to_vector(scalars, [&](Value scalar) { return value(element, scalar); });
+  }
+
+  // Splits a group by a key, keeping the order.
+  static SmallVector<Group> split(const Group& group, llvm::function_ref<SmallVector<Value>(int)> key) {
+    SmallVector<SmallVector<Value>> keys;
+    SmallVector<Group> parts;
+    for (const int element : group) {
+      const SmallVector<Value> own = key(element);
+      const size_t part = llvm::find(keys, own) - keys.begin();
+      if (part == keys.size()) {
+        keys.push_back(own);
+        parts.emplace_back();
+      }
+      parts[part].push_back(element);
+    }
+    return parts;
+  }
+  SmallVector<Group> split_by_operands(const Group& group, ValueRange operands) {
+    return split(group, [&](int element) { return values(element, operands); });
+  }
+  void define(const Group& group, Value scalar, Value lowered) {
+    for (const int element : group) values_[element].map(scalar, lowered);
+  }
+
+  // ---- Control
+
+  void emit_chunk(Int chunk) {
+    chunk_ = chunk;
+    values_.assign(width_, {});
+    const Ints start = Place{layout_, chunk_starts_, chunk}.coordinates(code_);
+    std::map<std::pair<int, int64_t>, Value> coordinates;
+    std::map<std::pair<int, int64_t>, Value> bounds;
+    SmallVector<SmallVector<Value>> inside(width_);
+    for (int element = 0; element < width_; ++element) {
+      for (auto [dim, delta] : llvm::zip_equal(llvm::seq(rank_), at(element))) {
+        Value& coordinate = coordinates[{dim, delta}];
+        if (!coordinate) coordinate = start[dim] + delta;
+        values_[element].map(index(dim), coordinate);
+        if (!is_padded(dim)) continue;
+        // A run that cannot straddle the end is tested at its start.
+        const int64_t extent = loop_.getExtents()[dim];
+        const int64_t tested =
+            delta - delta % (run_length() > 1 && dim == layout_.digits(Axis::Register)[0].dim
+                                 ? std::gcd(extent, run_length())
+                                 : 1);
+        Value& bound = bounds[{dim, tested}];
+        if (!bound) bound = (start[dim] + tested).below(extent);
+        inside[element].push_back(bound);
+      }
+    }
+    for (const Group& group :
+         split(llvm::to_vector(llvm::seq(width_)), [&](int element) { return inside[element]; })) {
+      Value valid = code_.boolean(true);
+      for (const Value bound : inside[group.front()]) valid = code_.both(valid, bound);
+      code_.when(valid, [&] { emit_block(*loop_.getBody(), group); });
+    }
+  }
+
+  void emit_control(Operation* op, const Group& whole) {
+    for (const Group& group : split_by_operands(whole, op->getOperands())) {
+      const SmallVector<Value> operands = values(group.front(), op->getOperands());
+      code_.location = op->getLoc();
+      Operation* lowered = nullptr;
+      if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        auto copy = code_.make<scf::ForOp>(operands[0], operands[1], operands[2]);
+        define(group, loop.getInductionVar(), copy.getInductionVar());
+        lowered = copy;
+      } else {
+        lowered = code_.make<scf::IfOp>(operands[0], !op->getRegion(1).empty());
+      }
+      const OpBuilder::InsertionGuard guard(code_);
+      for (auto [from, to] : llvm::zip_equal(op->getRegions(), lowered->getRegions())) {
+        if (from.empty()) continue;
+        code_.setInsertionPointToStart(&to.front());
+        emit_block(from.front(), group);
+      }
+    }
+  }
+
+  void emit_block(Block& block, const Group& group) {
+    for (Operation& op : block) {
+      code_.location = op.getLoc();
+      if (isa<scf::YieldOp, tile::SliceOp>(op)) continue;
+      if (isa<scf::ForOp, scf::IfOp>(op)) {
+        emit_control(&op, group);
+      } else if (isa<tile::LoadOp, tile::StoreOp>(op)) {
+        const Value buffer = op.getOperand(isa<tile::StoreOp>(op) ? 1 : 0);
+        emit_access({&op, buffer, tile::root_of(buffer), isa<tile::StoreOp>(op)}, group);
+      } else if (auto alloc = dyn_cast<tile::AllocOp>(op)) {
+        for (const int element : group)
+          define({element}, alloc,
+                 code_.declare_registers(alloc.getName(), 1, tile::scalar_type(element_of(alloc))));
+      } else if (isa<tile::PrintOp, tile::CheckOp>(op)) {
+        for (const int element : group) lower_debug(code_, &op, values(element, op.getOperands()), stores_);
+      } else {
+        for (const Group& alike : split_by_operands(group, op.getOperands())) {
+          const SmallVector<Value> operands = values(alike.front(), op.getOperands());
+          Operation* copy = code_.insert(op.clone());
+          copy->setOperands(operands);
+          for (auto [result, lowered] : llvm::zip_equal(op.getResults(), copy->getResults()))
+            define(alike, result, lowered);
+        }
+      }
+    }
+  }
+
+  // ---- Accesses
+
+  void emit_access(const Access& access, const Group& group) {
+    if (is_in_memory(access.root)) return emit_memory_access(access, group);
+    if (is_fragment(access.root))
+      return access.writes ? emit_fragment_store(access, group) : emit_fragment_load(access, group);
+    for (const Group& alike : split(group, [&](int element) {
+           return SmallVector{values_[element].lookupOrDefault(access.root)};
+         })) {
+      const Value own = values_[alike.front()].lookupOrNull(access.root);
+      const Value registers = own ? own : code_.registers(access.root);
+      const Value zero = code_.i32(0);
+      if (access.writes)
+        code_.make<thread::SetOp>(value(alike.front(), access.op->getOperand(0)), registers, zero);
+      else
+        define(alike, access.op->getResult(0),
+               code_.make<thread::GetOp>(access.op->getResult(0).getType(), registers, zero));
+    }
+  }
+
+  // The element's coordinates in each chunk, less the thread's part, in a buffer's dimensions.
+  std::vector<Coordinates> steps_of(int element, const DimMap& map) {
+    const Coordinates delta = at(element);
+    std::vector<Coordinates> steps;
+    for (const Coordinates& start : chunk_starts_) {
+      Coordinates& step = steps.emplace_back();
+      for (const int dim : map) step.push_back(dim == kNoDim ? 0 : start[dim] + delta[dim]);
+    }
+    return steps;
+  }
+
+  Table places_of(const Access& access, int element) {
+    const Layout layout = layout_of(access.root);
+    return llvm::map_to_vector<6>(
+        steps_of(element, regular_map(access, loop_).value_or(DimMap())),
+        [&](const Coordinates& step) { return layout.index(Axis::Register, step); });
+  }
+
+  // For places that are always the same half of their words.
+  std::optional<Int> word_of(const Access& access, const Table& places) {
+    if (!is_packed(access.root) ||
+        llvm::any_of(places, [&](int64_t place) { return place % 2 != places[0] % 2; }))
+      return std::nullopt;
+    return code_.lookup(chunk(), llvm::map_to_vector(places, [](int64_t place) { return place / 2; }));
+  }
+
+  void emit_fragment_load(const Access& access, const Group& group) {
+    const Value result = access.op->getResult(0);
+    for (const Group& alike : split_by_operands(group, indices_of(access.op))) {
+      const Table places = places_of(access, alike.front());
+      if (const std::optional<Int> word = word_of(access, places)) {
+        const Value pair = code_.make<thread::GetOp>(code_.getI32Type(), code_.registers(access.root), *word);
+        define(alike, result, code_.make<thread::UnpackOp>(result.getType(), pair, places[0] % 2));
+      } else {
+        define(alike, result, read_register(code_, access.root, code_.lookup(chunk(), places)));
+      }
+    }
+  }
+
+  void emit_fragment_store(const Access& access, const Group& group) {
+    auto stored = [&](size_t position) { return value(group[position], access.op->getOperand(0)); };
+    for (size_t position = 0; position < group.size(); ++position) {
+      const Table places = places_of(access, group[position]);
+      const bool pairs = position + 1 < group.size() && places[0] % 2 == 0 &&
+                         llvm::equal(places, places_of(access, group[position + 1]),
+                                     [](int64_t a, int64_t b) { return a + 1 == b; });
+      if (const std::optional<Int> word = pairs ? word_of(access, places) : std::nullopt) {
+        const Value pair = pack_words(code_, {stored(position), stored(position + 1)}).front();
+        code_.make<thread::SetOp>(pair, code_.registers(access.root), *word);
+        ++position;
+      } else {
+        write_register(code_, access.root, code_.lookup(chunk(), places), stored(position));
+      }
+    }
+  }
+
+  // `lanes` replaces the loop's own lane digits.
+  Address address_for(const Access& access, int element, const Digits& lanes) {
+    Coordinates offsets;
+    const std::optional<DimMap> map =
+        is_shared(access.root) ? plain_indices(access.op, offsets) : std::nullopt;
+    if (!map) {
+      const SmallVector<Value> indices = values(element, indices_of(access.op));
+      return address_of(code_, access.buffer,
+                        llvm::map_to_vector(indices, [&](Value index) { return code_.integer(index); }));
+    }
+    Place place{Layout::fragment({}, lanes, layout_.digits(Axis::Warp)).project(*map),
+                steps_of(element, *map), chunk()};
+    for (Coordinates& step : place.steps) std::ranges::transform(step, offsets, step.begin(), std::plus());
+    return {access.buffer, shared_address(code_, access.buffer, place), code_.boolean(true)};
+  }
+
+  SmallVector<Value> stored_by(const Access& access, ArrayRef<int> elements) {
+    return llvm::map_to_vector(elements,
+                               [&](int element) { return value(element, access.op->getOperand(0)); });
+  }
+  void define_loaded(const Access& access, ArrayRef<int> elements, ValueRange loaded) {
+    for (auto [element, lowered] : llvm::zip_equal(elements, loaded))
+      define({element}, access.op->getResult(0), lowered);
+  }
+
+  void emit_matrix_access(const Access& access, const Group& group, bool transposed) {
+    const MatrixDims dims = matrix_dims(layout_).value_or(MatrixDims());
+    const Value address =
+        address_for(access, 0, matrix_address_lanes(dims.row, dims.column, transposed)).offset;
+    if (access.writes) {
+      const SmallVector<Value> words = pack_words(code_, stored_by(access, group));
+      code_.when(stores_, [&] { code_.make<thread::StoreMatrixOp>(address, words, transposed); });
+      return;
+    }
+    auto load =
+        code_.make<thread::LoadMatrixOp>(SmallVector<Type>(4, code_.getI32Type()), address, transposed);
+    define_loaded(access, group, unpack_words(code_, load.getValues(), access.op->getResult(0).getType()));
+  }
+
+  void emit_memory_access(const Access& access, const Group& group) {
+    if (const std::optional<bool> transposed = matrix_form(access))
+      return emit_matrix_access(access, group, *transposed);
+    // Elements that read the same place follow the first of them.
+    const SmallVector<Group> alike =
+        access.writes ? SmallVector<Group>() : split_by_operands(group, indices_of(access.op));
+    const Group leaders =
+        access.writes ? group
+                      : llvm::map_to_vector<12>(alike, [](const Group& part) { return part.front(); });
+    const int64_t widest = vector_for(access, std::min<int64_t>(run_length(), width_));
+    for (ArrayRef<int> rest = leaders; !rest.empty();) {
+      int64_t count = widest;
+      while (rest.front() % count != 0 || std::ssize(rest) < count ||
+             rest[count - 1] != rest.front() + count - 1)
+        count /= 2;
+      const Address address = address_for(access, rest.front(), layout_.digits(Axis::Lane));
+      if (access.writes)
+        store_run(code_, address, stored_by(access, rest.take_front(count)), stores_);
+      else
+        define_loaded(access, rest.take_front(count), load_run(code_, address, count));
+      rest = rest.drop_front(count);
+    }
+    for (const Group& part : alike)
+      define(part, access.op->getResult(0), value(part.front(), access.op->getResult(0)));
+  }
+
+  Lowering& code_;
+  tile::ParallelOp loop_;
+  Layout layout_;
+  int rank_;
+  int width_ = 1;
+  bool uses_fragments_ = false;
+  bool writes_fragments_ = false;
+  std::vector<Coordinates> chunk_starts_;
+  Value stores_;  // whether this thread's stores to memory count
+  Value chunk_;
+  std::vector<mlir::IRMapping> values_;  // for each element of the chunk
+};
+
+}  // namespace
+
+void lower_parallel(Lowering& code, tile::ParallelOp loop) { LoopLowering(code, loop).run(); }
+
+}  // namespace tlc

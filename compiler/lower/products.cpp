@@ -1,0 +1,207 @@
+// Lowers a product to wgmma, or to ldmatrix and mma.sync.
+#include "compiler/select/products.h"
+
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/layout/shared_layouts.h"
+#include "compiler/lower/addresses.h"
+
+namespace tlc {
+namespace {
+
+constexpr int kBlockRegisters = 4;  // of an accumulator, for 16 x 8; or words of A, for 16 x 16
+
+// One warp's share of the accumulator: bands of 16 rows, each of `columns` columns.
+struct Share {
+  explicit Share(tile::GemmOp gemm) : layout(gemm.getLayoutAttr().getValue()), steps(gemm.k() / kMmaDepth) {
+    for (const Digit& digit : layout.digits(Axis::Register))
+      if (digit.dim == 1 && digit.stride >= kMmaColumns) columns *= digit.extent;
+    bands = layout.size(Axis::Register) / (columns / 2);
+  }
+
+  [[nodiscard]] int64_t first_register(int64_t band) const { return band * columns / 2; }
+  [[nodiscard]] int64_t row_of(int64_t band) const {
+    return layout.coordinates(Axis::Register, first_register(band), 2)[0];
+  }
+  [[nodiscard]] Int first_a_word(int64_t band, Int step) const {
+    return (step + band * steps) * kBlockRegisters;
+  }
+
+  Layout layout;
+  int64_t steps;
+  int64_t columns = kMmaColumns;
+  int64_t bands;
+};
+
+Coordinates position(const Operand& operand, int64_t outer, int64_t depth) {
+  Coordinates coordinates(shape_of(operand.view.root).size());
+  coordinates[operand.outer_dim] = outer;
+  coordinates[operand.depth_dim] = depth;
+  return coordinates;
+}
+
+// A shared operand of wgmma. The low word has the start address and the distance between panels; the high
+// word has the distance between groups of 8 lines, and the swizzle. All count 16 bytes.
+class Descriptor {
+ public:
+  Descriptor(Lowering& code, const Operand& operand, const Share& share)
+      : code_(code), operand_(operand), layout_(layout_of(operand.view.root)), steps_(share.steps) {
+    const View& view = operand.view;
+    panels_ = as_panels(layout_, shape_of(view.root), element_bytes(view.root)).value_or(Panels());
+    const Int first_warp = code.warp() & ~(kWarpgroupSize / kWarpSize - 1);
+    for (int dim = 0; dim < tile::buffer_type(view.root).rank(); ++dim)
+      start_.push_back(view.is_whole() ? code.i32(0) : code.index(view.offsets[dim]).to_i32());
+    start_[operand.outer_dim] = start_[operand.outer_dim] + digit_sum(code, share.layout.digits(Axis::Warp),
+                                                                      first_warp, operand.is_a ? 0 : 1);
+    slot_ = slot_address(code, view.base) & kAddressMask;
+    low_ = low_at(start_);
+  }
+
+  [[nodiscard]] bool is_transposed() const { return panels_.inner_dim != operand_.depth_dim; }
+
+  [[nodiscard]] int64_t high() const {
+    const int64_t mode = layout_.swizzle() == 128 ? 1 : layout_.swizzle() == 64 ? 2 : 3;
+    return mode << 30 | 8 * layout_.swizzle() >> 4;
+  }
+
+  Int low(int64_t outer, Int step) {
+    // From the middle of a panel, the steps that cross into the next one are not the usual ones.
+    if (!operand_.view.offset_is_multiple(panels_.inner_dim, panels_.width)) {
+      Ints at = start_;
+      at[operand_.outer_dim] = at[operand_.outer_dim] + outer;
+      at[operand_.depth_dim] = at[operand_.depth_dim] + step * kMmaDepth;
+      return low_at(at);
+    }
+    Table moves;
+    for (int64_t k = 0; k < steps_; ++k)
+      moves.push_back(layout_.index(Axis::Offset, position(operand_, outer, k * kMmaDepth)) *
+                          element_bytes(operand_.view.root) >>
+                      4);
+    return code_.integer(low_) + code_.lookup(step, moves);
+  }
+
+ private:
+  static constexpr int64_t kAddressMask = 0x3ffff;
+
+  Int low_at(const Ints& coordinates) {
+    const Int address = plain_offset(code_, operand_.view.root, coordinates) + slot_;
+    return (address >> 4) + ((panels_.lines * layout_.swizzle() >> 4 & 0x3fff) << 16);
+  }
+
+  Lowering& code_;
+  Operand operand_;
+  Layout layout_;
+  int64_t steps_;
+  Panels panels_;
+  Ints start_;
+  Value slot_;
+  Value low_;
+};
+
+void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
+  const Share share(gemm);
+  const int64_t columns = wgmma_columns(gemm);
+  const Value accumulator = code.registers(gemm.getC());
+  const Value a_registers = is_fragment(gemm.getA()) ? code.registers(gemm.getA()) : Value();
+  std::optional<Descriptor> a;
+  if (!a_registers) a.emplace(code, operand_a(gemm), share);
+  Descriptor b(code, operand_b(gemm), share);
+
+  if (!gemm.getClear()) code.make<thread::PinOp>(accumulator);
+  if (a_registers) code.make<thread::PinOp>(a_registers);
+  code.make<thread::FenceOp>(thread::Fence::Wgmma);
+  code.repeat(share.steps, [&](Int step) {
+    const Value accumulate = gemm.getClear() ? code.negate(step.equals(0)) : code.boolean(true);
+    for (int64_t band = 0; band < share.bands; ++band) {
+      for (int64_t column = 0; column < share.columns; column += columns) {
+        const Value first = code.i32(share.first_register(band) + column / 2);
+        const Value a_first = a ? Value() : share.first_a_word(band, step);
+        const Value a_low = a ? Value(a->low(share.row_of(band), step)) : Value();
+        code.make<thread::WgmmaOp>(accumulator, first, a_registers, a_first, a_low, b.low(column, step),
+                                   accumulate, columns, element_of(gemm.getA()), a ? a->high() : 0, b.high(),
+                                   a && a->is_transposed(), b.is_transposed());
+      }
+    }
+  });
+}
+
+// Loads `blocks` times 8 rows (of A) or columns (of B) by 16 of depth, from entry `index` of `positions`.
+SmallVector<Value> load_matrices(Lowering& code, const Operand& operand, const Share& share, int blocks,
+                                 std::vector<Coordinates> positions, Int index) {
+  const bool transposed = contiguous_dim(operand.view.root) != operand.depth_dim;
+  Digits lanes = matrix_address_lanes(operand.outer_dim, operand.depth_dim, transposed);
+  if (blocks == 1) lanes = {lanes[0], lanes[2], {2, Digit::kReplica, 0}};
+  const std::array<int, 2> dims = {operand.is_a ? operand.outer_dim : kNoDim,
+                                   operand.is_a ? kNoDim : operand.outer_dim};
+  const Layout threads = Layout::fragment({}, lanes, thread_digits(share.layout, dims).digits(Axis::Warp));
+  const Int address = shared_address(code, operand.view.base,
+                                     Place{threads, std::move(positions), index, operand.view.offsets});
+  return code
+      .make<thread::LoadMatrixOp>(SmallVector<Type>(size_t{2} * blocks, code.getI32Type()), address,
+                                  transposed)
+      .getValues();
+}
+
+SmallVector<Value> load_a(Lowering& code, tile::GemmOp gemm, const Share& share, int64_t band, Int step) {
+  if (is_fragment(gemm.getA())) {
+    const Int first = share.first_a_word(band, step);
+    return llvm::map_to_vector<6>(llvm::seq(kBlockRegisters), [&](int word) -> Value {
+      return code.make<thread::GetOp>(code.getI32Type(), code.registers(gemm.getA()), first + word);
+    });
+  }
+  const Operand a = operand_a(gemm);
+  std::vector<Coordinates> positions;
+  for (int64_t k = 0; k < share.steps; ++k)
+    positions.push_back(position(a, share.row_of(band), k * kMmaDepth));
+  return load_matrices(code, a, share, 2, std::move(positions), step);
+}
+
+void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
+  const Share share(gemm);
+  const Operand b = operand_b(gemm);
+  const Value accumulator = code.registers(gemm.getC());
+  const Type f32 = code.getF32Type();
+  if (gemm.getClear()) {
+    const Value zero = code.make<arith::ConstantOp>(code.getF32FloatAttr(0));
+    code.repeat(share.layout.size(Axis::Register),
+                [&](Int place) { code.make<thread::SetOp>(zero, accumulator, place); });
+  }
+  const int blocks = share.columns % (2 * kMmaColumns) == 0 ? 2 : 1;
+  const int64_t loads = share.columns / kMmaColumns / blocks;
+  std::vector<Coordinates> positions;
+  for (int64_t k = 0; k < share.steps; ++k)
+    for (int64_t load = 0; load < loads; ++load)
+      positions.push_back(position(b, load * blocks * kMmaColumns, k * kMmaDepth));
+
+  auto multiply = [&](SmallVector<Value> inputs, Int first) {
+    for (int place = 0; place < kBlockRegisters; ++place)
+      inputs.push_back(code.make<thread::GetOp>(f32, accumulator, first + place));
+    auto product = code.make<thread::MmaSyncOp>(SmallVector<Type>(kBlockRegisters, f32), inputs,
+                                                element_of(gemm.getA()));
+    for (int place = 0; place < kBlockRegisters; ++place)
+      code.make<thread::SetOp>(product.getResult(place), accumulator, first + place);
+  };
+  code.repeat(share.steps, [&](Int step) {
+    SmallVector<SmallVector<Value>> a_words;
+    for (int64_t band = 0; band < share.bands; ++band)
+      a_words.push_back(load_a(code, gemm, share, band, step));
+    code.repeat(loads, [&](Int load) {
+      const SmallVector<Value> b_words =
+          load_matrices(code, b, share, blocks, positions, step * loads + load);
+      for (int64_t band = 0; band < share.bands; ++band) {
+        for (int block = 0; block < blocks; ++block) {
+          SmallVector<Value> inputs = a_words[band];
+          inputs.append({b_words[block], b_words[blocks + block]});
+          multiply(inputs, (load * blocks + block) * kBlockRegisters + share.first_register(band));
+        }
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void lower_gemm(Lowering& code, tile::GemmOp gemm) {
+  is_wgmma(gemm) ? lower_wgmma(code, gemm) : lower_mma_sync(code, gemm);
+}
+
+}  // namespace tlc

@@ -1,0 +1,136 @@
+#include "compiler/lower/rings.h"
+
+#include "compiler/analysis/channels.h"
+
+namespace tlc {
+namespace {
+
+constexpr int kSlot = 0;
+constexpr int kPhase = 1;
+
+// Among the readers of a channel. What is still a copy at this point is a TMA store.
+bool has_reader(Value channel, llvm::function_ref<bool(Operation*)> matches) {
+  return llvm::any_of(accesses_to(channel),
+                      [&](const Access& access) { return !access.writes && matches(access.op); });
+}
+bool reads_asynchronously(Operation* op) { return is_wgmma(op) || isa<tile::CopyOp>(op); }
+
+}  // namespace
+
+Value Ring::declare_cursor(Lowering& code, const llvm::Twine& name, int64_t slots) {
+  const Value cursor = code.declare_registers(name + "_ring", 2, code.getI32Type());
+  for (const auto& [index, start] :
+       {std::pair<int, int64_t>(kSlot, slots - 1), std::pair<int, int64_t>(kPhase, 1)}) {
+    const Value value = code.i32(start);
+    code.make<thread::SetOp>(value, cursor, code.i32(index));
+  }
+  return cursor;
+}
+
+Ring Ring::of(Lowering& code, Value tile) {
+  return {code, code.cursors.lookup(tile), slots_of(tile), code.control.mbarriers.lookup(tile)};
+}
+
+void Ring::initialize(Lowering& code, int64_t mbarriers, int64_t slots, int64_t writers, int64_t readers) {
+  code.repeat(slots, [&](Int slot) {
+    const Int full = code.shared(mbarriers) + slot * (2 * kMbarrierBytes);
+    code.make<thread::MbarrierInitOp>(full, writers);
+    code.make<thread::MbarrierInitOp>(full + kMbarrierBytes, readers);
+  });
+}
+
+Int Ring::slot() {
+  if (slots_ == 1) return code_.i32(0);
+  return code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(kSlot)));
+}
+
+Int Ring::phase() {
+  return code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(kPhase)));
+}
+
+void Ring::rotate() {
+  const Int next = slot() + 1;
+  const Int old_phase = phase();
+  const Value wraps = next.equals(slots_);
+  const Value new_slot = code_.select(wraps, code_.i32(0), next);
+  const Value new_phase = code_.select(wraps, old_phase ^ 1, old_phase);
+  code_.make<thread::SetOp>(new_slot, cursor_, code_.i32(kSlot));
+  code_.make<thread::SetOp>(new_phase, cursor_, code_.i32(kPhase));
+}
+
+void Ring::wait_until_empty() {
+  const Int mbarrier = empty();
+  code_.make<thread::MbarrierWaitOp>(mbarrier, phase() ^ 1);
+}
+
+void Ring::wait_until_full() {
+  const Int mbarrier = full();
+  code_.make<thread::MbarrierWaitOp>(mbarrier, phase());
+}
+
+void initialize_channels(Lowering& code) {
+  const int64_t warps = consumer_threads(code.kernel) / kWarpSize;
+  for (const Value channel : channels_of(code.kernel)) {
+    Ring::initialize(code, code.control.mbarriers.lookup(channel), slots_of(channel),
+                     is_filled_by_tma(channel) ? 1 : kWarpgroupSize,
+                     warps * (is_multicast(channel) ? cluster_size(code.kernel) : 1));
+  }
+}
+
+void declare_cursors(Lowering& code) {
+  code.role().walk([&](Operation* op) {
+    if (!isa<tile::RotateOp, tile::AcquireOp, tile::ReceiveOp>(op) ||
+        code.cursors.contains(op->getOperand(0)))
+      return;
+    const Value tile = op->getOperand(0);
+    code.cursors[tile] = Ring::declare_cursor(code, tile::name_of(tile), slots_of(tile));
+  });
+}
+
+void lower_acquire(Lowering& code, Value channel) {
+  Ring ring = Ring::of(code, channel);
+  ring.rotate();
+  if (!is_filled_by_tma(channel)) return ring.wait_until_empty();
+  // A thread that waited without being needed could fall a whole phase behind.
+  code.in_one_thread([&] {
+    ring.wait_until_empty();
+    code.make<thread::MbarrierExpectOp>(ring.full(),
+                                        tile::buffer_type(channel).elements() * element_bytes(channel));
+  });
+}
+
+void lower_publish(Lowering& code, Value channel) {
+  if (is_filled_by_tma(channel)) return;
+  const Int full = Ring::of(code, channel).full();
+  if (is_filled_by_cp_async(channel))
+    code.make<thread::CpAsyncArriveOp>(full);
+  else
+    code.make<thread::MbarrierArriveOp>(full, code.boolean(true), Value());
+}
+
+void lower_receive(Lowering& code, Value channel) {
+  Ring ring = Ring::of(code, channel);
+  ring.rotate();
+  ring.wait_until_full();
+  if (!is_filled_by_tma(channel) && has_reader(channel, reads_asynchronously))
+    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+}
+
+void lower_release(Lowering& code, Value channel) {
+  // Without the fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
+  if (is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
+    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+  // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
+  if (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma)))
+    code.make<thread::SyncWarpOp>();
+  const Int empty = Ring::of(code, channel).empty();
+  if (!is_multicast(channel)) {
+    code.make<thread::MbarrierArriveOp>(empty, code.lane().equals(0), Value());
+    return;
+  }
+  const int blocks = cluster_size(code.kernel);
+  const Value active = code.lane().below(blocks);
+  code.make<thread::MbarrierArriveOp>(empty, active, code.lane() % blocks);
+}
+
+}  // namespace tlc

@@ -1,0 +1,46 @@
+// Rings and channels as slots, phases and mbarriers. Nothing outside this file knows of a phase.
+#pragma once
+
+#include "compiler/lower/lowering.h"
+
+namespace tlc {
+
+// One role's position in a ring.
+class Ring {
+ public:
+  // Declares a position just before slot 0. A ring without mbarriers never waits.
+  static Value declare_cursor(Lowering& code, const llvm::Twine& name, int64_t slots);
+  Ring(Lowering& code, Value cursor, int64_t slots, int64_t mbarriers)
+      : code_(code), cursor_(cursor), slots_(slots), mbarriers_(mbarriers) {}
+  static Ring of(Lowering& code, Value tile);
+
+  static void initialize(Lowering& code, int64_t mbarriers, int64_t slots, int64_t writers, int64_t readers);
+
+  Int slot();
+  Int full() { return code_.shared(mbarriers_) + slot() * (2 * kMbarrierBytes); }
+  Int empty() { return full() + kMbarrierBytes; }
+
+  void rotate();
+  void wait_until_empty();
+  void wait_until_full();
+
+ private:
+  Int phase();
+
+  Lowering& code_;
+  Value cursor_;
+  int64_t slots_;
+  int64_t mbarriers_;
+};
+
+// Run by one thread, before any role starts.
+void initialize_channels(Lowering& code);
+// Gives the current role its position in each ring that it uses.
+void declare_cursors(Lowering& code);
+
+void lower_acquire(Lowering& code, Value channel);
+void lower_publish(Lowering& code, Value channel);
+void lower_receive(Lowering& code, Value channel);
+void lower_release(Lowering& code, Value channel);
+
+}  // namespace tlc

@@ -1,0 +1,174 @@
+// Synchronises the consumers with each other and with their own asynchronous copies, from one forward
+// dataflow analysis over byte ranges, ring slots and proxies. Before a statement come, as far as needed:
+// waits for conflicting copies, a proxy fence, and a barrier.
+//
+//   tl.copy %A[...], %a by cp_async          tl.copy %A[...], %a by cp_async;  tl.commit cp_async
+//   tl.gemm %a, %b, %c by wgmma        ->    tl.await cp_async pending 0;  tl.fence;  tl.barrier
+//                                            tl.gemm %a, %b, %c by wgmma
+#include "compiler/analysis/resources.h"
+#include "compiler/memory/hazards.h"
+#include "compiler/passes.h"
+
+namespace tlc {
+namespace {
+
+using tile::Queue;
+
+constexpr std::array kCopyQueues = {Queue::CpAsync, Queue::TmaStore};
+
+std::optional<Queue> queue_of(Operation* op) {
+  if (is_wgmma(op)) return Queue::Wgmma;
+  if (isa<tile::StagedStoreOp>(op)) return Queue::TmaStore;
+  auto copy = dyn_cast<tile::CopyOp>(op);
+  if (!copy) return std::nullopt;
+  return copy.getUnit() == tile::CopyUnit::Tma ? Queue::TmaStore : Queue::CpAsync;
+}
+
+// A guarded copy is committed outside its guard, so that every path has the same number of tokens.
+void commit_copies(tile::RoleOp role) {
+  for (const tile::CopyOp copy : all_in<tile::CopyOp>(role)) {
+    if (queue_of(copy) != Queue::CpAsync) continue;
+    Operation* statement = copy;
+    auto guard = dyn_cast<scf::IfOp>(copy->getParentOp());
+    if (guard && accesses(guard).size() == accesses(copy).size()) statement = guard;
+    OpBuilder builder(statement->getBlock(), std::next(statement->getIterator()));
+    tile::CommitOp::create(builder, copy->getLoc(), Queue::CpAsync);
+  }
+}
+
+struct Synchronization {
+  std::array<std::optional<int64_t>, kCopyQueues.size()> waits;
+  bool fence = false;
+  bool barrier = false;
+};
+
+class Analysis {
+ public:
+  explicit Analysis(tile::KernelOp kernel) : kernel_(kernel) {
+    for (const Access& access : accesses(kernel))
+      if (access.writes) written_.insert(access.root);
+  }
+
+  void run(tile::RoleOp role) {
+    Hazards hazards;
+    visit(*role.getBody(), hazards);
+    for (const auto& [op, needed] : decisions_) insert(op, needed);
+    // A block's shared memory must outlive its copies.
+    auto builder = OpBuilder::atBlockEnd(role.getBody());
+    for (const Queue queue : kCopyQueues)
+      if (!hazards.is_idle(queue)) tile::AwaitOp::create(builder, role.getLoc(), queue, 0, ValueRange());
+  }
+
+ private:
+  static void insert(Operation* op, const Synchronization& needed) {
+    OpBuilder builder(op);
+    for (auto [queue, pending] : llvm::zip_equal(kCopyQueues, needed.waits))
+      if (pending) tile::AwaitOp::create(builder, op->getLoc(), queue, *pending, ValueRange());
+    if (needed.fence) tile::FenceOp::create(builder, op->getLoc());
+    if (needed.barrier) tile::BarrierOp::create(builder, op->getLoc());
+  }
+
+  void visit(Block& block, Hazards& hazards) {
+    for (Operation& op : block) visit(&op, hazards);
+  }
+
+  // The last pass, from the stable state, leaves the decisions that stand.
+  void visit_loop(Block& body, Hazards& hazards) {
+    for (Hazards before; true;) {
+      before = hazards;
+      Hazards after = hazards;
+      visit(body, after);
+      if (isa<tile::PointsOp>(body.getParentOp())) after.begin_point();
+      hazards.merge(after);
+      if (hazards == before) return;
+    }
+  }
+
+  void visit(Operation* op, Hazards& hazards) {
+    if (isa<scf::ForOp>(op) || (isa<tile::PointsOp>(op) && is_persistent(kernel_))) {
+      visit_loop(op->getRegion(0).front(), hazards);
+    } else if (auto points = dyn_cast<tile::PointsOp>(op)) {
+      visit(*points.getBody(), hazards);
+    } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      Hazards otherwise = hazards;
+      visit(*branch.thenBlock(), hazards);
+      if (branch.elseBlock() != nullptr) visit(*branch.elseBlock(), otherwise);
+      hazards.merge(otherwise);
+    } else if (auto commit = dyn_cast<tile::CommitOp>(op)) {
+      hazards.commit(commit.getQueue());
+    } else if (auto await = dyn_cast<tile::AwaitOp>(op)) {
+      hazards.await(await.getQueue(), static_cast<int64_t>(await.getPending()));
+    } else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
+      hazards.rotate(rotate.getTile());
+    } else if (auto release = dyn_cast<tile::ReleaseOp>(op)) {
+      // The channel's own mbarrier collects the warps, so only copies that still read the slot matter.
+      decisions_[op] = wait_for_copies({Footprint{.root = release.getTile(), .writes = true}}, hazards);
+    } else {
+      visit_statement(op, hazards);
+    }
+  }
+
+  SmallVector<Footprint> footprints_of(Operation* op) const {
+    SmallVector<Footprint> footprints;
+    for (const Access& access : accesses(op)) {
+      if (is_shared(access.root)) footprints.push_back({access.root, View(access.buffer).age, access.writes});
+      if (is_global(access.root) && written_.contains(access.root))
+        footprints.push_back({access.root, 0, access.writes,
+                              access.writes && iterations_are_disjoint(access) ? access.op : nullptr});
+    }
+    return footprints;
+  }
+
+  static Synchronization wait_for_copies(ArrayRef<Footprint> footprints, Hazards& hazards) {
+    Synchronization needed;
+    for (auto [queue, pending] : llvm::zip_equal(kCopyQueues, needed.waits)) {
+      pending = hazards.wait_needed(queue, footprints);
+      if (!pending) continue;
+      // Threads issue different numbers of TMA stores, so only none pending means the same to all.
+      if (queue == Queue::TmaStore) pending = 0;
+      hazards.await(queue, *pending);
+    }
+    return needed;
+  }
+
+  void visit_statement(Operation* op, Hazards& hazards) {
+    SmallVector<Footprint> footprints = footprints_of(op);
+    if (footprints.empty()) return;
+    const std::optional<Queue> queue = queue_of(op);
+    // A staged store orders its own uses of its staging, in which each warp keeps to its own rows.
+    const bool is_staged = isa<tile::StagedStoreOp>(op);
+    if (is_staged) footprints.front().disjoint = op;
+
+    Synchronization needed = wait_for_copies(footprints, hazards);
+    needed.fence = queue && queue != Queue::CpAsync && !is_staged && hazards.fence_needed(footprints);
+    needed.barrier = needed.fence || hazards.barrier_needed(footprints);
+    if (needed.fence) hazards.fence();
+    if (needed.barrier) hazards.barrier();
+    decisions_[op] = needed;
+
+    for (const Footprint& footprint : footprints) {
+      if (!queue)
+        hazards.access(footprint);
+      else if (queue != Queue::TmaStore || is_shared(footprint.root))
+        hazards.issue(*queue, footprint);
+    }
+    if (queue == Queue::TmaStore) hazards.commit(*queue);
+  }
+
+  tile::KernelOp kernel_;
+  DenseSet<Value> written_;
+  llvm::MapVector<Operation*, Synchronization> decisions_;
+};
+
+}  // namespace
+
+LogicalResult insert_barriers(tile::KernelOp kernel) {
+  for (tile::RoleOp role : kernel.getOps<tile::RoleOp>()) {
+    if (role.getRole() != tile::Role::Consumer) continue;
+    commit_copies(role);
+    Analysis(kernel).run(role);
+  }
+  return success();
+}
+
+}  // namespace tlc

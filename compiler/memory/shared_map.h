@@ -1,0 +1,28 @@
+// Where things lie in a block's shared memory: the tiles, and after them the control area.
+#pragma once
+
+#include "compiler/analysis/views.h"
+
+namespace tlc {
+
+inline int64_t offset_of(Value tile) { return alloc_of(tile).getOffsetAttr().getInt(); }
+inline int64_t ring_bytes(Value tile) { return slots_of(tile) * slot_bytes(tile); }
+// Whether two allocated tiles have bytes in common.
+bool share_bytes(Value a, Value b);
+
+// The queue's tickets reach the threads through a channel of their own.
+inline constexpr int64_t kTicketSlots = 2;
+
+struct ControlArea {
+  ControlArea(tile::KernelOp kernel, int64_t tiles_end);
+  // For a kernel whose tiles have their offsets.
+  explicit ControlArea(tile::KernelOp kernel);
+
+  // Each slot of a channel has a full and an empty mbarrier, side by side.
+  DenseMap<Value, int64_t> mbarriers;
+  int64_t ticket_mbarriers = 0;
+  int64_t tickets = 0;
+  int64_t end = 0;
+};
+
+}  // namespace tlc

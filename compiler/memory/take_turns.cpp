@@ -1,0 +1,48 @@
+// Ping-pong: the warpgroups of a loop issue their products one after another, so that each does its
+// other work while the next one has the tensor cores. The turn is a token with no payload.
+//
+//   tl.gemm ...; tl.gemm ...       ->     tl.turn; tl.gemm ...; tl.gemm ...; tl.turn {pass}
+//   tl.await wgmma                        tl.await wgmma
+#include "compiler/analysis/resources.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/placement.h"
+
+namespace tlc {
+namespace {
+
+void take_turns_in(scf::ForOp loop, bool forced) {
+  const auto first = llvm::find_if(*loop.getBody(), [](Operation& op) { return is_wgmma(&op); });
+  if (first == loop.getBody()->end()) return;
+  // A warpgroup that holds the turn must not wait for anything that another does only in its own turn.
+  Operation* last = nullptr;
+  int products = 0;
+  for (Operation* op = &*first; op != nullptr && !contains<tile::AwaitOp, tile::ReleaseOp>(op);
+       op = op->getNextNode()) {
+    if (!is_wgmma(op)) continue;
+    last = op->getNextNode();
+    ++products;
+  }
+  const bool has_other_work = llvm::any_of(llvm::make_range(last->getIterator(), loop.getBody()->end()),
+                                           llvm::IsaPred<tile::ParallelOp>);
+  if (!forced && (products < 2 || !has_other_work)) return;
+  if (contains<tile::BarrierOp>(loop)) {
+    mlir::emitRemark(loop.getLoc())
+        << "warpgroups do not take turns in this loop: they share tiles, and so meet at barriers";
+    return;
+  }
+  OpBuilder builder(&*first);
+  tile::TurnOp::create(builder, first->getLoc(), false);
+  builder.setInsertionPointAfter(last);
+  tile::TurnOp::create(builder, last->getLoc(), true);
+}
+
+}  // namespace
+
+LogicalResult take_turns(tile::KernelOp kernel) {
+  if (!kernel.getPingPong().value_or(true) || consumer_threads(kernel) < 2 * kWarpgroupSize) return success();
+  for (const scf::ForOp loop : all_in<scf::ForOp>(kernel))
+    if (pipeline_of(loop)) take_turns_in(loop, kernel.getPingPong().has_value());
+  return success();
+}
+
+}  // namespace tlc

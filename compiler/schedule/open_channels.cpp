@@ -1,0 +1,135 @@
+// Decides which shared tiles become channels. A tile qualifies if only whole loads write it, each load's
+// readers follow it in its own block, and the producer can work out every load without the consumers.
+// Each load then moves down to its first reader, so the producer fills channels in the order in which the
+// consumers wait for them, which rules out deadlock; and a release follows the last reader.
+//
+//   tl.copy %K[...], %k            tl.copy %K[...], %k
+//   tl.copy %V[...], %v            tl.gemm %q, %k, %s
+//   tl.gemm %q, %k, %s      ->     tl.channel_release %k
+//   tl.gemm %p, %v, %o             tl.copy %V[...], %v
+//                                  tl.gemm %p, %v, %o
+//                                  tl.channel_release %v
+#include "compiler/analysis/channels.h"
+#include "compiler/analysis/liveness.h"
+#include "compiler/analysis/resources.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/placement.h"
+#include "compiler/select/copies.h"
+
+namespace tlc {
+namespace {
+
+using tile::CopyOp;
+
+scf::ForOp pipelined_loop_around(Operation* op) {
+  auto loop = op->getParentOfType<scf::ForOp>();
+  while (loop && !pipeline_of(loop)) loop = loop->getParentOfType<scf::ForOp>();
+  return loop;
+}
+
+// The operations of the load's block that read what it loads, or nothing if others may too.
+std::optional<SmallVector<Operation*>> readers_of(CopyOp load, const Liveness& liveness) {
+  SmallVector<Operation*> readers;
+  for (Operation* op = load->getNextNode(); op != nullptr; op = op->getNextNode()) {
+    if (!liveness.is_touched_by(op)) continue;
+    if (writes(op, load.getDestination())) break;
+    readers.push_back(op);
+  }
+  if (liveness.is_live_after(readers.empty() ? load : readers.back())) return std::nullopt;
+  return readers;
+}
+
+std::optional<std::string> load_obstacle(CopyOp load, size_t load_count, const Liveness& liveness) {
+  const std::string name = tile::name_of(load.getDestination());
+  if (placement_of(load) && !is_for_producer(load))
+    return fmt::format("a schedule gives a load of '{}' to the consumers", name);
+  for (Operation* op = load->getParentOp(); op != nullptr; op = op->getParentOp())
+    if (load_count > 1 && placement_of(op))
+      return fmt::format("'{}' is loaded in several places of a scheduled loop", name);
+  if (!readers_of(load, liveness))
+    return fmt::format("'{}' is read outside the iteration or branch that loads it", name);
+  for (const Value value : control_of(load)) {
+    if (!isa<tile::BufferType>(value.getType()) || value != tile::root_of(value)) continue;
+    if (!is_global(value))
+      return fmt::format("it depends on '{}', which only the consumers have", tile::name_of(value));
+    if (writes(kernel_of(load), value))
+      return fmt::format("it depends on '{}', which this kernel writes", tile::name_of(value));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> obstacle(Value tile) {
+  tile::KernelOp kernel = kernel_of(tile.getDefiningOp());
+  if (!kernel.getWarpSpecialize().value_or(true)) return "warp_specialize is off";
+  if ((consumer_threads(kernel) + kWarpgroupSize) * blocks_per_sm(kernel) > kMaxResidentThreads ||
+      consumer_threads(kernel) + kWarpgroupSize > kMaxThreads)
+    return fmt::format("{} threads leave no room for a producer", consumer_threads(kernel));
+  for (const Access& access : accesses_to(tile)) {
+    auto load = dyn_cast<CopyOp>(access.op);
+    if (access.writes && (!load || access.buffer != tile || !is_global(load.getSource())))
+      return fmt::format("'{}' is written by more than whole copies from tensors", tile::name_of(tile));
+  }
+  const Liveness liveness(tile);
+  const SmallVector<CopyOp> loads = copies_into(tile);
+  for (const CopyOp load : loads)
+    if (std::optional<std::string> found = load_obstacle(load, loads.size(), liveness)) return found;
+  return std::nullopt;
+}
+
+void open(Value tile) {
+  tile::AllocOp alloc = alloc_of(tile);
+  alloc->setAttr(kChannel, mlir::UnitAttr::get(tile.getContext()));
+  const Liveness liveness(tile);
+  for (CopyOp load : copies_into(tile)) {
+    const SmallVector<Operation*> readers = readers_of(load, liveness).value_or(SmallVector<Operation*>());
+    OpBuilder builder(load.getContext());
+    builder.setInsertionPointAfter(readers.empty() ? load : readers.back());
+    tile::ReleaseOp::create(builder, load.getLoc(), tile);
+    if (!readers.empty()) load->moveBefore(readers.front());
+    if (const scf::ForOp loop = pipelined_loop_around(load); loop && pipeline_of(loop).getNumStages() > 0)
+      alloc.setSlots(std::max(slots_of(tile), pipeline_of(loop).getNumStages()));
+  }
+}
+
+}  // namespace
+
+LogicalResult open_channels(tile::KernelOp kernel) {
+  SmallVector<CopyOp> loads;
+  const mlir::WalkResult walked = kernel.walk([&](Operation* op) {
+    auto copy = dyn_cast<CopyOp>(op);
+    if (copy && is_global(copy.getSource()) && is_shared(copy.getDestination())) {
+      loads.push_back(copy);
+    } else if (is_for_producer(op)) {
+      mlir::emitError(op->getLoc()) << "only a copy from a tensor to a shared tile can have stage -1";
+      return mlir::WalkResult::interrupt();
+    }
+    return mlir::WalkResult::advance();
+  });
+  if (walked.wasInterrupted()) return failure();
+
+  // A load outside the pipelined loops joins a producer that exists anyway, if it precedes one of them:
+  // a channel holds its memory from the kernel's start.
+  ptrdiff_t last_pipelined = -1;
+  llvm::SetVector<Value> chosen;
+  for (auto [position, load] : llvm::enumerate(loads)) {
+    if (!pipelined_loop_around(load) || (placement_of(load) && !is_for_producer(load))) continue;
+    const Value tile = tile::root_of(load.getDestination());
+    const std::optional<std::string> reason = obstacle(tile);
+    if (reason && is_for_producer(load))
+      return mlir::emitError(load.getLoc()) << "this load cannot have stage -1: " << *reason;
+    if (reason && kernel.getWarpSpecialize().value_or(true))
+      mlir::emitRemark(load.getLoc()) << "no producer warp runs this load: " << *reason;
+    if (reason) continue;
+    chosen.insert(tile);
+    last_pipelined = static_cast<ptrdiff_t>(position);
+  }
+  for (CopyOp load : llvm::make_range(loads.begin(), loads.begin() + last_pipelined + 1)) {
+    const Value tile = tile::root_of(load.getDestination());
+    if (!obstacle(tile) && plan_tma(load).boxes) chosen.insert(tile);
+  }
+  for (const CopyOp load : loads)
+    if (const Value tile = load->getOperand(1); chosen.contains(tile) && !is_channel(tile)) open(tile);
+  return success();
+}
+
+}  // namespace tlc

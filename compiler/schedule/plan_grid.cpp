@@ -1,0 +1,101 @@
+// Decides how grid points reach thread blocks, where the program does not say.
+//
+//  - A kernel that fills a multiprocessor with one block becomes persistent, so that its producer loads
+//    the next point during this one's epilogue. Points of unequal cost come from a queue.
+//  - If some loads follow only the first axis and others only the second, as in a matrix product, points
+//    run in bands, so that those in flight share both in L2.
+//  - In a cluster, the blocks take neighbouring points of the first axis and share the loads that do not
+//    depend on it.
+#include "compiler/analysis/channels.h"
+#include "compiler/analysis/linear.h"
+#include "compiler/analysis/resources.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/grid.h"
+#include "compiler/select/copies.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+using tile::Persistence;
+
+constexpr int64_t kBand = 16;
+
+ValueRange point_of(tile::KernelOp kernel) {
+  return (*kernel.getOps<tile::PointsOp>().begin()).getBody()->getArguments();
+}
+
+bool has_uneven_points(tile::KernelOp kernel) {
+  for (const Value channel : channels_of(kernel)) {
+    for (const tile::CopyOp load : copies_into(channel)) {
+      for (Operation* op = load->getParentOp(); !isa<tile::PointsOp>(op); op = op->getParentOp()) {
+        for (const Value operand : op->getOperands())
+          if (llvm::any_of(point_of(kernel), [&](Value index) { return depends_on(operand, index); }))
+            return true;
+      }
+    }
+  }
+  return false;
+}
+
+void choose_band(tile::KernelOp kernel) {
+  if (kernel.getGroup() || kernel.getGrid().size() < 2) return;
+  std::array<bool, 2> followed_alone = {};
+  for (tile::CopyOp copy : all_in<tile::CopyOp>(kernel)) {
+    if (!is_global(copy.getSource()) || !copy->getParentOfType<scf::ForOp>()) continue;
+    const bool first = depends_on(copy.getSource(), point_of(kernel)[0]);
+    if (first != depends_on(copy.getSource(), point_of(kernel)[1])) followed_alone[first ? 0 : 1] = true;
+  }
+  OpBuilder builder(kernel);
+  if (followed_alone[0] && followed_alone[1])
+    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), kBand));
+}
+
+bool can_multicast(Value channel, tile::KernelOp kernel, int blocks) {
+  return is_filled_by_tma(channel) && llvm::all_of(copies_into(channel), [&](tile::CopyOp load) {
+           return !control_of(load).contains(point_of(kernel)[0]) && plan_tma(load, blocks).boxes;
+         });
+}
+
+// A cluster past the end of the first axis repeats a point with its stores turned off.
+std::optional<std::string> cluster_obstacle(tile::KernelOp kernel, int blocks) {
+  if (kernel.getPersistence() == Persistence::Queue) return "points come from a queue";
+  for (const Access& access : accesses(kernel))
+    if (is_global(access.root) && !access.writes && writes(kernel, access.root))
+      return fmt::format("the kernel both reads and writes '{}'", tile::name_of(access.root));
+  if (llvm::none_of(channels_of(kernel),
+                    [&](Value channel) { return can_multicast(channel, kernel, blocks); }))
+    return "no TMA load is the same for neighbouring points of the first axis";
+  return std::nullopt;
+}
+
+void choose_cluster(tile::KernelOp kernel) {
+  const int blocks = cluster_size(kernel);
+  if (blocks == 1) return;
+  if (const std::optional<std::string> reason = cluster_obstacle(kernel, blocks)) {
+    mlir::emitRemark(kernel.getLoc()) << "blocks do not form clusters: " << *reason;
+    kernel.setCluster(1);
+    return;
+  }
+  for (const Value channel : channels_of(kernel))
+    if (can_multicast(channel, kernel, blocks))
+      alloc_of(channel)->setAttr(kMulticast, mlir::UnitAttr::get(kernel.getContext()));
+}
+
+void choose_persistence(tile::KernelOp kernel) {
+  if (kernel.getPersistence() || !register_plan(kernel).rebalances()) return;
+  const bool queue = cluster_size(kernel) == 1 && has_uneven_points(kernel);
+  kernel.setPersistence(queue ? Persistence::Queue : Persistence::RoundRobin);
+  kernel->setAttr(kPersistentByChoice, mlir::UnitAttr::get(kernel.getContext()));
+}
+
+}  // namespace
+
+LogicalResult plan_grid(tile::KernelOp kernel) {
+  choose_band(kernel);
+  choose_cluster(kernel);
+  choose_persistence(kernel);
+  return success();
+}
+
+}  // namespace tlc

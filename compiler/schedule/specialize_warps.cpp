@@ -1,0 +1,65 @@
+// Splits a kernel into roles. The producer gets the channels' loads and the control flow around them; the
+// consumers get everything else, and wait where each load stood.
+//
+//   scf.for {                       tl.role producer {             tl.role consumer {
+//     tl.copy %A[...], %a             scf.for {                      scf.for {
+//     tl.gemm %a, %b, %c      ->        tl.channel_acquire %a          tl.channel_wait %a
+//     tl.channel_release %a             tl.copy %A[...], %a            tl.gemm %a, %b, %c
+//   }                                   tl.channel_commit %a } }       tl.channel_release %a } }
+#include "compiler/analysis/channels.h"
+#include "compiler/analysis/resources.h"
+#include "compiler/passes.h"
+#include "mlir/IR/Iterators.h"
+
+namespace tlc {
+namespace {
+
+OpBuilder open_role(tile::KernelOp kernel, tile::Role role, int threads, std::optional<int> registers) {
+  auto builder = OpBuilder::atBlockEnd(kernel.getBody());
+  auto op = tile::RoleOp::create(builder, kernel.getLoc(), role, threads,
+                                 registers ? builder.getI64IntegerAttr(*registers) : nullptr);
+  return OpBuilder::atBlockBegin(&op.getRegion().emplaceBlock());
+}
+
+void keep_only_loads(Operation* points) {
+  DenseSet<Operation*> needed;
+  for (tile::CopyOp load : all_in<tile::CopyOp>(points)) {
+    if (!is_channel_load(load)) continue;
+    for (Operation* op = load; op != points; op = op->getParentOp()) needed.insert(op);
+    for (const Value value : control_of(load)) needed.insert(value.getDefiningOp());
+    OpBuilder builder(load);
+    needed.insert(tile::AcquireOp::create(builder, load.getLoc(), load.getDestination()));
+    builder.setInsertionPointAfter(load);
+    needed.insert(tile::PublishOp::create(builder, load.getLoc(), load.getDestination()));
+  }
+  points->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation* op) {
+    if (op != points && !needed.contains(op) && !isa<scf::YieldOp>(op)) op->erase();
+  });
+}
+
+}  // namespace
+
+LogicalResult specialize_warps(tile::KernelOp kernel) {
+  Operation* points = *kernel.getOps<tile::PointsOp>().begin();
+  const RegisterPlan plan = register_plan(kernel);
+  auto if_rebalanced = [&](int registers) {
+    return plan.rebalances() ? std::optional(registers) : std::nullopt;
+  };
+  if (plan.producer_threads > 0)
+    keep_only_loads(
+        open_role(kernel, tile::Role::Producer, plan.producer_threads, if_rebalanced(plan.producer))
+            .clone(*points));
+
+  points->remove();
+  open_role(kernel, tile::Role::Consumer, consumer_threads(kernel), if_rebalanced(plan.consumer))
+      .insert(points);
+  for (tile::CopyOp load : all_in<tile::CopyOp>(points)) {
+    if (!is_channel_load(load)) continue;
+    OpBuilder builder(load);
+    tile::ReceiveOp::create(builder, load.getLoc(), load.getDestination());
+    load.erase();
+  }
+  return success();
+}
+
+}  // namespace tlc

@@ -1,0 +1,191 @@
+// Gives each product a tensor-core unit and an accumulator layout. `partition_products` goes by shapes;
+// once shared tiles have layouts, `confirm_products` steps down from wgmma to mma.sync to plain FMA
+// wherever the unit could not read its operands.
+//
+//   tl.gemm %a, %b, %c   ->   tl.gemm %a, %b, %c by wgmma {layout = #tl.layout<...>}
+#include "compiler/select/products.h"
+
+#include "compiler/analysis/resources.h"
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/layout/shared_layouts.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/placement.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+using tile::GemmOp;
+using tile::GemmUnit;
+using tile::WarpPolicy;
+
+// Busy teams come first, and the policy chooses among the partitions that have the most.
+Partition best_partition(GemmOp gemm, int64_t team_warps, WarpPolicy policy) {
+  const int64_t teams = consumer_threads(kernel_of(gemm)) / kWarpSize / team_warps;
+  auto score = [&](const Partition& partition) {
+    const int64_t lopsided = std::abs(gemm.m() / partition.row_teams - gemm.n() / partition.column_teams);
+    const int64_t preference = policy == WarpPolicy::FullRow      ? partition.row_teams
+                               : policy == WarpPolicy::FullColumn ? partition.column_teams
+                                                                  : -lopsided;
+    return std::tuple(-partition.replicas, preference, partition.row_teams);
+  };
+  Partition best{team_warps, 1, 1, teams};
+  for (int64_t rows = 1; rows <= teams; ++rows) {
+    for (int64_t columns = 1; rows * columns <= teams; ++columns) {
+      if (teams % (rows * columns) != 0 || gemm.m() % (rows * team_warps * kMmaRows) != 0 ||
+          gemm.n() % (columns * kMmaColumns) != 0)
+        continue;
+      const Partition candidate{team_warps, rows, columns, teams / (rows * columns)};
+      if (score(candidate) > score(best)) best = candidate;
+    }
+  }
+  return best;
+}
+
+std::optional<std::string> why_not_wgmma(GemmOp gemm) {
+  const tile::KernelOp kernel = kernel_of(gemm);
+  if (!target_of(gemm).has_wgmma) return "the target has none";
+  if (gemm.m() % kWgmmaRows != 0) return fmt::format("{} rows are no multiple of {}", gemm.m(), kWgmmaRows);
+  if (consumer_threads(kernel) % kWarpgroupSize != 0)
+    return fmt::format("{} threads are no whole warpgroups", consumer_threads(kernel));
+  return std::nullopt;
+}
+
+void partition(GemmOp gemm) {
+  if (!suits_tensor_cores(gemm)) {
+    mlir::emitRemark(gemm.getLoc())
+        << "this product does not use tensor cores, which need f16 or bf16 and M, N, K in "
+        << "multiples of 16, 8, 16; it is " << tile::describe(element_of(gemm.getA())) << " " << gemm.m()
+        << " x " << gemm.n() << " x " << gemm.k();
+    return;
+  }
+  bool wgmma = kernel_of(gemm).getWgmma().value_or(true);
+  if (const std::optional<std::string> reason = wgmma ? why_not_wgmma(gemm) : std::nullopt) {
+    mlir::emitRemark(gemm.getLoc()) << "this product uses mma.sync, not wgmma: " << *reason;
+    wgmma = false;
+  }
+  // Whole rows keep softmax and a chained product inside each warp.
+  const bool chained = all_in<GemmOp>(kernel_of(gemm)).size() > 1;
+  const WarpPolicy policy =
+      gemm.getPolicy().value_or(wgmma || chained ? WarpPolicy::FullRow : WarpPolicy::Square);
+  const Partition chosen = best_partition(gemm, wgmma ? kWarpgroupSize / kWarpSize : 1, policy);
+  if (gemm.getPolicy() && policy != WarpPolicy::Square &&
+      (policy == WarpPolicy::FullRow ? chosen.column_teams : chosen.row_teams) > 1) {
+    mlir::emitRemark(gemm.getLoc()) << "the policy cannot keep every warp busy on " << gemm.m() << " x "
+                                    << gemm.n() << ", so the accumulator is cut " << chosen.row_teams << " x "
+                                    << chosen.column_teams;
+  }
+  gemm.setUnit(wgmma ? GemmUnit::Wgmma : GemmUnit::MmaSync);
+  gemm.setLayoutAttr(
+      tile::LayoutAttr::get(gemm.getContext(), accumulator_layout(gemm.m(), gemm.n(), chosen)));
+}
+
+void stage_in_shared(GemmOp gemm, mlir::OpOperand& operand) {
+  OpBuilder builder(gemm);
+  const Value staged = tile::allocate_like(gemm, operand.get(), tile::Space::Shared, "_staged");
+  place_like(tile::CopyOp::create(builder, gemm.getLoc(), operand.get(), staged), gemm);
+  operand.set(staged);
+}
+
+// Only a whole A can stay in registers, and only on the tensor cores.
+void stage_operands(GemmOp gemm) {
+  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole()))
+    stage_in_shared(gemm, gemm.getAMutable());
+  if (is_fragment(gemm.getB())) stage_in_shared(gemm, gemm.getBMutable());
+}
+
+bool wgmma_can_read(GemmOp gemm, const Operand& operand) {
+  const View& view = operand.view;
+  const Layout layout = layout_of(view.root);
+  const ArrayRef<int64_t> shape = shape_of(view.root);
+  const std::optional<Panels> panels = as_panels(layout, shape, element_bytes(view.root));
+  if (!panels || layout.swizzle() == 0) return false;
+  const bool depth_major = panels->inner_dim == operand.depth_dim;
+  if (!depth_major && panels->inner_dim != operand.outer_dim) return false;
+  // Lines must be adjacent, and start where the swizzle does.
+  const int line_dim = depth_major ? operand.outer_dim : operand.depth_dim;
+  Coordinates next_line(shape.size());
+  next_line[line_dim] = 1;
+  if (layout.index(Axis::Offset, next_line) != panels->width || shape[line_dim] % 8 != 0 ||
+      !view.offset_is_multiple(line_dim, 8))
+    return false;
+  if (depth_major) return view.offset_is_multiple(operand.depth_dim, kMmaDepth);
+  return view.offset_is_multiple(operand.outer_dim, panels->width) &&
+         (operand.is_a ? kWgmmaRows : wgmma_columns(gemm)) % panels->width == 0;
+}
+
+bool ldmatrix_can_read(const Operand& operand) {
+  constexpr int kRun = 8;
+  const int dim = contiguous_dim(operand.view.root);
+  return (dim == operand.depth_dim || dim == operand.outer_dim) &&
+         vector_limit(operand.view.root, kRun) == kRun && operand.view.offset_is_multiple(dim, kRun);
+}
+
+void confirm(GemmOp gemm) {
+  for (const Operand& operand : shared_operands(gemm)) {
+    const std::string name = tile::name_of(operand.view.root);
+    if (is_wgmma(gemm) && !wgmma_can_read(gemm, operand)) {
+      mlir::emitRemark(gemm.getLoc()) << "this product uses mma.sync, not wgmma: each warpgroup's part of '"
+                                      << name << "' is not made of whole swizzled panels";
+      gemm.setUnit(GemmUnit::MmaSync);
+    }
+    if (gemm.getUnit() == GemmUnit::MmaSync && !ldmatrix_can_read(operand)) {
+      mlir::emitRemark(gemm.getLoc()) << "this product does not use tensor cores: '" << name
+                                      << "' is not read in aligned runs of 16 bytes";
+      gemm.removeUnitAttr();
+      gemm.removeLayoutAttr();
+      stage_operands(gemm);
+    }
+  }
+}
+
+Operand make_operand(Value buffer, bool depth_first, bool is_a) {
+  const View view(buffer);
+  return {view, view.dims[depth_first ? 0 : 1], view.dims[depth_first ? 1 : 0], is_a};
+}
+
+}  // namespace
+
+bool suits_tensor_cores(GemmOp gemm) {
+  const Type element = element_of(gemm.getA());
+  return (element.isF16() || element.isBF16()) && gemm.m() % kMmaRows == 0 && gemm.n() % kMmaColumns == 0 &&
+         gemm.k() % kMmaDepth == 0;
+}
+
+int64_t wgmma_columns(GemmOp gemm) {
+  const Layout layout = gemm.getLayoutAttr().getValue();
+  int64_t team_columns = gemm.n();
+  for (const Digit& digit : layout.digits(Axis::Warp))
+    if (digit.dim == 1) team_columns /= digit.extent;
+  int64_t columns = std::min<int64_t>(team_columns, kWgmmaMaxColumns);
+  while (team_columns % columns != 0) columns -= kMmaColumns;
+  return columns;
+}
+
+Operand operand_a(GemmOp gemm) { return make_operand(gemm.getA(), gemm.getTransposeA(), true); }
+Operand operand_b(GemmOp gemm) { return make_operand(gemm.getB(), !gemm.getTransposeB(), false); }
+
+SmallVector<Operand, 2> shared_operands(GemmOp gemm) {
+  if (is_fragment(gemm.getA())) return {operand_b(gemm)};
+  return {operand_a(gemm), operand_b(gemm)};
+}
+
+Layout register_operand_layout(GemmOp gemm) {
+  const Layout layout = operand_a_layout(gemm.getLayoutAttr().getValue(), gemm.k());
+  return gemm.getTransposeA() ? layout.project({1, 0}) : layout;
+}
+
+LogicalResult partition_products(tile::KernelOp kernel) {
+  for (const GemmOp gemm : all_in<GemmOp>(kernel)) {
+    partition(gemm);
+    stage_operands(gemm);
+  }
+  return success();
+}
+
+LogicalResult confirm_products(tile::KernelOp kernel) {
+  for (const GemmOp gemm : all_in<GemmOp>(kernel)) confirm(gemm);
+  return choose_shared_layouts(kernel);
+}
+
+}  // namespace tlc

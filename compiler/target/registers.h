@@ -1,0 +1,29 @@
+// How a multiprocessor's registers are divided among the threads of a block.
+#pragma once
+
+#include <cstdint>
+
+namespace tlc {
+
+// What ptxas needs beside the operands of a wgmma; with less it serialises every one.
+inline constexpr int kScratchRegisters = 32;
+
+enum class Producer : uint8_t {
+  None,
+  Tma,      // one thread issues every load
+  Threads,  // a warpgroup moves some of the data itself
+};
+
+struct RegisterPlan {
+  int producer_threads;
+  int entry;  // of every thread, at launch
+  int consumer;
+  int producer;
+
+  [[nodiscard]] bool rebalances() const { return consumer != entry; }
+};
+
+// With `hungry` consumers, the producer gives them the registers that it can spare.
+RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_per_sm, bool hungry);
+
+}  // namespace tlc

@@ -1,0 +1,81 @@
+#include "compiler/tile/rewriting.h"
+
+#include "compiler/analysis/views.h"
+
+namespace tlc::tile {
+namespace {
+
+// `view`, rebuilt on another root.
+Value rebase(OpBuilder& builder, Value view, Value root) {
+  auto slice = view.getDefiningOp<SliceOp>();
+  return slice ? SliceOp::create(builder, slice.getLoc(), root, slice.getOffsets(), slice.getSizes()) : root;
+}
+
+}  // namespace
+
+Value allocate_for(Operation* user, BufferType type, const llvm::Twine& name) {
+  auto builder = OpBuilder::atBlockBegin(user->getParentOfType<KernelOp>().getBody());
+  return AllocOp::create(builder, user->getLoc(), type, name.str());
+}
+
+Value allocate_like(Operation* user, Value like, Space space, const llvm::Twine& suffix) {
+  return allocate_for(user, BufferType::get(shape_of(like), element_of(like), space), name_of(like) + suffix);
+}
+
+Value index_constant(OpBuilder& builder, Location location, int64_t value) {
+  return arith::ConstantIntOp::create(builder, location, value, 64);
+}
+
+Value load_element(OpBuilder& builder, Location location, Value buffer, ValueRange indices) {
+  const View view(buffer);
+  return LoadOp::create(builder, location, scalar_type(element_of(buffer)), view.base,
+                        view.locate(builder, location, indices));
+}
+
+void store_element(OpBuilder& builder, Location location, Value value, Value buffer, ValueRange indices) {
+  const View view(buffer);
+  StoreOp::create(builder, location, value, view.base, view.locate(builder, location, indices));
+}
+
+ParallelOp build_parallel(OpBuilder& builder, Location location, ArrayRef<int64_t> extents,
+                          llvm::function_ref<void(ValueRange)> body) {
+  auto loop = ParallelOp::create(builder, location, extents);
+  const OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(loop.getBody());
+  body(loop.getBody()->getArguments());
+  return loop;
+}
+
+ParallelOp build_copy_loop(OpBuilder& builder, Location location, Value source, Value destination) {
+  return build_parallel(builder, location, shape_of(source), [&](ValueRange indices) {
+    const Value value = load_element(builder, location, source, indices);
+    store_element(builder, location,
+                  convert(builder, location, value, element_of(source), element_of(destination)), destination,
+                  indices);
+  });
+}
+
+void redirect(Operation* scope, Value from, Value to) {
+  scope->walk([&](Operation* op) {
+    if (isa<SliceOp>(op)) return;
+    for (mlir::OpOperand& operand : op->getOpOperands()) {
+      if (!isa<BufferType>(operand.get().getType()) || View(operand.get()).base != from) continue;
+      OpBuilder builder(op);
+      operand.set(rebase(builder, operand.get(), to));
+    }
+  });
+}
+
+Value combine(OpBuilder& builder, Location location, Reduction kind, Type element, Value a, Value b) {
+  auto make = [&]<typename Float, typename Signed, typename Unsigned>() -> Value {
+    if (isa<mlir::FloatType>(element)) return Float::create(builder, location, a, b);
+    if (element.isUnsignedInteger() || element.isInteger(1)) return Unsigned::create(builder, location, a, b);
+    return Signed::create(builder, location, a, b);
+  };
+  if (kind == Reduction::Min) return make.operator()<arith::MinimumFOp, arith::MinSIOp, arith::MinUIOp>();
+  if (kind == Reduction::Max || kind == Reduction::AbsMax)
+    return make.operator()<arith::MaximumFOp, arith::MaxSIOp, arith::MaxUIOp>();
+  return make.operator()<arith::AddFOp, arith::AddIOp, arith::AddIOp>();
+}
+
+}  // namespace tlc::tile
