@@ -1,2 +1,2 @@
 add_executable(tlc-opt main.cpp)
-target_link_libraries(tlc-opt PRIVATE tlc_internal MLIROptLib)
+target_link_libraries(tlc-opt PRIVATE tlc_internal MLIROptLib LLVMRemarks)
