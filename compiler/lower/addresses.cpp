@@ -157,11 +157,12 @@ Int shared_address(Lowering& code, Value base, const Place& place) {
 
 Address address_of(Lowering& code, Value base, ArrayRef<Int> coordinates) {
   if (is_shared(base)) return {base, shared_address(code, base, coordinates), code.boolean(true)};
-  auto tensor = base.getDefiningOp<tile::TensorOp>();
+  auto dynamic = base.getDefiningOp<tile::TensorOp>().getExtents().begin();
   Int elements = code.i64(0);
   Value inside = code.boolean(true);
   for (auto [dim, coordinate] : llvm::enumerate(coordinates)) {
-    inside = code.both(inside, coordinate.below(code.value(tensor.getExtents()[dim])));
+    const int64_t extent = shape_of(base)[dim];
+    inside = code.both(inside, mlir::ShapedType::isDynamic(extent) ? coordinate.below(code.value(*dynamic++)) : coordinate.below(extent));
     elements = elements + coordinate * code.stride(base, static_cast<int>(dim));
   }
   return {base, elements * element_bytes(base), inside};
