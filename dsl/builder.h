@@ -13,7 +13,7 @@
 
 namespace tl::detail {
 
-using namespace tlc;  // NOLINT(google-build-using-namespace): only the language's own files see this.
+using namespace tlc;  // Only the language's own files see this.
 
 // A block that takes statements: the program, a kernel, or the body of a loop or branch.
 struct Scope {

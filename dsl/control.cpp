@@ -3,7 +3,7 @@
 
 namespace tl {
 
-using namespace detail;  // NOLINT(google-build-using-namespace)
+using namespace detail;
 
 namespace {
 
@@ -78,7 +78,7 @@ void print_rows(const Buffer& buffer, std::vector<Handle> indices, SourceLocatio
 Body::Body(std::shared_ptr<Scope> scope, std::vector<Expr> indices)
     : scope_(std::move(scope)), indices_(std::move(indices)), exceptions_(std::uncaught_exceptions()) {}
 
-Body::~Body() noexcept(false) {  // NOLINT(bugprone-exception-escape): never while another is in flight.
+Body::~Body() noexcept(false) {  // Throws only if no other exception is in flight.
   if (!is_open() || scope_->builder == nullptr) return;
   scope_->builder->close(*scope_);
   scope_->op->erase();

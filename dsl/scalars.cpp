@@ -3,7 +3,7 @@
 
 namespace tl {
 
-using namespace detail;  // NOLINT(google-build-using-namespace)
+using namespace detail;
 
 namespace {
 

@@ -70,7 +70,7 @@ class Buffer {
   template <class T>
   static Subscript subscript(const T& value, SourceLocation where) {
     if constexpr (std::convertible_to<T, Range>) {
-      const Range span = value;
+      const Range& span = value;
       return {span.offset, true, span.size};
     } else {
       return {Operand(value, where)};
