@@ -1,0 +1,204 @@
+// Runs the language on a sketch.
+#include "tools/fuzz/sketch.h"
+
+namespace tlc::fuzz {
+namespace {
+
+constexpr size_t kMaxRank = 4;
+
+class Builder {
+ public:
+  explicit Builder(const Sketch& sketch) : sketch_(sketch) {}
+
+  tl::Program build() {
+    for (const int64_t id : arguments(sketch_)) {
+      const Name& name = sketch_.names[id];
+      const std::string text = sketch_.scalar_name(id);
+      names_.emplace(id, name.kind == Name::Kind::kSize ? kernel_.dims(tl::Size(text.c_str(), name.value))
+                                                        : kernel_.scalar(text, name.dtype, name.value));
+    }
+    for (const auto& [id, access] : accesses(sketch_.body))
+      if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
+    begin_grid();
+    for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
+    run(sketch_.body);
+    return kernel_.finish();
+  }
+
+ private:
+  void declare_tensor(int64_t id, Access access) {
+    const Buffer& tensor = sketch_.buffers[id];
+    std::vector<tl::Operand> shape;
+    for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
+      const std::string size = sketch_.extent_name(id, dim);
+      shape.emplace_back(tensor.is_dynamic(dim) ? kernel_.dims(tl::Size(size.c_str(), tensor.shape[dim]))
+                                                : tl::Expr(tensor.shape[dim]));
+    }
+    const std::string name = sketch_.buffer_name(id);
+    buffers_.emplace(id, !access.writes ? kernel_.input(name, tensor.dtype, shape)
+                         : access.reads ? kernel_.inout(name, tensor.dtype, shape)
+                                        : kernel_.output(name, tensor.dtype, shape));
+  }
+
+  void declare_tile(int64_t id) {
+    const Buffer& tile = sketch_.buffers[id];
+    const std::string name = sketch_.buffer_name(id);
+    const tl::Buffer made = tile.space == Space::kShared ? tl::alloc_shared(tile.dtype, tile.shape, name)
+                                                         : tl::alloc_fragment(tile.dtype, tile.shape, name);
+    if (tile.annotation == Annotation::kSwizzled) tl::annotate_layout(made, tl::make_swizzled_layout(made));
+    if (tile.annotation == Annotation::kLinear) tl::annotate_layout(made, tl::make_linear_layout(made));
+    buffers_.emplace(id, made);
+  }
+
+  void bind(const std::vector<int64_t>& ids, const tl::Expr& index) { names_.emplace(ids[0], index); }
+  template <size_t N>
+  void bind(const std::vector<int64_t>& ids, const std::array<tl::Expr, N>& indices) {
+    for (size_t dim = 0; dim < N; ++dim) names_.emplace(ids[dim], indices[dim]);
+  }
+
+  void begin_grid() {
+    tl::GridOptions options = sketch_.options;
+    if (sketch_.group > 0) options.group.emplace(sketch_.group);
+    const std::vector<tl::Expr> axes = values(sketch_.grid);
+    if (axes.size() == 1) bind(sketch_.point, kernel_.grid(axes[0], options));
+    if (axes.size() == 2) bind(sketch_.point, kernel_.grid(axes[0], axes[1], options));
+    if (axes.size() == 3) bind(sketch_.point, kernel_.grid(axes[0], axes[1], axes[2], options));
+  }
+
+  std::vector<tl::Expr> values(const std::vector<Term>& terms) {
+    std::vector<tl::Expr> result;
+    for (const Term& term : terms) result.push_back(value(term));
+    return result;
+  }
+
+  tl::Element element(const Term& term) {
+    const tl::Buffer& buffer = buffers_.at(term.number);
+    const std::vector<tl::Expr> at = values(term.operands);
+    switch (at.size()) {
+      case 1: return buffer(at[0]);
+      case 2: return buffer(at[0], at[1]);
+      case 3: return buffer(at[0], at[1], at[2]);
+      default: return buffer(at[0], at[1], at[2], at[3]);
+    }
+  }
+
+  tl::Expr value(const Term& term) {
+    if (term.op == Op::kElement)
+      return term.operands.empty() ? tl::Expr(variables_.at(term.number)) : tl::Expr(element(term));
+    const std::vector<tl::Expr> x = values(term.operands);
+    switch (term.op) {
+      case Op::kName: return names_.at(term.number);
+      case Op::kCast: return tl::cast(term.dtype, x[0]);
+      case Op::kNegate: return -x[0];
+      case Op::kAbs: return tl::abs(x[0]);
+      case Op::kNot: return !x[0];
+      case Op::kAdd: return x[0] + x[1];
+      case Op::kSubtract: return x[0] - x[1];
+      case Op::kMultiply: return x[0] * x[1];
+      case Op::kDivide: return x[0] / x[1];
+      case Op::kModulo: return x[0] % x[1];
+      case Op::kMin: return tl::min(x[0], x[1]);
+      case Op::kMax: return tl::max(x[0], x[1]);
+      case Op::kLess: return x[0] < x[1];
+      case Op::kEqual: return x[0] == x[1];
+      case Op::kAnd: return x[0] && x[1];
+      case Op::kOr: return x[0] || x[1];
+      case Op::kSelect: return tl::if_then_else(x[0], x[1], x[2]);
+      default: return term.number;
+    }
+  }
+
+  // The language takes subscripts as C++ arguments of two types, so they are gathered one at a time.
+  template <class... Done>
+  tl::Buffer slice(const View& view, const Done&... done) {
+    if constexpr (sizeof...(Done) < kMaxRank) {
+      if (sizeof...(Done) < view.subscripts.size()) {
+        const Subscript& next = view.subscripts[sizeof...(Done)];
+        const tl::Expr offset = value(next.offset);
+        return next.size > 0 ? slice(view, done..., tl::range(offset, next.size))
+                             : slice(view, done..., offset);
+      }
+    }
+    if constexpr ((std::same_as<Done, tl::Range> || ...))
+      return buffers_.at(view.buffer)(done...);
+    else
+      return buffers_.at(view.buffer);
+  }
+
+  template <class Loop>
+  void run_loop(const Statement& statement, const Loop& loop) {
+    for (const auto& indices : loop) {
+      bind(statement.indices, indices);
+      run(statement.body);
+    }
+  }
+
+  void run_parallel(const Statement& statement) {
+    const Shape& n = statement.extents;
+    if (n.size() == 1) run_loop(statement, tl::parallel(n[0]));
+    if (n.size() == 2) run_loop(statement, tl::parallel(n[0], n[1]));
+    if (n.size() == 3) run_loop(statement, tl::parallel(n[0], n[1], n[2]));
+  }
+
+  void run_assignment(const Statement& statement) {
+    const Term& target = statement.terms[0];
+    const tl::Expr source = value(statement.terms[1]);
+    if (statement.kind == Kind::kVariable)
+      variables_.try_emplace(target.number, target.dtype, source);
+    else if (target.operands.empty())
+      variables_.at(target.number) = source;
+    else
+      element(target) = source;
+  }
+
+  void run_operation(const Statement& statement) {
+    std::vector<tl::Buffer> views;
+    for (const View& view : statement.views) views.push_back(slice(view));
+    const std::vector<tl::Expr> x = values(statement.terms);
+    constexpr std::array kReductions = {tl::reduce_sum, tl::reduce_max, tl::reduce_min, tl::reduce_abssum,
+                                        tl::reduce_absmax};
+    switch (statement.kind) {
+      case Kind::kCopy: tl::copy(views[0], views[1]); break;
+      case Kind::kFill: tl::fill(views[0], x[0]); break;
+      case Kind::kGemm: tl::gemm(views[0], views[1], views[2], statement.gemm); break;
+      case Kind::kReduce:
+        kReductions.at(static_cast<size_t>(statement.reduction))(views[0], views[1], statement.axis,
+                                                                 {.clear = !statement.accumulate},
+                                                                 tl::SourceLocation::current());
+        break;
+      case Kind::kParallel: run_parallel(statement); break;
+      case Kind::kSerial: run_loop(statement, tl::serial(x[0], x[1], statement.step)); break;
+      case Kind::kPipelined:
+        run_loop(statement, tl::pipelined(x[0], x[1], pipeline_options(statement)));
+        break;
+      default:
+        if (statement.otherwise.empty())
+          tl::when(x[0], [&] { run(statement.body); });
+        else
+          tl::when(x[0], [&] { run(statement.body); }, [&] { run(statement.otherwise); });
+    }
+  }
+
+  void run(const Block& block) {
+    for (const Statement& statement : block) {
+      if (statement.kind == Kind::kDeclare)
+        declare_tile(statement.views[0].buffer);
+      else if (statement.kind == Kind::kVariable || statement.kind == Kind::kAssign)
+        run_assignment(statement);
+      else
+        run_operation(statement);
+    }
+  }
+
+  const Sketch& sketch_;
+  tl::Kernel kernel_{"fuzz"};
+  std::map<int64_t, tl::Expr> names_;
+  std::map<int64_t, tl::Buffer> buffers_;
+  std::map<int64_t, tl::Var> variables_;
+};
+
+}  // namespace
+
+tl::Program build(const Sketch& sketch) { return Builder(sketch).build(); }
+
+}  // namespace tlc::fuzz

@@ -1,0 +1,136 @@
+// tlc-fuzz: holds a device against ref on random programs, and shrinks those that fail.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <fstream>
+#include <thread>
+
+#include "tools/fuzz/generator.h"
+#include "tools/fuzz/shrinker.h"
+#include "tools/fuzz/workers.h"
+
+namespace tlc::fuzz {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Options {
+  uint64_t first = 0;
+  size_t count = 100;
+  tl::Device device = tl::Device::sim;
+  std::string arch;
+  Workers workers;
+};
+
+int run_range(const Options& options) {
+  const Clock::time_point start = Clock::now();
+  const std::vector<Verdict> verdicts = options.workers.run(options.count, [&](size_t index) {
+    return examine(generate(options.first + index), options.device, options.arch);
+  });
+  std::map<std::string, std::vector<uint64_t>> groups;
+  size_t failures = 0;
+  for (size_t index = 0; index < verdicts.size(); ++index) {
+    if (verdicts[index].kind == Verdict::Kind::kPassed) continue;
+    groups[symptom(verdicts[index])].push_back(options.first + index);
+    ++failures;
+  }
+  constexpr size_t kShownSeeds = 12;
+  for (const auto& [text, seeds] : groups) {
+    fmt::print("{:5} x {}  [seeds {}{}]\n", seeds.size(), text,
+               fmt::join(std::span(seeds).first(std::min(seeds.size(), kShownSeeds)), " "),
+               seeds.size() > kShownSeeds ? " ..." : "");
+  }
+  if (verdicts.size() == 1 && failures == 1) fmt::print("{}\n", verdicts[0].message);
+  fmt::print("{} of {} programs from seed {} failed on {}, in {:.1f} s\n", failures, verdicts.size(),
+             options.first, tl::device_name(options.device),
+             std::chrono::duration<double>(Clock::now() - start).count());
+  return failures == 0 ? 0 : 1;
+}
+
+void write(const std::string& path, const std::string& text) {
+  if (!(std::ofstream(path) << text << std::flush)) throw tl::Error("cannot write " + path);
+}
+
+int run_shrinker(const Options& options, uint64_t seed) {
+  const auto judge = [&](const std::vector<Sketch>& sketches) {
+    return options.workers.run(sketches.size(), [&](size_t index) {
+      return examine(sketches[index], options.device, options.arch);
+    });
+  };
+  const Sketch original = generate(seed);
+  Verdict last = judge({original}).at(0);
+  if (last.kind == Verdict::Kind::kPassed) {
+    fmt::print("seed {} passes on {}\n", seed, tl::device_name(options.device));
+    return 0;
+  }
+  const std::string wanted = symptom(last);
+  const Sketch small = shrink(original, options.workers.jobs,
+                              [&](const std::vector<Sketch>& candidates) -> std::optional<size_t> {
+                                const std::vector<Verdict> verdicts = judge(candidates);
+                                const auto same = std::ranges::find(verdicts, wanted, symptom);
+                                if (same == verdicts.end()) return std::nullopt;
+                                last = *same;
+                                return same - verdicts.begin();
+                              });
+  fmt::print("{}\n{}\n", print(small), last.message);
+  write(fmt::format("fuzz_{}.cpp", seed), print(small));
+  write(fmt::format("fuzz_{}.mlir", seed), build(small).tile_ir);
+  fmt::print("wrote fuzz_{0}.cpp and fuzz_{0}.mlir\n", seed);
+  return 1;
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  options.workers.jobs = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+  std::string device = "sim";
+  unsigned seconds = 0;
+  std::optional<uint64_t> to_shrink;
+  std::optional<uint64_t> to_print;
+
+  CLI::App app("Runs random programs on a device and on ref, and compares the results exactly.", "tlc-fuzz");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--seed", options.first, "The first seed")->check(CLI::NonNegativeNumber);
+  app.add_option("--count", options.count, "How many seeds")->check(CLI::Range(1, 10'000'000));
+  app.add_option("--device", device, "ref tests only the generator")
+      ->check(CLI::IsMember({"sim", "gpu", "ref"}));
+  app.add_option("--arch", options.arch, "The target, such as sm_80");
+  app.add_option("--jobs", options.workers.jobs, "Programs at once, each in a process")
+      ->check(CLI::Range(1, 256));
+  app.add_option("--timeout", options.workers.timeout_seconds, "Seconds for one program")
+      ->check(CLI::Range(1, 86400));
+  app.add_option("--seconds", seconds, "Start no program after this long; 0 for no limit");
+  app.add_option("--shrink", to_shrink, "Shrink this seed's failure, and write fuzz_SEED.cpp and .mlir");
+  app.add_option("--print", to_print, "Print this seed's program");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  options.device = device == "sim" ? tl::Device::sim : device == "gpu" ? tl::Device::gpu : tl::Device::ref;
+  if (seconds > 0) options.workers.deadline = Clock::now() + std::chrono::seconds(seconds);
+
+  if (to_print) {
+    fmt::print("{}", print(generate(*to_print)));
+    return 0;
+  }
+  if (options.device == tl::Device::gpu) {
+    const Verdict probe =
+        options.workers.run(1, [](size_t) { return Verdict{.message = tl::gpu_problem().value_or("")}; })
+            .at(0);
+    if (!probe.message.empty()) throw tl::Error(probe.message);
+  }
+  return to_shrink ? run_shrinker(options, *to_shrink) : run_range(options);
+}
+
+}  // namespace
+}  // namespace tlc::fuzz
+
+int main(int argc, char** argv) {
+  try {
+    return tlc::fuzz::run(argc, argv);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "tlc-fuzz: {}\n", error.what());
+    return 1;
+  }
+}

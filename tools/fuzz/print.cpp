@@ -1,0 +1,241 @@
+// Prints a sketch as a C++ file in the language.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <tl/tensor.h>
+
+#include "tools/fuzz/sketch.h"
+
+namespace tlc::fuzz {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+std::string_view type_name(DType dtype) { return dtype == tl::boolean ? "boolean" : tl::dtype_name(dtype); }
+
+// The last argument of a call, if any option is set.
+std::string braced(const Texts& fields) {
+  return fields.empty() ? "" : fmt::format(", {{{}}}", fmt::join(fields, ", "));
+}
+
+template <class List>
+std::string list(const List& items) {
+  return fmt::format("{{{}}}", fmt::join(items, ", "));
+}
+
+class Printer {
+ public:
+  explicit Printer(const Sketch& sketch) : sketch_(sketch) {}
+
+  std::string print() {
+    text_ = fmt::format("// From seed {}.\n#include <tl/dsl.h>\n\nusing namespace tl;\n\nProgram fuzz() {{\n",
+                        sketch_.seed);
+    line("Kernel k(\"fuzz\");");
+    for (const int64_t id : arguments(sketch_)) {
+      const Name& name = sketch_.names[id];
+      if (name.kind == Name::Kind::kSize)
+        line(R"(Expr {0} = k.dims(Size{{"{0}", {1}}});)", sketch_.scalar_name(id), name.value);
+      else
+        line(R"(Expr {0} = k.scalar("{0}", {1}, {2});)", sketch_.scalar_name(id), type_name(name.dtype),
+             name.value);
+    }
+    for (const auto& [id, access] : accesses(sketch_.body))
+      if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
+    line("auto [{}] = k.grid({}{});", names(sketch_.point), fmt::join(values(sketch_.grid), ", "),
+         grid_options());
+    for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
+    for (const Statement& statement : sketch_.body) print(statement);
+    line("return k.finish();");
+    return text_ + "}\nTL_PROGRAM(fuzz, \"a random program\", fuzz);\n";
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += indent_ + fmt::format(format, std::forward<Args>(args)...) + "\n";
+  }
+
+  void declare_tensor(int64_t id, Access access) {
+    const Buffer& tensor = sketch_.buffers[id];
+    Texts shape;
+    for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
+      shape.push_back(tensor.is_dynamic(dim) ? fmt::format(R"(k.dims(Size{{"{}", {}}}))",
+                                                           sketch_.extent_name(id, dim), tensor.shape[dim])
+                                             : fmt::to_string(tensor.shape[dim]));
+    }
+    Texts notes;
+    if (!tensor.strides.empty()) notes.push_back("strides " + list(tensor.strides));
+    if (tensor.misalignment != 0)
+      notes.push_back(fmt::format("{} elements off alignment", tensor.misalignment));
+    line(R"(auto {0} = k.{1}("{0}", {2}, {3});{4}{5})", sketch_.buffer_name(id),
+         !access.writes ? "input"
+         : access.reads ? "inout"
+                        : "output",
+         type_name(tensor.dtype), list(shape), notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
+  }
+
+  void declare_tile(int64_t id) {
+    const Buffer& tile = sketch_.buffers[id];
+    const std::string name = sketch_.buffer_name(id);
+    line("auto {} = alloc_{}({}, {});", name, tile.space == Space::kShared ? "shared" : "fragment",
+         type_name(tile.dtype), list(tile.shape));
+    if (tile.annotation != Annotation::kNone)
+      line("annotate_layout({0}, make_{1}_layout({0}));", name,
+           tile.annotation == Annotation::kLinear ? "linear" : "swizzled");
+  }
+
+  std::string grid_options() const {
+    const tl::GridOptions& options = sketch_.options;
+    Texts fields;
+    const auto count = [&](const char* name, int64_t value) {
+      if (value != 0) fields.push_back(fmt::format(".{} = {}", name, value));
+    };
+    const auto flag = [&](const char* name, std::optional<bool> value) {
+      if (value) fields.push_back(fmt::format(".{} = {}", name, *value));
+    };
+    count("threads", options.threads);
+    count("blocks_per_sm", options.blocks_per_sm);
+    count("cluster", options.cluster);
+    count("group", sketch_.group);
+    constexpr std::array kPersistence = {"off", "round_robin", "queue"};
+    if (options.persistence)
+      fields.push_back(fmt::format(".persistence = Persistence::{}",
+                                   kPersistence.at(static_cast<size_t>(*options.persistence))));
+    flag("warp_specialize", options.warp_specialize);
+    flag("overlap", options.overlap);
+    flag("ping_pong", options.ping_pong);
+    flag("tma", options.tma);
+    flag("wgmma", options.wgmma);
+    return braced(fields);
+  }
+
+  static std::string gemm_options(const tl::GemmOptions& options) {
+    Texts fields;
+    if (options.transpose_a) fields.emplace_back(".transpose_a = true");
+    if (options.transpose_b) fields.emplace_back(".transpose_b = true");
+    constexpr std::array kPolicies = {"square", "full_row", "full_column"};
+    if (options.policy)
+      fields.push_back(
+          fmt::format(".policy = WarpPolicy::{}", kPolicies.at(static_cast<size_t>(*options.policy))));
+    if (options.clear) fields.emplace_back(".clear = true");
+    return braced(fields);
+  }
+
+  static std::string schedule(const Statement& loop) {
+    const tl::PipelineOptions options = pipeline_options(loop);
+    Texts fields;
+    if (options.num_stages != 0) fields.push_back(fmt::format(".num_stages = {}", options.num_stages));
+    if (!options.order.empty())
+      fields.push_back(fmt::format(".order = {}, .stage = {}", list(options.order), list(options.stage)));
+    Texts groups;
+    for (const Shape& group : options.group) groups.push_back(list(group));
+    if (!groups.empty()) fields.push_back(".group = " + list(groups));
+    return braced(fields);
+  }
+
+  std::string names(const std::vector<int64_t>& ids) const {
+    Texts texts;
+    for (const int64_t id : ids) texts.push_back(sketch_.scalar_name(id));
+    return fmt::to_string(fmt::join(texts, ", "));
+  }
+
+  Texts values(const std::vector<Term>& terms) const {
+    Texts texts;
+    for (const Term& term : terms) texts.push_back(value(term));
+    return texts;
+  }
+
+  // An operand of an operator. C++ must not fold two constants by its own rules.
+  std::string operand(const Term& term, size_t index) const {
+    const Term& inner = term.operands[index];
+    if (index == 0 && inner.op == Op::kConstant && term.operands.back().op == Op::kConstant)
+      return fmt::format("Expr({})", inner.number);
+    const bool binds = kOperators.contains(inner.op) && inner.operands.size() == 2 &&
+                       !(inner.op == Op::kMultiply && term.op == Op::kAdd);
+    return binds || inner.op == Op::kNegate ? "(" + value(inner) + ")" : value(inner);
+  }
+
+  std::string value(const Term& term) const {
+    if (const auto symbol = kOperators.find(term.op); symbol != kOperators.end()) {
+      return term.operands.size() == 1
+                 ? symbol->second + operand(term, 0)
+                 : fmt::format("{} {} {}", operand(term, 0), symbol->second, operand(term, 1));
+    }
+    const std::string x = fmt::to_string(fmt::join(values(term.operands), ", "));
+    switch (term.op) {
+      case Op::kName: return sketch_.scalar_name(term.number);
+      case Op::kElement: return sketch_.buffer_name(term.number) + (x.empty() ? "" : "(" + x + ")");
+      case Op::kCast: return fmt::format("cast({}, {})", type_name(term.dtype), x);
+      case Op::kAbs: return fmt::format("tl::abs({})", x);
+      case Op::kMin: return fmt::format("min({})", x);
+      case Op::kMax: return fmt::format("max({})", x);
+      case Op::kSelect: return fmt::format("if_then_else({})", x);
+      default: return fmt::to_string(term.number);
+    }
+  }
+
+  std::string slice(const View& view) const {
+    Texts subscripts;
+    for (const auto& [offset, size] : view.subscripts)
+      subscripts.push_back(size > 0 ? fmt::format("range({}, {})", value(offset), size) : value(offset));
+    return sketch_.buffer_name(view.buffer) +
+           (subscripts.empty() ? "" : fmt::format("({})", fmt::join(subscripts, ", ")));
+  }
+
+  void print_inside(const Block& block, const char* end) {
+    indent_ += "  ";
+    for (const Statement& statement : block) print(statement);
+    indent_.resize(indent_.size() - 2);
+    line("{}", end);
+  }
+
+  void print(const Statement& statement) {
+    Texts slices;
+    for (const View& view : statement.views) slices.push_back(slice(view));
+    const std::string views = fmt::to_string(fmt::join(slices, ", "));
+    const Texts x = values(statement.terms);
+    const std::string indices = names(statement.indices);
+    constexpr std::array kReductions = {"sum", "max", "min", "abssum", "absmax"};
+    switch (statement.kind) {
+      case Kind::kDeclare: declare_tile(statement.views[0].buffer); return;
+      case Kind::kVariable: line("Var {}({}, {});", x[0], type_name(statement.terms[0].dtype), x[1]); return;
+      case Kind::kAssign: line("{} = {};", x[0], x[1]); return;
+      case Kind::kCopy: line("copy({});", views); return;
+      case Kind::kFill: line("fill({}, {});", views, x[0]); return;
+      case Kind::kGemm: line("gemm({}{});", views, gemm_options(statement.gemm)); return;
+      case Kind::kReduce:
+        line("reduce_{}({}, {}{});", kReductions.at(static_cast<size_t>(statement.reduction)), views,
+             statement.axis, statement.accumulate ? ", {.clear = false}" : "");
+        return;
+      case Kind::kParallel:
+        line("for (auto [{}] : parallel({})) {{", indices, fmt::join(statement.extents, ", "));
+        break;
+      case Kind::kSerial:
+        line("for (Expr {} : serial({}, {}, {})) {{", indices, x[0], x[1], statement.step);
+        break;
+      case Kind::kPipelined:
+        line("for (Expr {} : pipelined({}, {}{})) {{", indices, x[0], x[1], schedule(statement));
+        break;
+      case Kind::kWhen:
+        line("when({}, [&] {{", x[0]);
+        if (!statement.otherwise.empty()) print_inside(statement.body, "}, [&] {");
+        print_inside(statement.otherwise.empty() ? statement.body : statement.otherwise, "});");
+        return;
+    }
+    print_inside(statement.body, "}");
+  }
+
+  static inline const std::map<Op, std::string> kOperators = {
+      {Op::kNegate, "-"},   {Op::kNot, "!"},    {Op::kAdd, "+"},    {Op::kSubtract, "-"},
+      {Op::kMultiply, "*"}, {Op::kDivide, "/"}, {Op::kModulo, "%"}, {Op::kLess, "<"},
+      {Op::kEqual, "=="},   {Op::kAnd, "&&"},   {Op::kOr, "||"}};
+
+  const Sketch& sketch_;
+  std::string text_;
+  std::string indent_ = "  ";
+};
+
+}  // namespace
+
+std::string print(const Sketch& sketch) { return Printer(sketch).print(); }
+
+}  // namespace tlc::fuzz

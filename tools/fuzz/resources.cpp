@@ -1,0 +1,113 @@
+// Overestimates the shared memory and the registers that a sketch needs.
+#include <tl/tensor.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "tools/fuzz/validity.h"
+
+namespace tlc::fuzz {
+namespace {
+
+constexpr int64_t kWarp = 32;
+constexpr int64_t kWarpgroup = 128;
+constexpr int64_t kSharedBytes = int64_t{200} * 1024;
+constexpr int64_t kRegisterFile = 65536;
+constexpr int64_t kScratchRegisters = 56;
+
+int64_t threads_of(const Sketch& sketch) {
+  return sketch.options.threads != 0 ? sketch.options.threads : kWarpgroup;
+}
+
+// How many copies of each tile a pipeline may keep. With num_stages open, the compiler takes what fits.
+std::vector<int64_t> versions(const Sketch& sketch) {
+  std::vector<int64_t> counts(sketch.buffers.size(), 1);
+  walk(sketch.body, [&](const Statement& loop) {
+    if (loop.kind != Kind::kPipelined) return;
+    int64_t stages = 1;
+    for (const Statement& statement : loop.body)
+      if (loop.scheduled) stages = std::max(stages, statement.placement.stage + 1);
+    for (const auto& [buffer, access] : accesses(loop)) {
+      const bool shared = sketch.buffers[buffer].space == Space::kShared;
+      if (access.writes)
+        counts[buffer] =
+            std::max(counts[buffer] * stages, int64_t{shared ? std::max(loop.num_stages, 2) : 1});
+    }
+  });
+  return counts;
+}
+
+// Among how few threads a product may spread a fragment, the rest holding replicas. Layouts pass between
+// tiles of one shape, so this goes by the number of elements.
+std::map<int64_t, int64_t> fewest_holders(const Sketch& sketch) {
+  std::map<int64_t, int64_t> holders;
+  const int64_t threads = threads_of(sketch);
+  walk(sketch.body, [&](const Statement& gemm) {
+    if (gemm.kind != Kind::kGemm || !suits_tensor_cores(sketch, gemm)) return;
+    const Shape c = sketch.shape_of(gemm.views[2]);
+    const bool wgmma = sketch.options.wgmma.value_or(true) && threads % kWarpgroup == 0 && c[0] % 64 == 0;
+    const int64_t blocks = gemm.gemm.policy == tl::WarpPolicy::full_column ? c[1] / 8 : c[0] / 16;
+    const int64_t of_c = kWarp * std::gcd(threads / kWarp, blocks);
+    const std::array fewest = {wgmma ? kWarpgroup : kWarp, kWarp, wgmma ? kWarpgroup : of_c};
+    for (size_t operand = 0; operand < fewest.size(); ++operand) {
+      const Buffer& tile = sketch.buffers[gemm.views[operand].buffer];
+      if (tile.space != Space::kFragment) continue;
+      int64_t& count = holders.try_emplace(elements(tile.shape), threads).first->second;
+      count = std::min(count, fewest[operand]);
+    }
+  });
+  return holders;
+}
+
+int64_t registers(const Sketch& sketch, const Buffer& tile, const std::map<int64_t, int64_t>& holders) {
+  const int64_t count = elements(tile.shape);
+  const int64_t words = tl::dtype_bytes(tile.dtype) > 4 ? 2 : 1;
+  // A row or column that goes with a matrix is held by as few as 4 lanes.
+  if (std::ranges::count(tile.shape, 1) + 1 >= std::ssize(tile.shape)) return words * tl::ceildiv(count, 4);
+  const auto found = holders.find(count);
+  const int64_t each = tl::ceildiv(count, found != holders.end() ? found->second : threads_of(sketch));
+  const bool padded = std::ranges::any_of(tile.shape, [](int64_t extent) { return extent % 8 != 0; });
+  return words * each * (padded ? 2 : 1);
+}
+
+}  // namespace
+
+bool suits_tensor_cores(const Sketch& sketch, const Statement& gemm) {
+  const DType dtype = sketch.buffers[gemm.views[0].buffer].dtype;
+  const Shape a = sketch.shape_of(gemm.views[0]);
+  return (dtype == tl::f16 || dtype == tl::bf16) && a[0] % 16 == 0 && a[1] % 16 == 0 &&
+         sketch.shape_of(gemm.views[2])[1] % 8 == 0;
+}
+
+bool fits_hardware(const Sketch& sketch) {
+  // A fragment lives from the first outermost statement that touches it to the last.
+  std::map<int64_t, std::pair<size_t, size_t>> lives;
+  for (size_t position = 0; position < sketch.body.size(); ++position)
+    for (const auto& [buffer, access] : accesses(sketch.body[position]))
+      lives.try_emplace(buffer, position, position).first->second.second = position;
+
+  const std::vector<int64_t> copies = versions(sketch);
+  const std::map<int64_t, int64_t> holders = fewest_holders(sketch);
+  std::vector<int64_t> pressure(sketch.body.size());
+  int64_t shared = 0;
+  int64_t largest = 0;
+  for (const auto& [id, life] : lives) {
+    const Buffer& tile = sketch.buffers[id];
+    if (tile.space != Space::kShared && tile.space != Space::kFragment) continue;
+    const int64_t bytes = tl::ceildiv(elements(tile.shape) * tl::dtype_bytes(tile.dtype), 1024) * 1024;
+    largest = std::max(largest, bytes);
+    if (tile.space == Space::kShared) shared += bytes * copies[id];
+    if (tile.space != Space::kFragment) continue;
+    for (size_t position = life.first; position <= life.second; ++position)
+      pressure[position] += registers(sketch, tile, holders) * copies[id];
+  }
+  // A producer warpgroup may take its share of the registers, and a statement may pass three tiles through
+  // shared memory.
+  const int64_t warpgroups = tl::ceildiv(threads_of(sketch), kWarpgroup) + 1;
+  const int64_t budget =
+      std::min<int64_t>(kRegisterFile / (warpgroups * kWarpgroup), 232) - kScratchRegisters;
+  return shared + 3 * largest <= kSharedBytes &&
+         std::ranges::all_of(pressure, [&](int64_t n) { return n <= budget; });
+}
+
+}  // namespace tlc::fuzz

@@ -1,0 +1,199 @@
+// A program of the language together with its launch, as plain data that can be drawn at random, checked,
+// edited, printed as C++ and built.
+#pragma once
+
+#include <tl/dsl.h>
+
+#include <functional>
+#include <map>
+
+namespace tlc::fuzz {
+
+using Shape = std::vector<int64_t>;
+using tl::DType;
+
+enum class Op : uint8_t {
+  kConstant,  // `number` itself
+  kName,      // entry `number` of Sketch::names
+  kElement,   // of buffer `number`; the operands are the subscripts
+  kCast,
+  kNegate,
+  kAbs,
+  kNot,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,  // by a positive constant, as is kModulo
+  kModulo,
+  kMin,
+  kMax,
+  kLess,
+  kEqual,
+  kAnd,
+  kOr,
+  kSelect,
+};
+
+// A scalar expression. Its value is always a whole number.
+struct Term {
+  Op op = Op::kConstant;
+  DType dtype = tl::i64;
+  int64_t number = 0;
+  std::vector<Term> operands;
+
+  bool operator==(const Term&) const = default;
+};
+
+inline Term constant(int64_t number, DType dtype = tl::i64) { return {Op::kConstant, dtype, number}; }
+// The type follows from the operands. Adding 0 and multiplying by 1 leave no trace.
+Term apply(Op op, std::vector<Term> operands);
+Term converted(Term term, DType dtype);
+
+struct Name {
+  enum class Kind : uint8_t { kSize, kScalar, kIndex };
+  Kind kind;
+  DType dtype = tl::i64;
+  int64_t value = 0;  // at launch, unless it is an index
+};
+
+enum class Space : uint8_t { kTensor, kShared, kFragment, kVariable };
+enum class Annotation : uint8_t { kNone, kSwizzled, kLinear };
+
+// A tensor is an input, an output or both by how the statements use it. What they do not use is left out.
+struct Buffer {
+  Space space;
+  DType dtype;
+  Shape shape;
+  Annotation annotation = Annotation::kNone;
+
+  // Of a tensor:
+  uint32_t dynamic = 0;      // a bit for each extent that is bound at launch
+  Shape strides;             // none if it is dense
+  int64_t misalignment = 0;  // in elements
+  int64_t magnitude = 0;     // of the elements that it starts with
+
+  [[nodiscard]] bool is_dynamic(size_t dim) const { return (dynamic >> dim & 1) != 0; }
+};
+
+struct Subscript {
+  Term offset;
+  int64_t size = 0;  // 0 picks one index
+};
+
+// A slice or, with no subscripts, a whole buffer.
+struct View {
+  int64_t buffer = 0;
+  std::vector<Subscript> subscripts;
+};
+
+enum class Kind : uint8_t {
+  kDeclare,    // views: a tile that lives in this block; the others are declared at the top
+  kVariable,   // terms: a new variable, its first value
+  kAssign,     // terms: an element or variable, the value
+  kCopy,       // views: source, destination
+  kFill,       // views: destination; terms: the value
+  kGemm,       // views: a, b, c
+  kReduce,     // views: source, destination
+  kParallel,   // indices, extents
+  kSerial,     // indices; terms: start, stop
+  kPipelined,  // the same
+  kWhen,       // terms: the condition
+};
+enum class Reduction : uint8_t { kSum, kMax, kMin, kAbsSum, kAbsMax };
+
+// Statements with one order form a group. Both numbers are -1 for a load by the producer.
+struct Placement {
+  int64_t stage = 0;
+  int64_t order = 0;
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Statement {
+  Kind kind;
+  std::vector<View> views;
+  std::vector<Term> terms;
+
+  tl::GemmOptions gemm;
+  Reduction reduction = Reduction::kSum;
+  int axis = 0;
+  bool accumulate = false;
+
+  std::vector<int64_t> indices;  // entries of Sketch::names
+  Shape extents;
+  int64_t step = 1;
+  int num_stages = 0;
+  bool scheduled = false;  // whether the placements in `body` count
+  Placement placement;
+  Block body;
+  Block otherwise;
+};
+
+struct Sketch {
+  uint64_t seed = 0;  // of the tensors' contents and the simulator's choices
+  std::vector<Name> names;
+  std::vector<Buffer> buffers;
+  std::vector<Term> grid;
+  std::vector<int64_t> point;  // the names of the grid's indices
+  tl::GridOptions options;     // but for `group`
+  int64_t group = 0;
+  Block body;
+
+  [[nodiscard]] Shape shape_of(const View& view) const;
+  [[nodiscard]] std::string buffer_name(int64_t buffer) const;
+  [[nodiscard]] std::string scalar_name(int64_t name) const;
+  [[nodiscard]] std::string extent_name(int64_t buffer, size_t dim) const;
+};
+
+int64_t elements(const Shape& shape);
+bool is_float(DType dtype);
+bool is_signed(DType dtype);
+
+// Visits statements in order, each before those inside it.
+template <class Statements, class Visit>
+void walk(Statements& block, const Visit& visit) {
+  for (auto& statement : block) {
+    visit(statement);
+    walk(statement.body, visit);
+    walk(statement.otherwise, visit);
+  }
+}
+
+// Visits a term and then its operands.
+template <class Tree, class Visit>
+void walk_term(Tree& term, const Visit& visit) {
+  visit(term);
+  for (auto& operand : term.operands) walk_term(operand, visit);
+}
+
+// Visits every term of a statement, but not those of the statements inside it.
+template <class OneStatement, class Visit>
+void walk_terms(OneStatement& statement, const Visit& visit) {
+  for (auto& term : statement.terms) walk_term(term, visit);
+  for (auto& view : statement.views)
+    for (auto& subscript : view.subscripts) walk_term(subscript.offset, visit);
+}
+
+struct Access {
+  bool reads = false;
+  bool writes = false;
+};
+using Accesses = std::map<int64_t, Access>;
+
+// The buffers that statements touch, those inside them included.
+Accesses accesses(const Statement& statement);
+Accesses accesses(const Block& block);
+
+// The sizes and scalars that a sketch uses.
+std::vector<int64_t> arguments(const Sketch& sketch);
+// The tiles that it uses and no statement declares.
+std::vector<int64_t> outermost_tiles(const Sketch& sketch);
+tl::PipelineOptions pipeline_options(const Statement& loop);
+
+// Runs the language on a sketch.
+tl::Program build(const Sketch& sketch);
+// A C++ file that builds the same program, with the launch in comments.
+std::string print(const Sketch& sketch);
+
+}  // namespace tlc::fuzz
