@@ -3,6 +3,8 @@
 
 #include <tl/runtime.h>
 
+#include <utility>
+
 #include "runtime/fail.h"
 
 namespace tlc::gpu {

@@ -168,6 +168,20 @@ def test_profile_on_a_gpu() -> None:
     assert profile["kernels"][0]["registers"] > 0
 
 
+def test_profile_and_check_on_a_driver_that_runs_nothing() -> None:
+    folder = os.environ.get("TLC_FAKE_DRIVER")
+    if folder is None:
+        pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
+    line = ["gemm", "-DM=1024", "-DN=1024", "-DK=512"]
+    # Every launch takes 1 ms there.
+    profile = json.loads(tlc("profile", *line, "--json", LD_LIBRARY_PATH=folder))
+    assert profile["tflops"] == pytest.approx(2**30 / 1e9)
+    assert profile["gigabytes_per_second"] == pytest.approx(2**22 / 1e6)
+    assert profile["kernels"][0]["shared_bytes"] > 0
+    assert "1.1 TFLOP/s" in tlc("profile", *line, LD_LIBRARY_PATH=folder)
+    assert "check FAILED" in tlc("run", "gemm", "--check", status=1, LD_LIBRARY_PATH=folder)
+
+
 def test_users_file() -> None:
     name = "my $file;.cpp"
     Path(name).write_text(USER_FILE)

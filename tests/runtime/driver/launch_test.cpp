@@ -22,9 +22,7 @@ Type read(void** parameters, Parameter which) {
 
 class FakeDriver : public testing::Test {
  protected:
-  void SetUp() override {
-    state = {.context = state.context + 1, .kernel = [](const CUlaunchConfig&, void**) {}};
-  }
+  void SetUp() override { state = {.context = state.context + 1}; }
 
   void launch(LoadedPlan& loaded, const tl::TensorView& x, CUstream stream = nullptr) const {
     Launch arguments = bind(plan.signature, {x});

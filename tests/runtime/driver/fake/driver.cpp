@@ -122,7 +122,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_
   return give(&map->opaque[0], gpu().maps.size() - 1);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void** parameters, void**) {
-  gpu().kernel(*config, parameters);
+  if (gpu().kernel) gpu().kernel(*config, parameters);
   return CUDA_SUCCESS;
 }
 

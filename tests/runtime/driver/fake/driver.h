@@ -23,7 +23,7 @@ struct Gpu {
   bool capturing = false;
   // A new number is a new context.
   unsigned long long context = 1;
-  std::function<void(const CUlaunchConfig&, void**)> kernel;
+  std::function<void(const CUlaunchConfig&, void**)> kernel;  // does nothing if empty
 
   // The first word of an encoded map is its position here.
   std::vector<EncodedMap> maps;
