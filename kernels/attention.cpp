@@ -7,6 +7,10 @@
 namespace tl::kernels {
 namespace {
 
+constexpr int64_t kCachedBytes = int64_t{16} << 20;
+// Any offset gives the same softmax, so a row keeps its maximum until a weight would pass 2^kHeadroom.
+constexpr double kHeadroom = 8;
+
 // The factor f for the weights exp2(score * f - top * f) of a row. Past 2^27, the rounding of top * f
 // alone could push a weight out of f16, so f is cut to a power of two, which makes the product exact.
 // Scores that large are too coarse for the difference to show.
@@ -34,7 +38,13 @@ Program attention(const AttentionConfig& config) {
   if (!any_scale) k.require(bitcast(i32, scale) > 0, "scale must be positive unless any_scale is set");
   const Expr late_scale = any_scale ? Expr(1.0) : scale;
   const Expr factor = late_scale * std::numbers::log2e;
-  auto [m, h, b] = k.grid(ceildiv(Sq, block_m), H, B, schedule.grid);
+  // Heads run in bands whose keys and values fit L2 together, and the longest rows of a band start first.
+  GridOptions options = schedule.grid;
+  if (!options.group) options.group.emplace(max(kCachedBytes / (4 * D * max(Sk, 1)), 1));
+  auto [head, from_end] = k.grid(B * H, ceildiv(Sq, block_m), options);
+  const Expr b = head / H;
+  const Expr h = head % H;
+  const Expr m = ceildiv(Sq, block_m) - 1 - from_end;
 
   auto q = alloc_shared(dtype, {block_m, D}, "q_tile");
   auto keys = alloc_shared(dtype, {block_n, D}, "k_tile");
@@ -43,7 +53,7 @@ Program attention(const AttentionConfig& config) {
   auto p = alloc_fragment(dtype, {block_m, block_n}, "weights");
   auto acc = alloc_fragment(f32, {block_m, D}, "acc");
   auto row_max = alloc_fragment(f32, {block_m}, "row_max");
-  auto old_max = alloc_fragment(f32, {block_m}, "old_max");
+  auto block_max = alloc_fragment(f32, {block_m}, "block_max");
   auto row_sum = alloc_fragment(f32, {block_m}, "row_sum");
   auto slope = alloc_fragment(f32, {block_m}, "slope");
   auto shift = alloc_fragment(f32, {block_m}, "shift");
@@ -53,6 +63,8 @@ Program attention(const AttentionConfig& config) {
   clear(acc);
   clear(row_sum);
   fill(row_max, -infinity);
+  fill(slope, 1);
+  clear(shift);
   const Expr diagonal = m * block_m + (causal == Causal::bottom_right ? Sk - Sq : Expr(0));
   const Expr end = causal == Causal::none ? Sk : clamp(diagonal + block_m, 0, Sk);
   for (const Expr n : pipelined(ceildiv(end, block_n), {.num_stages = schedule.num_stages})) {
@@ -65,14 +77,17 @@ Program attention(const AttentionConfig& config) {
       const Expr visible = causal == Causal::none ? key < Sk : key < Sk && key <= diagonal + i;
       s(i, j) = if_then_else(visible, s(i, j), -infinity);
     }
-    copy(row_max, old_max);
-    reduce_max(s, row_max, 1, {.clear = false});
+    reduce_max(s, block_max, 1);
+    fill(rescale, 1);
     for (const Expr i : parallel(block_m)) {
-      const Expr top = if_then_else(row_max(i) == -infinity, 0, row_max(i));  // no key seen yet
-      slope(i) = row_factor(factor, top);
-      shift(i) = -top * slope(i);
-      rescale(i) = exp2((old_max(i) - top) * factor);
-      row_sum(i) *= rescale(i);
+      const Expr growth = (block_max(i) - row_max(i)) * factor;
+      when(growth > kHeadroom, [&] {
+        rescale(i) = exp2(-growth);
+        row_sum(i) *= rescale(i);
+        row_max(i) = block_max(i);
+        slope(i) = row_factor(factor, row_max(i));
+        shift(i) = -row_max(i) * slope(i);
+      });
     }
     for (auto [i, j] : parallel(block_m, block_n)) s(i, j) = exp2(fma(s(i, j), slope(i), shift(i)));
     reduce_sum(s, row_sum, 1, {.clear = false});

@@ -17,13 +17,15 @@ Expr weighted(const Expr& weight, const Expr& v) {
 }  // namespace
 
 Program merge_state(LogBase base, const MergeStateConfig& config) {
-  const auto& [dtype, D, block_elements, options] = config;
+  const auto& [dtype, D, block_heads, block_elements, options] = config;
   demand_float("merge_state", dtype, true);
-  demand_positive("merge_state", {{"head_dim", D}, {"block_elements", block_elements}});
+  demand_positive("merge_state",
+                  {{"head_dim", D}, {"block_heads", block_heads}, {"block_elements", block_elements}});
   const auto power = base == LogBase::two ? exp2 : exp;
   const auto logarithm = base == LogBase::two ? log2 : log;
   const int64_t columns = std::min(D, block_elements);
-  const int64_t rows = block_elements / columns;
+  const int64_t heads = std::min(block_heads, block_elements / columns);
+  const int64_t tokens = block_elements / columns / heads;
 
   Kernel k("merge_state");
   auto [T, H] = k.dims(Size{"T", 2048}, Size{"H", 32});
@@ -33,35 +35,36 @@ Program merge_state(LogBase base, const MergeStateConfig& config) {
   auto Sb = k.input("s_b", f32, {T, H});
   auto V = k.output("v", dtype, {T, H, D});
   auto S = k.output("s", f32, {T, H});
-  auto [m, n] = k.grid(ceildiv(T * H, rows), ceildiv(D, columns), options);
+  auto [n, h, t] = k.grid(ceildiv(D, columns), ceildiv(H, heads), ceildiv(T, tokens), options);
+  const auto part = [&](const auto& v) { return v(block(t, tokens), block(h, heads), block(n, columns)); };
+  const auto sums = [&](const auto& s) { return s(block(t, tokens), block(h, heads)); };
 
-  auto weight_a = alloc_fragment(f32, {rows}, "weight_a");
-  auto weight_b = alloc_fragment(f32, {rows}, "weight_b");
-  auto merged = alloc_fragment(f32, {rows}, "merged");
-  const auto token = [&](const Expr& i) { return (m * rows + i) / H; };
-  const auto head = [&](const Expr& i) { return (m * rows + i) % H; };
+  auto a = alloc_fragment(dtype, {tokens, heads, columns}, "a");
+  auto b = alloc_fragment(dtype, {tokens, heads, columns}, "b");
+  auto weight_a = alloc_fragment(f32, {tokens, heads}, "weight_a");
+  auto weight_b = alloc_fragment(f32, {tokens, heads}, "weight_b");
+  auto merged = alloc_fragment(f32, {tokens, heads}, "merged");
 
-  for (const Expr i : parallel(rows)) {
-    const Expr a = log_weight(Sa(token(i), head(i)));
-    const Expr b = log_weight(Sb(token(i), head(i)));
-    const Expr top = if_then_else(max(a, b) == -infinity, 0, max(a, b));
-    const Expr share_a = power(a - top);
-    const Expr share_b = power(b - top);
+  copy(part(Va), a);
+  copy(part(Vb), b);
+  copy(sums(Sa), weight_a);
+  copy(sums(Sb), weight_b);
+  for (auto [i, j] : parallel(tokens, heads)) {
+    const Expr log_a = log_weight(weight_a(i, j));
+    const Expr log_b = log_weight(weight_b(i, j));
+    const Expr top = if_then_else(max(log_a, log_b) == -infinity, 0, max(log_a, log_b));
+    const Expr share_a = power(log_a - top);
+    const Expr share_b = power(log_b - top);
     const Expr sum = share_a + share_b;
-    const Expr reciprocal = if_then_else(sum == 0, 0, 1 / sum);
-    weight_a(i) = share_a * reciprocal;
-    weight_b(i) = share_b * reciprocal;
-    merged(i) = top + logarithm(sum);
+    const Expr reciprocal = 1 / max(sum, 1);  // one share is 1 unless both states are empty
+    weight_a(i, j) = share_a * reciprocal;
+    weight_b(i, j) = share_b * reciprocal;
+    merged(i, j) = top + logarithm(sum);
   }
-  for (auto [i, j] : parallel(rows, columns)) {
-    const Expr t = token(i);
-    const Expr h = head(i);
-    const Expr d = n * columns + j;
-    V(t, h, d) = weighted(weight_a(i), Va(t, h, d)) + weighted(weight_b(i), Vb(t, h, d));
-  }
-  when(n == 0, [&] {
-    for (const Expr i : parallel(rows)) S(token(i), head(i)) = merged(i);
-  });
+  for (auto [i, j, d] : parallel(tokens, heads, columns))
+    a(i, j, d) = weighted(weight_a(i, j), a(i, j, d)) + weighted(weight_b(i, j), b(i, j, d));
+  copy(a, part(V));
+  when(n == 0, [&] { copy(merged, sums(S)); });
   return k.finish();
 }
 
@@ -72,6 +75,7 @@ Program from_parameters(Parameters& parameters) {
   MergeStateConfig config;
   config.dtype = parameters.dtype("dtype", config.dtype, "v_a");
   config.head_dim = parameters.extent("head_dim", config.head_dim, "v_a", 2);
+  config.block_heads = parameters.integer("block_heads", config.block_heads);
   config.block_elements = parameters.integer("block_elements", config.block_elements);
   config.grid = read_grid(parameters);
   return merge_state(base, config);

@@ -16,8 +16,8 @@ namespace {
 
 using tile::ParallelOp;
 
-// A vote costs about as much as this many elements.
-constexpr int64_t kLeastSaving = 8;
+// A vote costs about as much as this many writes for each flag.
+constexpr int64_t kLeastSaving = 4;
 
 bool is_accumulator(Value fragment) {
   return llvm::any_of(accesses_to(fragment),
@@ -71,7 +71,9 @@ void skip(ParallelOp loop) {
     if (varies && layout.extent(kept.back()) != shape.back()) return;
   }
   const Layout rows = layout.project(kept);
-  if (layout.size(Axis::Register) < kLeastSaving * rows.size(Axis::Register)) return;
+  int64_t writes = 0;
+  loop.walk([&](tile::StoreOp) { ++writes; });
+  if (layout.size(Axis::Register) * writes < kLeastSaving * rows.size(Axis::Register)) return;
 
   OpBuilder builder(loop);
   const Location location = loop.getLoc();

@@ -12,13 +12,6 @@ import rows
 import supervisor
 
 
-def variant(text: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(name and value for name, _, value in pairs):
-        raise argparse.ArgumentTypeError("expected NAME=VALUE,NAME=VALUE,...")
-    return {name: value for name, _, value in pairs}
-
-
 def pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -26,12 +19,20 @@ def pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def variant(text: str) -> report.Variant:
+    rows, _, settings = text.rpartition(":")
+    pairs = [pair.partition("=") for pair in settings.split(",")]
+    if not all(name and value for name, _, value in pairs):
+        raise argparse.ArgumentTypeError("expected [REGEX:]NAME=VALUE,NAME=VALUE,...")
+    return report.Variant(pattern(rows), {name: value for name, _, value in pairs})
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     add = parser.add_argument
     add("regex", nargs="?", type=pattern, default="^core/", help="the rows to run (default: ^core/)")
     add("--list", action="store_true", help="name the rows and stop")
-    add("--variant", type=variant, action="append", default=[], help="also time with NAME=VALUE,...")
+    add("--variant", type=variant, action="append", default=[], help="also time with [REGEX:]NAME=VALUE,...")
     add("--json", type=Path, metavar="FILE", help="write the results there too")
     add("--compile-only", action="store_true", help="show registers and spills; needs no GPU or PyTorch")
     add("--rounds", type=int, default=21, help="timed launches of each contender (default: 21)")
@@ -48,7 +49,7 @@ def main() -> int:
         return 0
 
     sys.path.insert(0, str(options.build / "lib"))
-    settings = report.Settings([{}, *options.variant], options.rounds, options.timeout, options.compile_only)
+    settings = report.Settings(options.variant, options.rounds, options.timeout, options.compile_only)
     results: list[report.Result] = []
     print(report.HEADER, flush=True)
     for result in supervisor.run(selected, settings):

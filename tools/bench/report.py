@@ -1,5 +1,6 @@
 """What a run is asked for and what it finds, as records and as a table."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import geometric_mean
@@ -14,11 +15,21 @@ DEFAULT = "default"
 
 
 @dataclass(frozen=True)
+class Variant:
+    rows: re.Pattern[str]
+    parameters: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Settings:
-    variants: list[dict[str, str]]  # the first is empty
+    variants: list[Variant]
     rounds: int
     timeout: float
     compile_only: bool
+
+    def variants_of(self, row: Row) -> list[dict[str, str]]:
+        """The parameters of each contender, the defaults first."""
+        return [{}, *(variant.parameters for variant in self.variants if variant.rows.search(row.name))]
 
 
 @dataclass

@@ -40,7 +40,7 @@ def run(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection)
     # A thread may only be waiting for another's compilation of the same code, so there are spare ones.
     with ThreadPoolExecutor(4 * len(os.sched_getaffinity(0))) as pool:
         for row in rows if precompile else []:
-            for variant in settings.variants:
+            for variant in settings.variants_of(row):
                 pool.submit(prepare, row, variant, programs)
         if not settings.compile_only:
             if problem := tlc.gpu_problem():
@@ -52,7 +52,7 @@ def run(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection)
     pipe.send(None)
 
     for row in rows:
-        contenders = [prepare(row, variant, programs) for variant in settings.variants]
+        contenders = [prepare(row, variant, programs) for variant in settings.variants_of(row)]
         result = Result(row, entries=[contender.entry for contender in contenders])
         runnable = [(contender.entry, contender.program) for contender in contenders if contender.program]
         if runnable and not settings.compile_only:

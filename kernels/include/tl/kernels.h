@@ -40,8 +40,8 @@ struct AttentionConfig {
   std::optional<double> scale = std::nullopt;
   // Whether a launch may give a scale that is not positive, which costs a multiplication a score.
   bool any_scale = scale && !(*scale > 0);
-  int64_t block_m = 128;
-  int64_t block_n = head_dim > 128 ? 64 : 128;
+  int64_t block_m = head_dim > 64 ? 128 : 256;
+  int64_t block_n = head_dim > 64 && head_dim <= 128 ? 128 : 64;
   Schedule schedule = {};
 };
 Program attention(const AttentionConfig& config = {});
@@ -52,6 +52,7 @@ enum class LogBase : uint8_t { two, e };
 struct MergeStateConfig {
   DType dtype = f16;
   int64_t head_dim = 128;
+  int64_t block_heads = 8;
   int64_t block_elements = 2048;
   GridOptions grid = {};
 };
