@@ -45,14 +45,18 @@ Tensor make_tensor(const Sketch& sketch, int64_t id, Access access) {
   return tensor;
 }
 
-void run(const Sketch& sketch, const tl::CompileOptions& options, const std::vector<Tensor>& tensors) {
+void run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tensors) {
+  if (subject.plant_fault) subject.plant_fault(sketch);
   std::map<std::string, int64_t> sizes;
   for (const int64_t id : arguments(sketch))
     if (sketch.names[id].kind == Name::Kind::kSize) sizes[sketch.scalar_name(id)] = sketch.names[id].value;
   std::vector<tl::Argument> all;
   for (const auto& [name, value] : sizes) all.emplace_back(name, value);
   for (const Tensor& tensor : tensors) all.emplace_back(tensor.name, tensor.view());
-  tl::CompiledProgram(build(sketch), options).run(all);
+  const tl::CompiledProgram program(build(sketch),
+                                    {.device = subject.device, .arch = subject.arch, .seed = sketch.seed});
+  if (subject.to_cubin) std::ignore = program.emit(tl::Form::cubin, all);
+  program.run(all);
 }
 
 std::optional<std::string> difference(const Tensor& got, const Tensor& want) {
@@ -68,8 +72,7 @@ std::optional<std::string> difference(const Tensor& got, const Tensor& want) {
 
 }  // namespace
 
-Verdict examine(const Sketch& sketch, tl::Device device, const std::string& arch,
-                const std::function<void(Sketch&)>& tamper) {
+Verdict examine(const Sketch& sketch, const Subject& subject) {
   Verdict::Kind blame = Verdict::Kind::kInvalid;
   try {
     std::vector<Tensor> want;
@@ -79,9 +82,7 @@ Verdict examine(const Sketch& sketch, tl::Device device, const std::string& arch
     run(sketch, {.device = tl::Device::ref}, want);
 
     blame = Verdict::Kind::kFailed;
-    Sketch subject = sketch;
-    if (tamper) tamper(subject);
-    run(subject, {.device = device, .arch = arch, .seed = sketch.seed}, got);
+    run(sketch, subject, got);
     for (size_t index = 0; index < got.size(); ++index)
       if (const auto message = difference(got[index], want[index])) return {blame, *message};
     return {};

@@ -17,10 +17,16 @@ struct Verdict {
   std::string message;
 };
 
-// Every element of every tensor's memory must be equal, the gaps between strides included. `arch` may be
-// empty. With `tamper`, the device runs the sketch as that function changes it, which plants a fault.
-Verdict examine(const Sketch& sketch, tl::Device device, const std::string& arch = "",
-                const std::function<void(Sketch&)>& tamper = {});
+// What is held against ref.
+struct Subject {
+  tl::Device device = tl::Device::sim;
+  std::string arch;
+  bool to_cubin = false;  // whether NVRTC must accept the code too, which the GPU implies
+  std::function<void(Sketch&)> plant_fault;
+};
+
+// Every element of every tensor's memory must be equal, the gaps between strides included.
+Verdict examine(const Sketch& sketch, const Subject& subject);
 
 // The first line of a message without its places, names and numbers: what failures of one cause share.
 std::string symptom(const Verdict& verdict);

@@ -178,6 +178,18 @@ class Generator : Operations {
       if (statement.placement.order >= 0) statement.placement.order = orders[statement.placement.order];
   }
 
+  // A schedule with everything at stage 0 is nearly always legal, so it is the last resort.
+  void schedule(Statement& loop) {
+    for (int tries = 16; tries > 0 && !loop.scheduled; --tries) {
+      propose_schedule(loop);
+      loop.scheduled =
+          tries < 3 ||
+          std::ranges::any_of(
+              loop.body, [](const Statement& statement) { return statement.placement.stage != 0; });
+      loop.scheduled = loop.scheduled && fits_hardware(sketch_) && is_ordered(sketch_);
+    }
+  }
+
   void loop() {
     // What the iterations pass on: an accumulator, a variable, or a box of a tensor.
     const Shape shape = {extents_[0], any_of(extents_)};
@@ -213,12 +225,7 @@ class Generator : Operations {
     });
     counters_.pop_back();
 
-    for (int tries = statement.kind == Kind::kPipelined && percent(40) ? 12 : 0;
-         tries > 0 && !statement.scheduled; --tries) {
-      propose_schedule(statement);
-      statement.scheduled = true;
-      statement.scheduled = fits_hardware(sketch_) && is_ordered(sketch_);
-    }
+    if (statement.kind == Kind::kPipelined && percent(40)) schedule(statement);
     if (statement.body.empty()) block_->pop_back();
   }
 

@@ -18,16 +18,14 @@ using Clock = std::chrono::steady_clock;
 struct Options {
   uint64_t first = 0;
   size_t count = 100;
-  tl::Device device = tl::Device::sim;
-  std::string arch;
+  Subject subject;
   Workers workers;
 };
 
 int run_range(const Options& options) {
   const Clock::time_point start = Clock::now();
-  const std::vector<Verdict> verdicts = options.workers.run(options.count, [&](size_t index) {
-    return examine(generate(options.first + index), options.device, options.arch);
-  });
+  const std::vector<Verdict> verdicts = options.workers.run(
+      options.count, [&](size_t index) { return examine(generate(options.first + index), options.subject); });
   std::map<std::string, std::vector<uint64_t>> groups;
   size_t failures = 0;
   for (size_t index = 0; index < verdicts.size(); ++index) {
@@ -43,7 +41,7 @@ int run_range(const Options& options) {
   }
   if (verdicts.size() == 1 && failures == 1) fmt::print("{}\n", verdicts[0].message);
   fmt::print("{} of {} programs from seed {} failed on {}, in {:.1f} s\n", failures, verdicts.size(),
-             options.first, tl::device_name(options.device),
+             options.first, tl::device_name(options.subject.device),
              std::chrono::duration<double>(Clock::now() - start).count());
   return failures == 0 ? 0 : 1;
 }
@@ -54,14 +52,13 @@ void write(const std::string& path, const std::string& text) {
 
 int run_shrinker(const Options& options, uint64_t seed) {
   const auto judge = [&](const std::vector<Sketch>& sketches) {
-    return options.workers.run(sketches.size(), [&](size_t index) {
-      return examine(sketches[index], options.device, options.arch);
-    });
+    return options.workers.run(sketches.size(),
+                               [&](size_t index) { return examine(sketches[index], options.subject); });
   };
   const Sketch original = generate(seed);
   Verdict last = judge({original}).at(0);
   if (last.kind == Verdict::Kind::kPassed) {
-    fmt::print("seed {} passes on {}\n", seed, tl::device_name(options.device));
+    fmt::print("seed {} passes on {}\n", seed, tl::device_name(options.subject.device));
     return 0;
   }
   const std::string wanted = symptom(last);
@@ -94,7 +91,8 @@ int run(int argc, char** argv) {
   app.add_option("--count", options.count, "How many seeds")->check(CLI::Range(1, 10'000'000));
   app.add_option("--device", device, "ref tests only the generator")
       ->check(CLI::IsMember({"sim", "gpu", "ref"}));
-  app.add_option("--arch", options.arch, "The target, such as sm_80");
+  app.add_option("--arch", options.subject.arch, "The target, such as sm_80");
+  app.add_flag("--cubin", options.subject.to_cubin, "Also compile each program with NVRTC");
   app.add_option("--jobs", options.workers.jobs, "Programs at once, each in a process")
       ->check(CLI::Range(1, 256));
   app.add_option("--timeout", options.workers.timeout_seconds, "Seconds for one program")
@@ -107,14 +105,16 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  options.device = device == "sim" ? tl::Device::sim : device == "gpu" ? tl::Device::gpu : tl::Device::ref;
+  options.subject.device = device == "sim"   ? tl::Device::sim
+                           : device == "gpu" ? tl::Device::gpu
+                                             : tl::Device::ref;
   if (seconds > 0) options.workers.deadline = Clock::now() + std::chrono::seconds(seconds);
 
   if (to_print) {
     fmt::print("{}", print(generate(*to_print)));
     return 0;
   }
-  if (options.device == tl::Device::gpu) {
+  if (options.subject.device == tl::Device::gpu) {
     const Verdict probe =
         options.workers.run(1, [](size_t) { return Verdict{.message = tl::gpu_problem().value_or("")}; })
             .at(0);

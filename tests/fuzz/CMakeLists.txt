@@ -1,0 +1,11 @@
+tlc_test(fuzz_test tlc_fuzz)
+
+# The quick seeded set, through the tool. Its GPU half is in fuzz_test, which can skip.
+add_test(NAME fuzz_seeds_on_sim COMMAND tlc-fuzz --count 300 --jobs 2)
+add_test(NAME fuzz_seeds_to_cubin COMMAND tlc-fuzz --seed 300 --count 30 --cubin --jobs 2)
+set_tests_properties(fuzz_seeds_on_sim fuzz_seeds_to_cubin PROPERTIES PROCESSORS 2)
+
+# A printed program must be C++ that tlc compiles and runs.
+add_test(NAME fuzz_printed_program
+  COMMAND sh -c "\"$0\" --print 5 > printed.cpp && \"$1\" run printed.cpp --device sim --check"
+          $<TARGET_FILE:tlc-fuzz> $<TARGET_FILE:tlc_command>)
