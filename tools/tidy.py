@@ -27,14 +27,13 @@ def digest(file: Path) -> bytes:
 
 
 def project_includes(build: Path) -> dict[Path, list[Path]]:
-    """The files of the project that each source reads, itself first, as ninja recorded them."""
+    """The files of the project that each source reads, itself included, as ninja recorded them."""
     includes: dict[Path, list[Path]] = {}
     for record in output("ninja", "-C", build, "-t", "deps").strip().split("\n\n"):
         paths = (Path(os.path.normpath(build / line.strip())) for line in record.splitlines()[1:])
         # The wrapper of the precompiled header holds only an absolute path.
         files = [path for path in paths if path.is_relative_to(ROOT) and "cmake_pch" not in path.name]
-        if files:
-            includes[files[0]] = files
+        includes.update({file: files for file in files if file.suffix == ".cpp"})
     return includes
 
 

@@ -22,3 +22,6 @@ target_include_directories(tlc_cuda_headers SYSTEM INTERFACE ${TLC_CUDA_INCLUDE_
 add_library(tlc_nvrtc INTERFACE)
 target_include_directories(tlc_nvrtc SYSTEM INTERFACE ${TLC_NVRTC_INCLUDE_DIR})
 target_link_libraries(tlc_nvrtc INTERFACE ${TLC_NVRTC_LIBRARY})
+# NVRTC opens libnvrtc-builtins by name and has no search path of its own. It inherits an RPATH from what
+# loads it, but not a RUNPATH.
+target_link_options(tlc_nvrtc INTERFACE LINKER:--disable-new-dtags)
