@@ -134,6 +134,16 @@ void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inpu
 
 TEST(Deletions, Gemm) { delete_each(kernels::gemm(), {{{{"M", 1100}, {"N", 48}, {"K", 320}}}}); }
 
+TEST(Deletions, GemmInClusters) {
+  delete_each(kernels::gemm({.schedule = {.grid = {.cluster = 2}}}),
+              {{{{"M", 1100}, {"N", 48}, {"K", 320}}}});
+}
+
+TEST(Deletions, GemmFromAQueue) {
+  delete_each(kernels::gemm({.schedule = {.grid = {.persistence = tl::Persistence::queue}}}),
+              {{{{"M", 1100}, {"N", 48}, {"K", 320}}}, {{{"M", 2100}, {"N", 48}, {"K", 64}}}});
+}
+
 TEST(Deletions, GemmWithoutTma) {
   delete_each(kernels::gemm({.block_n = 128, .schedule = {.grid = {.tma = false}}}),
               {{{{"M", 1100}, {"N", 48}, {"K", 448}}}},
