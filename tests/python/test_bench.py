@@ -17,7 +17,7 @@ def test_every_row_fits_its_program() -> None:
     assert len({row.name for row in ROWS}) == len(ROWS)
     assert sum(row.name.startswith("attention/") for row in ROWS) == 36
     for row in ROWS:
-        program = tlc.load(row.program, row.parameters, inputs=row.inputs)
+        program = tlc.load(row.source(), row.parameters, inputs=row.inputs)
         counted = program.flops(**row.inputs)
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted

@@ -1,7 +1,9 @@
 """Each operator in PyTorch: a float32 reference, and the peers that tlc is timed against."""
 
 from collections.abc import Callable
+from math import log
 
+import tlc
 import torch
 from rows import Row
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -41,6 +43,31 @@ def attention(row: Row, inputs: Tensors) -> Tensors:
         lse[group] = scores.logsumexp(-1)
         o[group] = scores.softmax(-1) @ v[group]
     return {"o": o.transpose(1, 2), "lse": lse}
+
+
+def weighted_values(inputs: Tensors, weigh: Callable[[torch.Tensor, slice], torch.Tensor]) -> Tensors:
+    """`weigh` turns the scaled scores of some heads into weights."""
+    q, k, v = (inputs[name].float().transpose(1, 2) for name in "qkv")
+    o = torch.empty_like(v)
+    for group in head_groups(inputs["q"]):
+        o[group] = weigh((q[group] * q.shape[3] ** -0.5) @ k[group].mT, group[1]) @ v[group]
+    return {"o": o.transpose(1, 2)}
+
+
+def sigmoid_attention(row: Row, inputs: Tensors) -> Tensors:
+    return weighted_values(inputs, lambda scores, _: torch.sigmoid(scores - log(scores.shape[-1])))
+
+
+def sink_attention(row: Row, inputs: Tensors) -> Tensors:
+    def weigh(scores: torch.Tensor, heads: slice) -> torch.Tensor:
+        log_sum = torch.logaddexp(scores.logsumexp(-1, keepdim=True), inputs["sink"][heads, None, None])
+        return (scores - log_sum).exp()
+
+    return weighted_values(inputs, weigh)
+
+
+def gemm_bias_gelu(row: Row, inputs: Tensors) -> Tensors:
+    return {"c": torch.nn.functional.gelu(inputs["a"].float() @ inputs["b"].float() + inputs["bias"].float())}
 
 
 def retention(row: Row, inputs: Tensors) -> Tensors:
@@ -108,12 +135,32 @@ def add(row: Row, inputs: Tensors) -> Peer:
     return run
 
 
+def base_kernel(row: Row, inputs: Tensors) -> Peer:
+    program = tlc.load(row.peer.removeprefix("tlc "), inputs=inputs)
+    tensors = {tensor.name: inputs[tensor.name] for tensor in program.tensors if tensor.use == "input"}
+    shapes = program.shapes(**tensors)
+    like = next(iter(tensors.values()))
+    for tensor in program.tensors:
+        if tensor.use == "output":
+            dtype = torch.float32 if tensor.dtype == "f32" else like.dtype
+            tensors[tensor.name] = like.new_empty(shapes[tensor.name], dtype=dtype)
+
+    def run() -> Tensors:
+        program(**tensors, stream=torch.cuda.current_stream())
+        return {}
+
+    return run
+
+
 REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {
     "gemm": gemm,
     "attention": attention,
     "retention": retention,
     "retention_scheduled": retention,
     "merge_state": merge_state,
+    "sigmoid_attention": sigmoid_attention,
+    "sink_attention": sink_attention,
+    "gemm_bias_gelu": gemm_bias_gelu,
 }
 PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
     "cuBLAS": cublas,
@@ -121,4 +168,6 @@ PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
     "eager": eager_retention,
     "equal GEMM": equal_gemm,
     "torch.add": add,
+    "tlc attention": base_kernel,
+    "tlc gemm": base_kernel,
 }

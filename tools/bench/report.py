@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from rows import MEAN_FLOORS, Row
 
 HEADER = (
-    f"{'row':<42}{'ms':>9}{'rate':>12}  {'peer':<11}{'ms':>8}{'ratio':>7}{'floor':>6}"
+    f"{'row':<42}{'ms':>9}{'rate':>12}  {'peer':<14}{'ms':>8}{'ratio':>7}{'floor':>6}"
     f"{'error':>9}{'regs':>5}{'spill':>6}  notes"
 )
 DEFAULT = "default"
@@ -98,7 +98,7 @@ def table_lines(result: Result) -> str:
     for entry in result.entries:
         label = row.name if entry.name == DEFAULT else f"  {entry.name}"
         lines.append(
-            f"{label:<42}{cell(entry.ms, 9, '.4f')}{rate(row, entry.ms):>12}  {row.peer:<11}"
+            f"{label:<42}{cell(entry.ms, 9, '.4f')}{rate(row, entry.ms):>12}  {row.peer:<14}"
             f"{cell(result.peer.ms if result.peer else None, 8, '.4f')}{cell(entry.ratio, 7, '.3f')}"
             f"{cell(row.floor, 6, '.2f')}{cell(entry.error, 9, '.1e')}{entry.registers:>5}"
             f"{entry.spill_bytes:>6}  {notes(result, entry)}".rstrip()

@@ -1,11 +1,14 @@
 """The problems that are timed, each with its peer and the least ratio to it that tlc should reach."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
+from pathlib import Path
 
 Spec = tuple[str, tuple[int, ...]]  # an element type and a shape
+
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
 # The least geometric mean of a whole suite's ratios.
 MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90}
@@ -21,6 +24,10 @@ class Row:
     flops: float = 0  # that the problem needs; 0 if it is bound by bandwidth
     bytes: int = 0
     parameters: dict[str, str] = field(default_factory=dict)
+    example: bool = False  # the program is one of docs/examples, not a shipped one
+
+    def source(self) -> str:
+        return str(EXAMPLES / f"{self.program}.cpp") if self.example else self.program
 
 
 def gemm(suite: str, dtype: str, size: tuple[int, int, int], transposes: str, floor: float | None) -> Row:
@@ -72,6 +79,19 @@ def merge_state(suite: str, tokens: int, floor: float) -> Row:
     )
 
 
+def variation(program: str, base: Row, **more_inputs: Spec) -> Row:
+    """An example that is timed against the shipped kernel it varies."""
+    return replace(
+        base,
+        name=f"variations/{program}",
+        program=program,
+        inputs=base.inputs | more_inputs,
+        peer=f"tlc {base.program}",
+        parameters={},
+        example=True,
+    )
+
+
 def all_rows() -> Iterator[Row]:
     for dtype, side in product(("f16", "bf16"), (4096, 8192)):
         yield gemm("core", dtype, (side, side, side), "nn", 0.85)
@@ -96,3 +116,9 @@ def all_rows() -> Iterator[Row]:
     yield gemm("skinny", "f16", (4097, 4097, 4097), "nn", None)
 
     yield retention("retention/retention-equal-gemm", "retention", "equal GEMM", 0.70)
+
+    base = attention("variations", "f16", 128, 4096, False, 0.85)
+    yield variation("sigmoid_attention", base)
+    yield variation("sink_attention", base, sink=("f32", (16,)))
+    base = gemm("variations", "f16", (4096, 4096, 4096), "nn", 0.85)
+    yield variation("gemm_bias_gelu", base, bias=("f16", (4096,)))

@@ -18,12 +18,20 @@ class Contender:
     program: Any = None
 
 
+def load(row: Row, variant: dict[str, str], programs: dict[str, Any]) -> Any:
+    # Loading an example runs the C++ compiler, so it is done once.
+    key = f"{row.name} {variant_name(variant)}"
+    if key not in programs:
+        program = tlc.load(row.source(), row.parameters | variant, inputs=row.inputs)
+        # Rows that differ only in their sizes share their code.
+        programs[key] = programs.setdefault(program.emit("tile"), program)
+    return programs[key]
+
+
 def prepare(row: Row, variant: dict[str, str], programs: dict[str, Any]) -> Contender:
     entry = Entry(variant_name(variant))
     try:
-        program = tlc.load(row.program, row.parameters | variant, inputs=row.inputs)
-        # Rows that differ only in their sizes share their code.
-        program = programs.setdefault(program.emit("tile"), program)
+        program = load(row, variant, programs)
         for kernel in program.kernels(**row.inputs):
             entry.registers = max(entry.registers, kernel.registers)
             entry.shared_bytes = max(entry.shared_bytes, kernel.shared_bytes)
