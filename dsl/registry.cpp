@@ -103,6 +103,19 @@ int64_t Parameters::extent(const std::string& name, int64_t fallback, const std:
   return integer(name, fallback);
 }
 
+void Parameters::candidates(const std::string& name, const std::vector<Value>& values) {
+  auto axis = std::ranges::find(space_, name, &Axis::name);
+  if (axis == space_.end()) axis = space_.insert(axis, {.name = name});
+  for (const Value& value : values)
+    if (std::ranges::find(axis->values, value.text) == axis->values.end()) axis->values.push_back(value.text);
+}
+
+Parameters Parameters::with(const std::map<std::string, std::string>& values) const {
+  Parameters parameters(values_, inputs_);
+  parameters.values_.insert(values.begin(), values.end());
+  return parameters;
+}
+
 const Parameters::Input* Parameters::input(const std::string& name) const {
   const auto found = inputs_.find(name);
   return found != inputs_.end() ? &found->second : nullptr;

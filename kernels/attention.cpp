@@ -125,6 +125,10 @@ Program from_parameters(Parameters& parameters) {
   config.block_m = parameters.integer("block_m", config.block_m);
   config.block_n = parameters.integer("block_n", config.block_n);
   config.schedule = read_schedule(parameters);
+  parameters.candidates("block_m", {128, 192, 256});
+  parameters.candidates("block_n", {64, 80, 96, 128, 176});
+  parameters.candidates("overlap", {true, false});
+  parameters.candidates("ping_pong", {true, false});
   return attention(config);
 }
 

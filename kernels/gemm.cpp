@@ -44,6 +44,11 @@ Program from_parameters(Parameters& parameters) {
   config.block_n = parameters.integer("block_n", config.block_n);
   config.block_k = parameters.integer("block_k", config.block_k);
   config.schedule = read_schedule(parameters);
+  parameters.candidates("block_m", {64, 128, 256});
+  parameters.candidates("block_n", {64, 128, 256});
+  parameters.candidates("block_k", {64, 128});
+  parameters.candidates("cluster", {1, 2});
+  parameters.candidates("persistence", {"off", "round_robin"});
   return gemm(config);
 }
 

@@ -78,6 +78,8 @@ Program from_parameters(Parameters& parameters) {
   config.block_heads = parameters.integer("block_heads", config.block_heads);
   config.block_elements = parameters.integer("block_elements", config.block_elements);
   config.grid = read_grid(parameters);
+  parameters.candidates("block_elements", {1024, 2048, 4096, 8192});
+  parameters.candidates("threads", {128, 256, 512});
   return merge_state(base, config);
 }
 

@@ -65,7 +65,13 @@ Program retention(const RetentionConfig& config) {
 
 namespace {
 
-Program from_parameters(Parameters& parameters) { return retention(read_retention(parameters)); }
+Program from_parameters(Parameters& parameters) {
+  parameters.candidates("block_m", {64, 128});
+  parameters.candidates("block_n", {32, 64, 128});
+  parameters.candidates("cluster", {1, 2, 4});
+  parameters.candidates("overlap", {true, false});
+  return retention(read_retention(parameters));
+}
 
 TL_PROGRAM(retention, "retention with an explicit mask, normalised by row", from_parameters);
 

@@ -69,7 +69,12 @@ Program retention_scheduled(const RetentionConfig& config) {
 
 namespace {
 
-Program from_parameters(Parameters& parameters) { return retention_scheduled(read_retention(parameters)); }
+Program from_parameters(Parameters& parameters) {
+  parameters.candidates("block_n", {32, 64});
+  parameters.candidates("num_stages", {1, 2});
+  parameters.candidates("cluster", {1, 2, 4});
+  return retention_scheduled(read_retention(parameters));
+}
 
 TL_PROGRAM(retention_scheduled, "retention with explicit layouts, warp policy and schedule", from_parameters);
 

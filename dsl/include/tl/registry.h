@@ -1,6 +1,7 @@
 // How a program is declared to `tlc`: a name, a summary and a function of its parameters.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -28,6 +29,19 @@ class Parameters {
     std::string fallback;  // empty if a value must be given
     std::string value;
   };
+  // A value of a parameter, as `-D` would give it.
+  struct Value {
+    std::string text;
+
+    Value(std::integral auto number) : text(std::to_string(number)) {}
+    Value(bool flag) : text(flag ? "true" : "false") {}
+    Value(const char* word) : text(word) {}
+  };
+  // One parameter that the tuner may vary.
+  struct Axis {
+    std::string name;
+    std::vector<std::string> values;
+  };
 
   Parameters() = default;
   explicit Parameters(std::map<std::string, std::string> values, std::map<std::string, Input> inputs = {});
@@ -44,6 +58,10 @@ class Parameters {
   // An integer whose fallback is replaced by dimension `dim` of that tensor, if it was given.
   int64_t extent(const std::string& name, int64_t fallback, const std::string& input, int dim);
 
+  // Lets the tuner try these values, beside the fallback, for a parameter that a getter reads. None of them
+  // may change what the program computes.
+  void candidates(const std::string& name, const std::vector<Value>& values);
+
   // Null if no tensor of that name was given.
   [[nodiscard]] const Input* input(const std::string& name) const;
 
@@ -51,6 +69,11 @@ class Parameters {
   [[nodiscard]] const std::vector<Request>& requests() const { return requests_; }
   // The values that nothing has asked for: sizes, scalar arguments or mistakes.
   [[nodiscard]] std::map<std::string, std::string> unused() const;
+  // What `candidates` has declared so far, in order.
+  [[nodiscard]] const std::vector<Axis>& space() const { return space_; }
+  [[nodiscard]] bool given(const std::string& name) const { return values_.contains(name); }
+  // For another build: the same inputs and values, and these for the names that have none.
+  [[nodiscard]] Parameters with(const std::map<std::string, std::string>& values) const;
 
  private:
   Request ask(const std::string& name, const std::string& accepts, const std::string& fallback);
@@ -58,6 +81,7 @@ class Parameters {
   std::map<std::string, std::string> values_;
   std::map<std::string, Input> inputs_;
   std::vector<Request> requests_;
+  std::vector<Axis> space_;
   bool listing_ = false;
 };
 
