@@ -8,8 +8,8 @@ from pathlib import Path
 def main() -> int:
     library = Path(sys.argv[1])
     for builtins in library.parent.glob("libnvrtc-builtins.so.*"):  # which NVRTC opens by name alone
-        ctypes.CDLL(builtins)
-    nvrtc = ctypes.CDLL(library)
+        ctypes.CDLL(str(builtins))
+    nvrtc = ctypes.CDLL(str(library))
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), Path(sys.argv[2]).read_bytes(), b"kernel.cu", 0, None, None

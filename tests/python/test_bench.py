@@ -37,7 +37,7 @@ def unreliable(todo: list[rows.Row], settings: report.Settings, precompile: bool
 
 
 def test_a_row_that_dies_or_hangs_does_not_stop_the_others() -> None:
-    results = list(supervisor.run(ROWS[:5], report.Settings([{}], 1, 2, False), unreliable))
+    results = list(supervisor.run(ROWS[:5], report.Settings([], 1, 2, False), unreliable))
     assert [result.row for result in results] == ROWS[:5]
     problems = [result.problem for result in results]
     assert problems == ["", "exit status 3", "no result in 2 s", "illegal address", ""]

@@ -257,7 +257,7 @@ Term Operations::condition(const Iterations& loop) {
   if (percent(10)) return apply(any_of({Op::kAnd, Op::kOr}), {condition(loop), condition(loop)});
   if (percent(15)) return apply(Op::kNot, {condition(loop)});
   if (!loop.indices.empty() && percent(45)) return mask(loop);
-  const Term value = leaf(loop);
+  Term value = leaf(loop);
   if (value.dtype == tl::boolean) return value;
   return apply(percent(75) ? Op::kLess : Op::kEqual, {value, constant(between(1, 2), value.dtype)});
 }
