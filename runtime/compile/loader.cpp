@@ -119,6 +119,7 @@ std::vector<ProgramSource> load_cpp(const std::string& file) {
       [&](const Dl_info& holder) { return holder.dli_fname != nullptr && object == holder.dli_fname; });
   if (programs.empty())
     throw_error("{} declares no program; add TL_PROGRAM(name, \"summary\", function); to it", file);
+  for (ProgramSource& program : programs) program.file = file;
   return programs;
 }
 

@@ -10,8 +10,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <tl/dlpack.h>
-#include <tl/files.h>
-#include <tl/runtime.h>
+#include <tl/tuning.h>
 
 #include <deque>
 
@@ -122,7 +121,7 @@ auto without_gil(const nb::args& positional, const nb::kwargs& named, Work work)
   return work(call.arguments());
 }
 
-tl::Parameters parameters_of(const std::optional<nb::dict>& values, const std::optional<nb::dict>& inputs) {
+tl::Parameters parameters_of(const std::optional<nb::dict>& values, const Call& inputs) {
   std::map<std::string, std::string> texts;
   for (const auto [name, value] : values.value_or(nb::dict())) {
     std::string& text = texts[nb::str(name).c_str()];
@@ -130,8 +129,7 @@ tl::Parameters parameters_of(const std::optional<nb::dict>& values, const std::o
     if (nb::isinstance<nb::bool_>(value)) text = nb::cast<bool>(value) ? "true" : "false";
   }
   std::map<std::string, tl::Parameters::Input> tensors;
-  const Call call(nb::borrow<nb::args>(nb::tuple()), inputs.value_or(nb::dict()));
-  for (const tl::Argument& argument : call.arguments()) {
+  for (const tl::Argument& argument : inputs.arguments()) {
     const auto* view = std::get_if<tl::TensorView>(&argument.value);
     if (view == nullptr) throw tl::Error(fmt::format("input '{}' is not a tensor", argument.name));
     tensors[std::string(argument.name)] = {.dtype = view->dtype(),
@@ -142,13 +140,15 @@ tl::Parameters parameters_of(const std::optional<nb::dict>& values, const std::o
 
 tl::CompiledProgram load(nb::handle program, const std::optional<nb::dict>& values,
                          const std::optional<nb::dict>& inputs, std::string_view device,
-                         const std::string& arch, uint64_t seed) {
+                         const std::string& arch, uint64_t seed, bool tuned) {
   const std::string where = nb::str(program).c_str();
-  tl::Parameters parameters = parameters_of(values, inputs);
+  const Call call(nb::borrow<nb::args>(nb::tuple()), inputs.value_or(nb::dict()));
+  tl::Parameters parameters = parameters_of(values, call);
   const tl::CompileOptions options{
       .device = choose<tl::Device>("device", device, {"gpu", "sim", "ref"}), .arch = arch, .seed = seed};
   const nb::gil_scoped_release release;
-  const tl::Program built = tl::find_program(where).build(parameters);
+  const tl::ProgramSource source = tl::find_program(where);
+  const tl::Program built = source.build(parameters);
   if (const auto unused = parameters.unused(); !unused.empty()) {
     std::vector<std::string> known;
     for (const tl::Parameters::Request& request : parameters.requests()) known.push_back(request.name);
@@ -156,7 +156,13 @@ tl::CompiledProgram load(nb::handle program, const std::optional<nb::dict>& valu
         fmt::format("{} has no parameter '{}' (it has [{}]); sizes and scalars are arguments of a call",
                     where, unused.begin()->first, fmt::join(known, ", ")));
   }
-  return tl::CompiledProgram(built, options);
+  if (!tuned || options.device != tl::Device::gpu) return tl::CompiledProgram(built, options);
+  const tl::TunedProgram loaded = tl::load_tuned(source, parameters, call.arguments(), options);
+  if (!loaded.note.empty()) {
+    const nb::gil_scoped_acquire acquire;
+    PySys_FormatStderr("tlc: %s\n", loaded.note.c_str());
+  }
+  return loaded.compiled;
 }
 
 nb::object emit(const tl::CompiledProgram& program, std::string_view name, const nb::args& positional,
@@ -247,9 +253,10 @@ NB_MODULE(tlc, module) {
   define_program(module);
   module.def(
       "load", load, "program"_a, "parameters"_a.none() = nb::none(), nb::kw_only(),
-      "inputs"_a.none() = nb::none(), "device"_a = "gpu", "arch"_a = "", "seed"_a = 0,
+      "inputs"_a.none() = nb::none(), "device"_a = "gpu", "arch"_a = "", "seed"_a = 0, "tuned"_a = true,
       "Builds a shipped program, file.cpp[:name] or file.mlir. Types and fixed extents that `parameters` "
-      "leaves open follow `inputs`: tensors, or (dtype, shape) pairs, by name.");
+      "leaves open follow `inputs`: tensors, or (dtype, shape) pairs, by name. Unless `tuned` is false, what "
+      "`tlc tune` has stored for their sizes is used.");
   module.def(
       "programs",
       [] {

@@ -1,5 +1,8 @@
 """The Python module, on NumPy arrays."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -45,6 +48,24 @@ def test_describes_and_compiles_without_a_gpu(tmp_path: Path) -> None:
         kernels = list(pool.map(lambda _: again.kernels()[0], range(3)))
     assert kernels[0].registers == kernels[2].registers > 0
     assert again.emit("cubin").startswith(b"\x7fELF")
+
+
+def test_load_uses_a_stored_winner() -> None:
+    if "TLC_FAKE_DRIVER" not in os.environ:
+        pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
+    script = """import tlc
+inputs = dict.fromkeys("ab", ("f16", (128, 128)))
+winner = tlc.load("gemm", {"block_m": 64, "block_n": 128}, tuned=False).emit("tile")
+assert tlc.load("gemm", inputs=inputs).emit("tile") == winner
+assert tlc.load("gemm", inputs=inputs, tuned=False).emit("tile") != winner
+"""
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": os.environ["TLC_FAKE_DRIVER"],
+        "TLC_TUNING_FILE": str(Path(__file__).parents[1] / "runtime/tune/version_1.json"),
+    }
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("gemm is tuned with block_m=64 block_n=128") == 1
 
 
 def test_mistakes_are_named() -> None:

@@ -1,2 +1,3 @@
 tlc_test(runtime_test tlc_internal)
 add_subdirectory(driver)
+add_subdirectory(tune)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -44,6 +45,23 @@ TL_PROGRAM(fill_with, "fills a vector", fill_with);
 TL_PROGRAM(gemm, "has the name of a shipped program", fill_with);
 """
 
+# Changes nothing, and so is right even on a driver that runs nothing.
+IDLE_FILE = """#include <tl/dsl.h>
+using namespace tl;
+
+Program idle(Parameters& parameters) {
+  const int64_t rows = parameters.integer("rows", 32);
+  parameters.candidates("rows", {64});
+  Kernel k("idle");
+  const Expr n = k.dims(Size{"n", 1000});
+  auto x = k.inout("x", f32, {n});
+  const Expr part = k.grid(ceildiv(n, rows));
+  for (const Expr i : parallel(rows)) x(part * rows + i) *= 1;
+  return k.finish();
+}
+TL_PROGRAM(idle, "leaves a vector as it is", idle);
+"""
+
 
 def tlc(*words: str | Path, status: int = 0, command: Path = TLC, **environment: str) -> str:
     done = subprocess.run(
@@ -60,6 +78,15 @@ def has_gpu() -> bool:
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TLC_TUNING_FILE", "tuning.json")
+
+
+@pytest.fixture
+def on_fake_driver(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A GPU called Fake, on which every launch does nothing and takes 1 ms."""
+    if "TLC_FAKE_DRIVER" not in os.environ:
+        pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.environ["TLC_FAKE_DRIVER"])
 
 
 def copy(element: str = "f16", status: int = 0) -> str:
@@ -125,6 +152,7 @@ def test_seed_decides_the_inputs() -> None:
         ("run gemm --out a=a.npy", "no such output; it has c"),
         ("run attention --out o=a.npy --out lse=./a.npy", "name one file"),
         ("run gemm --seed -1", "--seed"),
+        ("tune gemm --arch sm_90a", "--dry-run"),
         ("compile gemm --emit sass", "sass"),
         ("compile gemm --arch sm_20", "sm_90a"),
     ],
@@ -156,6 +184,8 @@ def test_without_a_gpu() -> None:
     assert "on the CPU" in tlc("run", "gemm")
     assert len(tlc("run", "gemm", "--device", "gpu", status=1).splitlines()) == 1
     assert "needs a GPU" in tlc("profile", "gemm", status=1)
+    (sentence,) = tlc("tune", "gemm", status=1).splitlines()
+    assert "needs a GPU" in sentence
 
 
 def test_profile_on_a_gpu() -> None:
@@ -168,18 +198,72 @@ def test_profile_on_a_gpu() -> None:
     assert profile["kernels"][0]["registers"] > 0
 
 
+@pytest.mark.usefixtures("on_fake_driver")
 def test_profile_and_check_on_a_driver_that_runs_nothing() -> None:
-    folder = os.environ.get("TLC_FAKE_DRIVER")
-    if folder is None:
-        pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
     line = ["gemm", "-DM=1024", "-DN=1024", "-DK=512"]
-    # Every launch takes 1 ms there.
-    profile = json.loads(tlc("profile", *line, "--json", LD_LIBRARY_PATH=folder))
+    profile = json.loads(tlc("profile", *line, "--json"))
     assert profile["tflops"] == pytest.approx(2**30 / 1e9)
     assert profile["gigabytes_per_second"] == pytest.approx(2**22 / 1e6)
     assert profile["kernels"][0]["shared_bytes"] > 0
-    assert "1.1 TFLOP/s" in tlc("profile", *line, LD_LIBRARY_PATH=folder)
-    assert "check FAILED" in tlc("run", "gemm", "--check", status=1, LD_LIBRARY_PATH=folder)
+    assert "1.1 TFLOP/s" in tlc("profile", *line)
+    assert "check FAILED" in tlc("run", "gemm", "--check", status=1)
+
+
+def test_compile_shows_its_times() -> None:
+    assert re.fullmatch(
+        r"tile IR to CUDA C\+\+: [\d.]+ ms\nNVRTC: [\d.]+ ms\n",
+        tlc("compile", "gemm", "--timing", "-o", "out"),
+    )
+
+
+def test_tune_dry_run() -> None:
+    output = tlc(
+        "tune", "gemm", "--dry-run", "-Dblock_n=256", "-Dblock_k=64", "-Dcluster=1", "-Dpersistence=off"
+    )
+    assert "block_m=128: kept" in output
+    assert re.search("block_m=256: .*registers", output)
+    assert not os.listdir()
+
+
+def test_tune_on_a_gpu() -> None:
+    if not has_gpu():
+        pytest.skip("there is no GPU")
+    line = ["merge_state", "-Dbase=2", "-DT=1000"]
+    assert "0 failed" in tlc("tune", *line)
+    assert "is tuned with" in tlc("run", *line, "--check")
+
+
+@pytest.mark.usefixtures("on_fake_driver")
+def test_tune_stores_a_winner_that_the_other_commands_use() -> None:
+    Path("idle.cpp").write_text(IDLE_FILE)
+    output = tlc("tune", "idle.cpp")
+    assert "retiming 22/22" in output
+    assert "winner: rows=32 (the default" in output
+    stored = json.loads(Path("tuning.json").read_text())
+    (result,) = stored["results"]
+    assert [result[key] for key in ("program", "gpu", "arch")] == ["idle.cpp:idle", "Fake", "sm_90a"]
+    result["winner"]["rows"] = "64"
+    Path("tuning.json").write_text(json.dumps(stored))
+    output = tlc("compile", "idle.cpp", "--emit", "tile")
+    assert "idle is tuned with rows=64, from tuning.json" in output
+    assert "tl.parallel [64]" in output
+
+
+@pytest.mark.usefixtures("on_fake_driver")
+def test_stored_winner_of_a_shipped_program() -> None:
+    assert "the default (block_m=128) fails" in tlc(
+        "tune", "gemm", "-DK=64", "-Dblock_n=64", "-Dblock_k=64", "-Dcluster=1", "-Dpersistence=off", status=1
+    )
+    shutil.copy(ROOT / "tests/runtime/tune/version_1.json", "tuning.json")
+    line = ["gemm", "-DM=120", "-DN=128", "-DK=128"]
+    assert "gemm is tuned with block_m=64" in tlc("run", *line)
+    assert '"block_m": "64"' in tlc("profile", *line, "--json")
+    for option in ["--untuned", "-Dblock_m=128", "-Ddtype=bf16"]:
+        assert "tuned" not in tlc("compile", *line, option, "--emit", "tile")
+    assert "tuned" not in tlc("run", *line, "--device", "ref")
+    Path("tuning.json").write_text("{")
+    assert "warning: gemm is not tuned, since tuning.json is damaged" in tlc("run", *line)
+    assert "tuning.json is damaged" in tlc("tune", *line, status=1)
 
 
 def test_users_file() -> None:

@@ -136,7 +136,7 @@ def add(row: Row, inputs: Tensors) -> Peer:
 
 
 def base_kernel(row: Row, inputs: Tensors) -> Peer:
-    program = tlc.load(row.peer.removeprefix("tlc "), inputs=inputs)
+    program = tlc.load(row.peer.removeprefix("tlc "), inputs=inputs, tuned=False)
     tensors = {tensor.name: inputs[tensor.name] for tensor in program.tensors if tensor.use == "input"}
     shapes = program.shapes(**tensors)
     like = next(iter(tensors.values()))

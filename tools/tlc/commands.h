@@ -25,9 +25,14 @@ struct CommandLine {
   uint64_t seed = 0;
   std::optional<double> tolerance;
   int repeats = 30;
+  int jobs = 0;
   bool check = false;
   bool json = false;
   bool remarks = false;
+  bool timing = false;
+  bool untuned = false;
+  bool dry_run = false;
+  bool all = false;
 };
 
 // Each returns the exit status.
@@ -35,5 +40,6 @@ int list(const CommandLine& line);
 int compile(const CommandLine& line);
 int run(const CommandLine& line);
 int profile(const CommandLine& line);
+int tune(const CommandLine& line);
 
 }  // namespace tlc::cli

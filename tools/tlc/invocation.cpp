@@ -118,6 +118,7 @@ Invocation::Invocation(const CommandLine& line, tl::Device device)
       compiled_(program_, {.device = device, .arch = line.arch, .seed = line.seed}) {
   read_numbers();
   for (const auto& [name, tensor] : inputs_) expect_tensor(name, "--in", tl::Use::input);
+  if (device == tl::Device::gpu && !line.untuned) use_stored_winner();
 }
 
 Invocation::~Invocation() {
@@ -125,6 +126,14 @@ Invocation::~Invocation() {
   for (const tl::Diagnostic& diagnostic : compiled_.diagnostics())
     if (line_.remarks || diagnostic.severity == tl::Diagnostic::Severity::warning)
       std::cerr << diagnostic.text << '\n';
+}
+
+void Invocation::use_stored_winner() {
+  const tl::TunedProgram tuned = tl::load_tuned(source_, parameters_, arguments(), {.arch = line_.arch});
+  if (!tuned.note.empty()) std::cerr << "tlc: " << tuned.note << '\n';
+  program_ = tuned.program;
+  compiled_ = tuned.compiled;
+  tuned_ = tuned.settings;
 }
 
 void Invocation::read_numbers() {

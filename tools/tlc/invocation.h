@@ -1,7 +1,7 @@
 // The program that a command line names, with the arguments that it gives.
 #pragma once
 
-#include <tl/files.h>
+#include <tl/tuning.h>
 
 #include "tools/tlc/commands.h"
 
@@ -21,7 +21,7 @@ using Tensors = std::map<std::string, tl::HostTensor>;
 
 class Invocation {
  public:
-  // Reads the --in files and builds the program.
+  // Reads the --in files and builds the program: for the GPU, with its stored winner if it has one.
   Invocation(const CommandLine& line, tl::Device device);
   Invocation(const Invocation&) = delete;
   Invocation& operator=(const Invocation&) = delete;
@@ -29,6 +29,9 @@ class Invocation {
   ~Invocation();
 
   [[nodiscard]] const tl::ProgramSource& source() const { return source_; }
+  [[nodiscard]] const tl::Parameters& parameters() const { return parameters_; }
+  // Of the stored winner, if one is used.
+  [[nodiscard]] const tl::Settings& tuned() const { return tuned_; }
   [[nodiscard]] const tl::Program& program() const { return program_; }
   [[nodiscard]] const tl::CompiledProgram& compiled() const { return compiled_; }
   [[nodiscard]] const tl::Signature& signature() const { return compiled_.signature(); }
@@ -54,6 +57,7 @@ class Invocation {
 
  private:
   void read_numbers();
+  void use_stored_winner();
   [[nodiscard]] std::vector<tl::Argument> open_sizes(const tl::Shapes& shapes) const;
   [[nodiscard]] std::optional<double> cost(const std::vector<tl::Argument>& sizes) const;
 
@@ -65,6 +69,7 @@ class Invocation {
   tl::Program program_;
   tl::CompiledProgram compiled_;
   std::vector<tl::Argument> numbers_;
+  tl::Settings tuned_;
 };
 
 }  // namespace tlc::cli

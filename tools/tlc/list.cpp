@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "tools/tlc/invocation.h"
@@ -31,9 +32,13 @@ void describe(const tl::ProgramSource& source, tl::Parameters parameters) {
   std::set<std::string> shown;
   for (const tl::Parameters::Request& request : parameters.requests()) {
     if (!shown.insert(request.name).second) continue;
+    const auto axis = std::ranges::find(parameters.space(), request.name, &tl::Parameters::Axis::name);
     print_row("parameter", request.name,
-              fmt::format("{}, {}", request.accepts,
-                          request.fallback.empty() ? "required" : "default " + request.fallback));
+              fmt::format("{}, {}{}", request.accepts,
+                          request.fallback.empty() ? "required" : "default " + request.fallback,
+                          axis == parameters.space().end()
+                              ? ""
+                              : fmt::format(", tuned over {}", fmt::join(axis->values, " "))));
   }
 }
 

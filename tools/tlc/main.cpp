@@ -30,8 +30,11 @@ CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name,
   command.add_option("PROGRAM", line.program, "A shipped name, file.cpp, file.cpp:name or file.mlir")
       ->required(name != "list");
   add_pairs(command, "-D", line.defines, "NAME=VALUE", "Set a parameter, a size or a scalar");
-  if (name != "list") command.add_flag("--remarks", line.remarks, "Show the compiler's remarks");
-  if (name == "run" || name == "profile") {
+  if (name != "list" && name != "tune") {
+    command.add_flag("--remarks", line.remarks, "Show the compiler's remarks");
+    command.add_flag("--untuned", line.untuned, "Ignore what tlc tune has stored");
+  }
+  if (name != "list" && name != "compile") {
     add_pairs(command, "--in", line.inputs, "NAME=FILE",
               "Read a tensor from a .npy file; the rest are random");
     command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule")
@@ -42,7 +45,7 @@ CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name,
 
 int dispatch(int argc, char** argv) {
   CommandLine line;
-  CLI::App app("Compiles, runs and times tile programs.", "tlc");
+  CLI::App app("Compiles, runs, times and tunes tile programs.", "tlc");
   app.set_version_flag("--version", "tlc " TLC_VERSION);
   app.require_subcommand(0, 1);
 
@@ -60,6 +63,7 @@ int dispatch(int argc, char** argv) {
                        "What to write (default: ptx)");
   compile.add_option("-o", line.output_file, "Where to write it (default: standard output)")
       ->type_name("FILE");
+  compile.add_flag("--timing", line.timing, "Show how long tlc's passes and NVRTC take");
 
   CLI::App& run = add_command(app, line, "run", "Run a program");
   add_choice<tl::Device>(run, "--device", line.device,
@@ -76,6 +80,18 @@ int dispatch(int argc, char** argv) {
   profile.add_flag("--json", line.json, "Print JSON");
   profile.add_option("--repeats", line.repeats, "Timed launches (default: 30)")->check(CLI::Range(1, 100000));
 
+  CLI::App& tune = add_command(app, line, "tune", "Find a program's fastest parameters, and store them");
+  CLI::Option* dry_run =
+      tune.add_flag("--dry-run", line.dry_run, "Show the space and its pruning; needs no GPU");
+  tune.add_option("--arch", line.arch, "GPU architecture of a dry run (default: sm_90a)")
+      ->check(CLI::IsMember(tl::architectures()))
+      ->needs(dry_run);
+  tune.add_option("--jobs", line.jobs, "Compilations at a time (default: one for each processor)")
+      ->check(CLI::Range(1, 1024));
+  tune.add_option("--tolerance", line.tolerance, "Of the checks, relative to the scale of each output")
+      ->check(CLI::Range(0.0, 1.0));
+  tune.add_flag("--all", line.all, "Show every candidate");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -85,6 +101,7 @@ int dispatch(int argc, char** argv) {
   if (compile.parsed()) return tlc::cli::compile(line);
   if (run.parsed()) return tlc::cli::run(line);
   if (profile.parsed()) return tlc::cli::profile(line);
+  if (tune.parsed()) return tlc::cli::tune(line);
   std::cerr << app.help();
   return kWrongCommandLine;
 }

@@ -10,6 +10,7 @@ namespace {
 
 struct Profile {
   tl::Shapes shapes;
+  tl::Settings tuned;
   tl::Timing timing;
   std::optional<double> flops;
   int64_t bytes = 0;  // each tensor read or written once
@@ -23,7 +24,7 @@ struct Profile {
 
 Profile measure(const CommandLine& line, Invocation& invocation) {
   invocation.choose_sizes(/*for_cpu=*/false);
-  Profile profile{.shapes = invocation.shapes()};
+  Profile profile{.shapes = invocation.shapes(), .tuned = invocation.tuned()};
   std::map<std::string, tl::GpuTensor> tensors;
   for (const auto& [name, tensor] : invocation.take_tensors()) tensors.emplace(name, tl::GpuTensor(tensor));
   for (const auto& declared : invocation.signature().tensors) {
@@ -57,6 +58,7 @@ void print_json(const std::string& name, const Profile& profile) {
   const Json json = {{"program", name},
                      {"gpu", tl::gpu_name()},
                      {"sizes", profile.shapes.sizes},
+                     {"tuned", profile.tuned},
                      {"median_ms", profile.timing.median_ms},
                      {"min_ms", profile.timing.min_ms},
                      {"max_ms", profile.timing.max_ms},

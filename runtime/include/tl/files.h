@@ -13,6 +13,7 @@ struct ProgramSource {
   std::string name;  // empty for tile IR, which names itself
   std::string summary;
   std::function<Program(Parameters&)> build;
+  std::string file;  // the user's .cpp file, if it is from one
 };
 
 // The programs that come with tlc.

@@ -1,0 +1,1 @@
+tlc_test(scaling_test tlc)

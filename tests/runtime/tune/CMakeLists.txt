@@ -1,0 +1,1 @@
+tlc_test(tune_test tlc)
