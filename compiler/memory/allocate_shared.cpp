@@ -88,7 +88,7 @@ class Allocator {
         interval.end = std::max(interval.end, intervals_.of(user).end);
         for (Operation* loop = user; (loop = loop->getParentOfType<scf::ForOp>()) != nullptr;) {
           interval.end = std::max(interval.end, intervals_.of(loop).end);
-          looped = true;
+          looped |= isa<tile::ReceiveOp>(user);
         }
       }
       interval.begin = 0;
