@@ -55,7 +55,7 @@ void lower_tma(Lowering& code, tile::CopyOp copy) {
   const bool is_store = is_global(copy.getDestination());
   const View tile(is_store ? copy.getSource() : copy.getDestination());
   const int sharers = !is_store && is_multicast(tile.root) ? cluster_size(code.kernel) : 1;
-  const Boxes boxes = plan_tma(copy, sharers).boxes.value_or(Boxes());
+  const Boxes boxes = boxes_of(copy);
   const TmaSlice slice(code, is_store ? copy.getDestination() : copy.getSource(), boxes.extents,
                        layout_of(tile.root).swizzle());
   auto count = [&](int dim) { return dim == kNoDim ? 1 : tile.shape[dim] / boxes.extents[dim]; };
@@ -99,17 +99,18 @@ Place place_in(const View& view, const Layout& layout, Int step) {
 
 void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   constexpr int64_t kUnroll = 8;
-  const AsyncRun run = plan_cp_async(copy).value_or(AsyncRun());
+  const Boxes boxes = boxes_of(copy);
+const int64_t run = boxes.extents[boxes.inner_dim];
   const View tensor(copy.getSource());
   const View tile(copy.getDestination());
   // Lay out the runs, then stretch the layout to elements.
   SmallVector<int64_t> runs(tile.shape);
-  runs[run.dim] /= run.elements;
-  const Layout of_runs = blocked_layout(runs, threads_at(copy), run.dim, 1);
+  runs[boxes.inner_dim] /= run;
+  const Layout of_runs = blocked_layout(runs, threads_at(copy), boxes.inner_dim, 1);
   auto stretched = [&](Axis axis) {
     Digits digits = of_runs.digits(axis);
     for (Digit& digit : digits)
-      if (digit.dim == run.dim) digit.stride *= run.elements;
+      if (digit.dim == boxes.inner_dim) digit.stride *= run;
     return digits;
   };
   const Layout layout =
@@ -131,7 +132,7 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
               address_of(code, tensor.root, place_in(tensor, layout, step).coordinates(code));
           const Int to = shared_address(code, tile.base, place_in(tile, layout, step));
           code.make<thread::CpAsyncOp>(to, code.pointer(tensor.root), from.offset, from.inside,
-                                       run.elements * element_bytes(tile.root));
+                                       run * element_bytes(tile.root));
         });
       },
       count <= kUnroll ? 0 : kUnroll);

@@ -27,6 +27,8 @@ bool conflicts(tile::GemmOp running, const Access& access) {
   // The tensor cores chain products on one accumulator by themselves.
   if (access.root == running.getC())
     return !is_wgmma(access.op) || cast<tile::GemmOp>(access.op).getC() != access.root;
+  // Nothing else may even read the registers of a running product.
+  if (access.root == running.getA() && is_fragment(access.root)) return !is_wgmma(access.op);
   return access.writes &&
          llvm::any_of(std::array<Value, 2>{running.getA(), running.getB()}, [&](Value operand) {
            return tile::root_of(operand) == access.root ||

@@ -15,15 +15,18 @@ using tile::CopyUnit;
 
 // The loads of one channel share its mbarriers, and so their engine.
 void choose_for_channel(Value channel) {
-  SmallVector<CopyOp> loads = copies_into(channel);
-  bool tma = true;
-  for (const CopyOp load : loads) {
-    const TmaPlan plan = plan_tma(load);
-    if (!plan.boxes) mlir::emitRemark(load->getLoc()) << "this load does not use TMA: " << plan.obstacle;
-    tma &= plan.boxes.has_value();
+  const SmallVector<CopyOp> loads = copies_into(channel);
+  for (const CopyUnit unit : {CopyUnit::Tma, CopyUnit::CpAsync}) {
+    SmallVector<Boxes> plans;
+    for (const CopyOp load : loads) {
+      const TmaPlan plan = unit == CopyUnit::Tma ? plan_tma(load) : TmaPlan{plan_cp_async(load)};
+      if (plan.boxes) plans.push_back(*plan.boxes);
+      else if (unit == CopyUnit::Tma) mlir::emitRemark(load->getLoc()) << "this load does not use TMA: " << plan.obstacle;
+    }
+    if (plans.size() < loads.size()) continue;
+    for (auto [load, boxes] : llvm::zip_equal(loads, plans)) assign_unit(load, unit, boxes);
+    return;
   }
-  if (!tma && !llvm::all_of(loads, [](CopyOp load) { return plan_cp_async(load).has_value(); })) return;
-  for (CopyOp load : loads) load.setUnit(tma ? CopyUnit::Tma : CopyUnit::CpAsync);
 }
 
 // Nothing waits for a TMA store to land, so nothing else in the kernel may touch what it writes.
@@ -39,8 +42,7 @@ void choose_for_store(CopyOp store) {
   if (!is_sole_access(store)) return;
   if (is_shared(store.getSource())) {
     const TmaPlan plan = plan_tma(store);
-    if (plan.boxes)
-      store.setUnit(CopyUnit::Tma);
+    if (plan.boxes) assign_unit(store, CopyUnit::Tma, *plan.boxes);
     else
       mlir::emitRemark(store.getLoc()) << "this store does not use TMA: " << plan.obstacle;
     return;
@@ -60,8 +62,8 @@ LogicalResult choose_copy_units(tile::KernelOp kernel) {
   for (CopyOp copy : all_in<CopyOp>(kernel)) {
     const bool from_tensor = is_global(copy.getSource());
     if (!from_tensor && is_global(copy.getDestination())) choose_for_store(copy);
-    if (from_tensor && is_shared(copy.getDestination()) && !is_channel_load(copy) && plan_cp_async(copy))
-      copy.setUnit(CopyUnit::CpAsync);
+    if (!from_tensor || !is_shared(copy.getDestination()) || is_channel_load(copy)) continue;
+    if (const std::optional<Boxes> run = plan_cp_async(copy)) assign_unit(copy, CopyUnit::CpAsync, *run);
   }
   return success();
 }

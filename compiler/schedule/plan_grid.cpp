@@ -77,9 +77,12 @@ void choose_cluster(tile::KernelOp kernel) {
     kernel.setCluster(1);
     return;
   }
-  for (const Value channel : channels_of(kernel))
-    if (can_multicast(channel, kernel, blocks))
-      alloc_of(channel)->setAttr(kMulticast, mlir::UnitAttr::get(kernel.getContext()));
+  for (const Value channel : channels_of(kernel)) {
+    if (!can_multicast(channel, kernel, blocks)) continue;
+    alloc_of(channel)->setAttr(kMulticast, mlir::UnitAttr::get(kernel.getContext()));
+    for (const tile::CopyOp load : copies_into(channel))
+      assign_unit(load, tile::CopyUnit::Tma, plan_tma(load, blocks).boxes.value_or(Boxes()));
+  }
 }
 
 void choose_persistence(tile::KernelOp kernel) {

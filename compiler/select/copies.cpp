@@ -7,6 +7,7 @@
 namespace tlc {
 namespace {
 
+constexpr llvm::StringLiteral kBoxes = "tl.boxes";
 constexpr int64_t kBoxAlignment = 128;  // bytes, in shared memory
 
 int view_dim(const View& view, int root_dim) {
@@ -110,22 +111,33 @@ TmaPlan plan_tma(tile::CopyOp copy, int64_t parts) {
           fmt::format("this part of '{}' cannot be cut into aligned boxes", name)};
 }
 
-std::optional<AsyncRun> plan_cp_async(tile::CopyOp copy) {
+std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
   constexpr int kLeastBytes = 4;
   const View tensor(copy.getSource());
   const View tile(copy.getDestination());
   if (element_of(tensor.root) != element_of(tile.root)) return std::nullopt;
   const int bytes = element_bytes(tile.root);
   const int dim = view_dim(tensor, contiguous_dim(tensor.root));
-  AsyncRun run{dim == kNoDim ? static_cast<int>(tile.shape.size()) - 1 : dim, 1};
+  Boxes run{SmallVector<int64_t>(tile.shape.size(), 1), dim == kNoDim ? static_cast<int>(tile.shape.size()) - 1 : dim, kNoDim};
+  int64_t& elements = run.extents[run.inner_dim];
   if (dim != kNoDim && tile.dims[dim] == contiguous_dim(tile.root)) {
-    run.elements =
-        vector_limit(tensor.root, vector_limit(tile.root, std::gcd(kVectorBytes, tile.shape[dim])));
-    while (!tensor.offset_is_multiple(tensor.dims[dim], run.elements) ||
-           !tile.offset_is_multiple(tile.dims[dim], run.elements))
-      run.elements /= 2;
+    elements = vector_limit(tensor.root, vector_limit(tile.root, std::gcd(kVectorBytes, tile.shape[dim])));
+    while (!tensor.offset_is_multiple(tensor.dims[dim], elements) || !tile.offset_is_multiple(tile.dims[dim], elements))
+      elements /= 2;
   }
-  return run.elements * bytes >= kLeastBytes ? std::optional(run) : std::nullopt;
+  return elements * bytes >= kLeastBytes ? std::optional(run) : std::nullopt;
+}
+
+void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes) {
+  SmallVector<int64_t> numbers = {boxes.inner_dim, boxes.split_dim};
+  numbers.append(boxes.extents);
+  copy.setUnit(unit);
+  copy->setAttr(kBoxes, mlir::DenseI64ArrayAttr::get(copy.getContext(), numbers));
+}
+
+Boxes boxes_of(tile::CopyOp copy) {
+  const ArrayRef<int64_t> numbers = copy->getAttrOfType<mlir::DenseI64ArrayAttr>(kBoxes);
+  return {SmallVector<int64_t>(numbers.drop_front(2)), static_cast<int>(numbers[0]), static_cast<int>(numbers[1])};
 }
 
 }  // namespace tlc

@@ -5,7 +5,8 @@
 
 namespace tlc {
 
-// How TMA moves a view of a tile: as boxes that each land densely in one panel.
+// What one instruction moves of a view of a tile: for TMA a box that lands densely in one panel, and for
+// cp.async a run along one dimension.
 struct Boxes {
   SmallVector<int64_t> extents;  // of one box, along the dimensions of the view
   int inner_dim;                 // of the view
@@ -23,11 +24,10 @@ std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inn
 // With `parts`, the number of boxes along the split dimension is a multiple of it.
 TmaPlan plan_tma(tile::CopyOp copy, int64_t parts = 1);
 
-// The dimension of the views along which cp.async moves `elements` at a time.
-struct AsyncRun {
-  int dim;
-  int64_t elements;
-};
-std::optional<AsyncRun> plan_cp_async(tile::CopyOp copy);
+std::optional<Boxes> plan_cp_async(tile::CopyOp copy);
+
+// The plan stays on the copy, since what proved it legal may not survive pipelining.
+void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes);
+Boxes boxes_of(tile::CopyOp copy);
 
 }  // namespace tlc
