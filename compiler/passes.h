@@ -15,6 +15,8 @@ LogicalResult read_schedules(tile::KernelOp kernel);
 // select/
 LogicalResult choose_threads(tile::KernelOp kernel);
 LogicalResult partition_products(tile::KernelOp kernel);
+LogicalResult hold_operands(tile::KernelOp kernel);
+LogicalResult split_products(tile::KernelOp kernel);
 LogicalResult choose_shared_layouts(tile::KernelOp kernel);
 LogicalResult confirm_products(tile::KernelOp kernel);
 
@@ -30,11 +32,13 @@ LogicalResult specialize_warps(tile::KernelOp kernel);
 LogicalResult decompose(tile::KernelOp kernel);
 LogicalResult guard_masks(tile::KernelOp kernel);
 LogicalResult infer_layouts(tile::KernelOp kernel);
+LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
 LogicalResult check_registers(tile::KernelOp kernel);
 
 // memory/
 LogicalResult allocate_shared(tile::KernelOp kernel);
+LogicalResult defer_stores(tile::KernelOp kernel);
 LogicalResult await_products(tile::KernelOp kernel);
 LogicalResult insert_barriers(tile::KernelOp kernel);
 LogicalResult take_turns(tile::KernelOp kernel);

@@ -117,22 +117,15 @@ std::vector<Expr> Kernel::launch(const std::vector<Operand>& axes, const GridOpt
   const Value group = options.group ? host_index(builder, *options.group, "group", where) : nullptr;
 
   mlir::Builder attributes = builder.attributes();
-  const auto count = [&](int value) { return value != 0 ? attributes.getI64IntegerAttr(value) : nullptr; };
-  const auto flag = [&](std::optional<bool> value) {
-    return value ? attributes.getBoolAttr(*value) : nullptr;
-  };
-  tile::PersistenceAttr persistence;
+  mlir::NamedAttrList chosen;
+  for (const auto& [name, field] : kGridCounts)
+    if (options.*field != 0) chosen.set(name, attributes.getI64IntegerAttr(options.*field));
+  for (const auto& [name, field] : kGridSwitches)
+    if (const std::optional<bool> on = options.*field) chosen.set(name, attributes.getBoolAttr(*on));
   if (options.persistence)
-    persistence =
-        tile::PersistenceAttr::get(builder.context(), static_cast<tile::Persistence>(*options.persistence));
+    chosen.set("persistence", tile::PersistenceAttr::get(builder.context(), static_cast<tile::Persistence>(*options.persistence)));
   const auto make = [&](OpBuilder& ops, Location location) {
-    auto kernel = tile::KernelOp::create(ops, location, grid, group, count(options.threads),
-                                         count(options.blocks_per_sm), count(options.cluster), persistence,
-                                         flag(options.warp_specialize), flag(options.overlap),
-                                         flag(options.ping_pong), flag(options.tma), flag(options.wgmma));
-    Block& body = kernel.getRegion().emplaceBlock();
-    for (const Value extent : grid) body.addArgument(extent.getType(), location);
-    return kernel;
+    return tile::KernelOp::create(ops, location, ValueRange(grid), group, chosen.getAttrs());
   };
   const std::shared_ptr<Scope> scope = builder.begin_kernel(where, make);
   std::vector<Expr> point;

@@ -21,21 +21,15 @@ std::optional<bool> read_switch(Parameters& parameters, const std::string& name)
 
 GridOptions read_grid(Parameters& parameters) {
   GridOptions grid;
-  grid.threads = read_count(parameters, "threads");
-  grid.blocks_per_sm = read_count(parameters, "blocks_per_sm");
-  grid.cluster = read_count(parameters, "cluster");
-  if (const int group = read_count(parameters, "group"); group != 0) grid.group = group;
+  for (const auto& [name, field] : kGridCounts) grid.*field = read_count(parameters, name);
+if (const int group = read_count(parameters, "group"); group != 0) grid.group = group;
   const std::string persistence =
       parameters.choice("persistence", {"auto", "off", "round_robin", "queue"}, "auto");
   if (persistence == "off") grid.persistence = Persistence::off;
   if (persistence == "round_robin") grid.persistence = Persistence::round_robin;
   if (persistence == "queue") grid.persistence = Persistence::queue;
-  grid.warp_specialize = read_switch(parameters, "warp_specialize");
-  grid.overlap = read_switch(parameters, "overlap");
-  grid.ping_pong = read_switch(parameters, "ping_pong");
-  grid.tma = read_switch(parameters, "tma");
-  grid.wgmma = read_switch(parameters, "wgmma");
-  return grid;
+  for (const auto& [name, field] : kGridSwitches) grid.*field = read_switch(parameters, name);
+return grid;
 }
 
 Schedule read_schedule(Parameters& parameters) {

@@ -24,11 +24,11 @@ Program retention(const RetentionConfig& config) {
   auto O = k.output("o", dtype, {B, S, H, Dv});
   auto [m, h, b] = k.grid(ceildiv(S, block_m), H, B, schedule.grid);
 
-  auto q = alloc_fragment(dtype, {block_m, D}, "q_tile");
+  auto q = alloc_shared(dtype, {block_m, D}, "q_tile");
   auto keys = alloc_shared(dtype, {block_n, D}, "k_tile");
   auto values = alloc_shared(dtype, {block_n, Dv}, "v_tile");
   auto mask = alloc_shared(dtype, {block_m, block_n}, "mask_tile");
-  auto weights = alloc_shared(dtype, {block_m, block_n}, "weights");
+  auto weights = alloc_fragment(dtype, {block_m, block_n}, "weights");
   auto s = alloc_fragment(f32, {block_m, block_n}, "scores");
   auto acc = alloc_fragment(f32, {block_m, Dv}, "acc");
   auto row_sum = alloc_fragment(f32, {block_m}, "row_sum");

@@ -112,6 +112,9 @@ Range Ranges::of_result(Operation* op) {
     return type.isInteger(1) ? Range{*constant & 1, *constant & 1} : Range{*constant, *constant};
   if (auto assume = dyn_cast<thread::AssumeOp>(op))
     return {assume.getLowAttr().getInt(), assume.getHighAttr().getInt()};
+  if (auto size = dyn_cast<tile::SizeOp>(op); size && at_examples_ && size.getExample())
+    return {size.getExampleAttr().getInt(), size.getExampleAttr().getInt()};
+  if (isa<tile::ClusterRankOp>(op)) return {0, kMaxClusterBlocks - 1};
   if (isa<tile::SizeOp>(op))
     return {0, op->getParentOfType<tile::ProgramOp>().getWide() ? INT64_MAX : kNarrowSizeLimit};
   if (auto difference = dyn_cast<arith::SubIOp>(op)) {
@@ -133,6 +136,13 @@ Range Ranges::of_result(Operation* op) {
   if (op->getNumOperands() == 2 && isa<arith::ArithDialect>(op->getDialect()))
     return binary_range(op, of(op->getOperand(0)), of(op->getOperand(1)));
   return any_of(type);
+}
+
+std::optional<int64_t> Ranges::typical(Value value) {
+  Ranges ranges;
+  ranges.at_examples_ = true;
+  const Range range = ranges.of(value);
+  return range.low == range.high ? std::optional(range.low) : std::nullopt;
 }
 
 bool Ranges::is_nonnegative(Value value) {

@@ -18,6 +18,8 @@ struct Range {
 class Ranges {
  public:
   Range of(Value value);
+  // What a formula of sizes comes to at their example values, if all of them have one.
+  static std::optional<int64_t> typical(Value value);
   // Also uses that an index is less than its own bound, as in `count - 1 - index`.
   bool is_nonnegative(Value value);
 
@@ -26,6 +28,7 @@ class Ranges {
   Range of_result(Operation* op);
 
   DenseMap<Value, Range> known_;
+bool at_examples_ = false;
 };
 
 }  // namespace tlc

@@ -1,6 +1,7 @@
 #include "compiler/analysis/resources.h"
 
 #include "compiler/analysis/channels.h"
+#include "compiler/select/products.h"
 
 namespace tlc {
 
@@ -46,6 +47,21 @@ int64_t register_count(Value fragment, int threads) {
                                   threads * kRegisterBytes);
   const int64_t places = layout_of(fragment).size(Axis::Register);
   return is_packed(fragment) ? places / 2 : places * llvm::divideCeilSigned(bytes, kRegisterBytes);
+}
+
+int64_t matrix_registers(Operation* scope) {
+  DenseMap<Value, int64_t> counts;
+  for (const Access& access : accesses(scope)) {
+    if (!is_fragment(access.root) || llvm::count_if(shape_of(access.root), [](int64_t extent) { return extent > 1; }) < 2) continue;
+    counts.try_emplace(access.root, register_count(access.root, threads_at(scope)));
+    auto gemm = dyn_cast<tile::GemmOp>(access.op);
+    if (!gemm || !gemm.getUnit()) continue;
+    counts[access.root] = access.buffer == gemm.getC() ? gemm.getLayoutAttr().getValue().size(Axis::Register)
+                                                       : register_operand_layout(gemm).size(Axis::Register) / 2;
+  }
+  int64_t total = 0;
+  for (auto [fragment, count] : counts) total += count;
+  return total;
 }
 
 }  // namespace tlc

@@ -17,6 +17,10 @@ inline int blocks_per_sm(tile::KernelOp kernel) {
   return static_cast<int>(kernel.getBlocksPerSm().value_or(1));
 }
 inline int cluster_size(tile::KernelOp kernel) { return static_cast<int>(kernel.getCluster().value_or(1)); }
+inline int split_parts(tile::KernelOp kernel) { return static_cast<int>(kernel.getSplitK().value_or(1)); }
+// The blocks of a cluster either share one point or take neighbouring ones.
+inline int cluster_points(tile::KernelOp kernel) { return cluster_size(kernel) / split_parts(kernel); }
+inline tile::PointsOp points_of(tile::KernelOp kernel) { return *kernel.getOps<tile::PointsOp>().begin(); }
 inline bool is_persistent(tile::KernelOp kernel) {
   return kernel.getPersistence().value_or(tile::Persistence::Off) != tile::Persistence::Off;
 }
@@ -31,5 +35,7 @@ RegisterPlan register_plan(tile::KernelOp kernel);
 bool is_packed(Value fragment);
 // The 32-bit registers that a fragment takes in each thread. Without a layout, if spread evenly.
 int64_t register_count(Value fragment, int threads);
+// Those of all the matrices that `scope` uses, each laid out for the products in it.
+int64_t matrix_registers(Operation* scope);
 
 }  // namespace tlc

@@ -10,7 +10,7 @@ struct View {
   explicit View(Value buffer);
 
   Value root;  // the tl.alloc or tl.tensor
-  Value base;  // the root, or a slot of it
+  Value base;  // the root, a slot of it, or a peer's copy of it
   int64_t age = 0;
   SmallVector<Value> offsets;  // for each dimension of the root; empty for a whole buffer
   SmallVector<int> dims;       // the root's dimension for each of the view's

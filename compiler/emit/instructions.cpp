@@ -29,7 +29,7 @@ class Instructions {
 
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
-        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp, PairOp,
               ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, LoadGlobalOp,
               StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp,
               TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp,
@@ -164,6 +164,17 @@ class Instructions {
                      Effects::kNone});
   }
 
+  // An explicit rounding keeps ptxas from fusing a product into a sum.
+  LogicalResult print(PairOp op) {
+    const std::string function = stringifyPairOperation(op.getFunction()).str();
+    const char* element = element_name(op.getElement());
+    const bool chooses = op.getFunction() == PairOperation::Maximum || op.getFunction() == PairOperation::Minimum;
+    return assembly({fmt::format("{}_{}x2", function, element),
+                     fmt::format("{}.{}.{}x2 $result, $lhs, $rhs;", function, chooses ? "NaN" : "rn", element),
+                     {{"lhs", op.getLhs()}, {"rhs", op.getRhs()}},
+                     Effects::kNone});
+  }
+
   // ---- Warps
 
   LogicalResult print(ShuffleOp op) {
@@ -191,6 +202,12 @@ class Instructions {
   LogicalResult print(LoadSharedOp op) {
     const Access access{op.getResultTypes()};
     if (!access.is_legal()) return bad_access();
+    if (op.getRank()) {
+      return assembly({"load_remote_" + access.form('_'),
+                     fmt::format(".reg .b32 remote; mapa.shared::cluster.u32 remote, $address, $rank; "
+                                 "ld.shared::cluster.{} {}, [remote];", access.form('.'), access.list("$result")),
+                     {{"address", op.getAddress()}, {"rank", op.getRank()}}});
+    }
     return assembly({"load_shared_" + access.form('_'),
                      fmt::format("ld.shared.{} {}, [$address];", access.form('.'), access.list("$result")),
                      {{"address", op.getAddress()}}});

@@ -8,7 +8,7 @@
 //   }                                           }
 //                                               total(i) = sum of parts(i, ...)
 #include "compiler/analysis/accesses.h"
-#include "compiler/infer/fragment_uses.h"
+
 #include "compiler/passes.h"
 #include "compiler/tile/rewriting.h"
 
@@ -34,31 +34,33 @@ tile::StoreOp update_through(tile::LoadOp load, Value term) {
 // The loops inside `scope` that update `total`, if that is all that happens to it there.
 std::optional<llvm::SetVector<Operation*>> updates_of(Value total, Value term, scf::ForOp scope) {
   llvm::SetVector<Operation*> loops;
-  int unmatched_stores = 0;
+  DenseSet<Operation*> matched;
+size_t stores = 0;
   for (const Access& access : accesses_to(total)) {
     if (!scope->isAncestor(access.op)) continue;
     auto loop = access.op->getParentOfType<ParallelOp>();
     if (!loop || loop.getExtents() != shape_of(total)) return std::nullopt;
-    if (!access.writes && !update_through(cast<tile::LoadOp>(access.op), term)) return std::nullopt;
-    unmatched_stores += access.writes ? 1 : -1;
-    loops.insert(loop);
+    if (access.writes) {
+      ++stores;
+    } else if (const tile::StoreOp store = update_through(cast<tile::LoadOp>(access.op), term); !store || !matched.insert(store).second) {
+      return std::nullopt;
+    }
+loops.insert(loop);
   }
   // The lanes that hold parts will all run these loops as their own iterations.
   auto is_plain = [&](Operation* loop) {
     return cast<ParallelOp>(loop).getLayoutAttr() == alloc_of(total).getLayoutAttr() && !contains<tile::PrintOp, tile::CheckOp>(loop) &&
            llvm::none_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); });
   };
-  return unmatched_stores == 0 && llvm::all_of(loops, is_plain) ? std::optional(loops) : std::nullopt;
+  return stores == matched.size() && llvm::all_of(loops, is_plain) ? std::optional(loops) : std::nullopt;
 }
 
 // The layout of the row sums of `source`, with the lanes that share a row along dimension 1.
-Layout parts_layout(const Layout& source, int axis) {
-  const Layout rows = source.project({1 - axis});
+Layout parts_layout(const Layout& source) { const Layout rows = source.project({0});
   Digits lanes = source.digits(Axis::Lane);
   int64_t parts = 1;
   for (Digit& digit : lanes) {
-    if (digit.dim == axis) digit = {digit.extent, 1, std::exchange(parts, parts * digit.extent)};
-    else if (!digit.is_replica()) digit.dim = 0;
+    if (digit.dim == 1) digit.stride = std::exchange(parts, parts * digit.extent);
   }
   return Layout::fragment(rows.digits(Axis::Register), lanes, rows.digits(Axis::Warp));
 }
@@ -95,7 +97,7 @@ void defer(tile::PartialReduceOp reduce) {
   if (!store || !is_fragment(store.getBuffer())) return;
   const Value total = store.getBuffer();
   const int64_t rows = shape_of(sums)[0];
-  const Layout layout = parts_layout(layout_of(reduce.getSource()), 1);
+  const Layout layout = parts_layout(layout_of(reduce.getSource()));
   if (rows == 1 || shape_of(total) != ArrayRef(rows) || layout.extent(1) == 1 || layout.project({0}) != layout_of(total)) return;
   const std::optional<llvm::SetVector<Operation*>> loops = updates_of(total, term, scope);
   if (!loops) return;
@@ -125,7 +127,8 @@ void defer(tile::PartialReduceOp reduce) {
 }  // namespace
 
 LogicalResult defer_sums(tile::KernelOp kernel) {
-  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) defer(reduce);
+  if (!kernel.getDeferSums().value_or(true)) return success();
+for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) defer(reduce);
   return success();
 }
 

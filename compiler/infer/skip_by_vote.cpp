@@ -58,8 +58,7 @@ Value clone_into(OpBuilder& builder, Value value, ParallelOp loop, mlir::IRMappi
   return mapping.lookupOrDefault(value);
 }
 
-void skip(ParallelOp loop) {
-  const Value trigger = loop->getParentOfType<scf::ForOp>() ? trigger_of(loop) : Value();
+void skip(ParallelOp loop, bool forced) { const Value trigger = forced || loop->getParentOfType<scf::ForOp>() ? trigger_of(loop) : Value();
   if (!trigger) return;
   const Layout layout = loop.getLayoutAttr().getValue();
   SmallVector<int64_t> shape;
@@ -73,7 +72,7 @@ void skip(ParallelOp loop) {
   const Layout rows = layout.project(kept);
   int64_t writes = 0;
   loop.walk([&](tile::StoreOp) { ++writes; });
-  if (layout.size(Axis::Register) * writes < kLeastSaving * rows.size(Axis::Register)) return;
+  if (!forced && layout.size(Axis::Register) * writes < kLeastSaving * rows.size(Axis::Register)) return;
 
   OpBuilder builder(loop);
   const Location location = loop.getLoc();
@@ -98,7 +97,8 @@ void skip(ParallelOp loop) {
 }  // namespace
 
 LogicalResult skip_by_vote(tile::KernelOp kernel) {
-  for (const ParallelOp loop : all_in<ParallelOp>(kernel)) skip(loop);
+  if (!kernel.getVote().value_or(true)) return success();
+for (const ParallelOp loop : all_in<ParallelOp>(kernel)) skip(loop, kernel.getVote().has_value());
   return success();
 }
 

@@ -106,13 +106,8 @@ Digits matrix_address_lanes(int row_dim, int column_dim, bool transposed) {
 
 Int slot_address(Lowering& code, Value base) {
   const View view(base);
-  const int64_t slots = slots_of(view.root);
   const Int start = code.shared(offset_of(view.root));
-  if (slots == 1) return start;
-  const Int current = Ring::of(code, view.root).slot();
-  const Int slot =
-      view.age == 0 ? current : code.select(current.below(view.age), current + slots, current) - view.age;
-  return start + slot * slot_bytes(view.root);
+  return start + Ring::of(code, view.root).slot(view.age) * slot_bytes(view.root);
 }
 
 Int plain_offset(Lowering& code, Value tile, ArrayRef<Int> coordinates) {
@@ -188,10 +183,11 @@ SmallVector<Value> load_run(Lowering& code, const Address& address, int64_t coun
   const Value buffer = address.buffer;
   const Type stored = stored_type(buffer);
   const bool as_words = moves_as_words(buffer, count);
+auto peer = buffer.getDefiningOp<tile::PeerOp>();
   const SmallVector<Type> types(as_words ? count * element_bytes(buffer) / kWordBytes : count,
                                 as_words ? code.getI32Type() : stored);
   SmallVector<Value> loaded =
-      is_shared(buffer) ? code.make<thread::LoadSharedOp>(types, address.offset).getValues()
+      is_shared(buffer) ? code.make<thread::LoadSharedOp>(types, address.offset, peer ? Value(code.i32(peer.getRankAttr().getInt())) : Value()).getValues()
                         : code.make<thread::LoadGlobalOp>(types, code.pointer(buffer), address.offset,
                                                           address.inside, !writes(code.kernel, buffer))
                               .getValues();

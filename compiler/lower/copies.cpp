@@ -100,7 +100,7 @@ Place place_in(const View& view, const Layout& layout, Int step) {
 void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   constexpr int64_t kUnroll = 8;
   const Boxes boxes = boxes_of(copy);
-const int64_t run = boxes.extents[boxes.inner_dim];
+  const int64_t run = boxes.extents[boxes.inner_dim];
   const View tensor(copy.getSource());
   const View tile(copy.getDestination());
   // Lay out the runs, then stretch the layout to elements.
@@ -185,30 +185,40 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   const int64_t pieces = layout.size(Axis::Register) / piece_registers;
   const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle());
 
+  auto store_piece = [&](Int piece, Int first_register) {
+    // The stores of an earlier run of this statement may have ended in either buffer.
+    code.when(piece.equals(0), [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, 0); });
+    if (pieces > buffers)
+      code.when(code.negate(piece.below(buffers)),
+                [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, buffers - 1); });
+    code.make<thread::SyncWarpOp>();
+    write_piece(code, store, first_register, piece % buffers, warp_rows);
+    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+    code.make<thread::SyncWarpOp>();
+    code.when(code.make<thread::ElectOp>(), [&] {
+      Ints corner;
+      for (const int dim : {0, 1}) {
+        const Int of_warp = digit_sum(code, layout.digits(Axis::Warp), code.warp(), dim);
+        corner.push_back(of_warp +
+                         digit_sum(code, layout.digits(Axis::Register), piece * piece_registers, dim));
+      }
+      const Int first_row = code.warp() * warp_rows;
+      const Int row = first_row + piece % buffers * kMmaRows;
+      const Int address = code.shared(offset_of(staging)) + row * (width * element_bytes(staging));
+      code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner));
+      code.make<thread::CommitOp>(thread::Queue::TmaStore);
+    });
+  };
   code.when(code.both(code.point_is_real, is_owner(code, layout)), [&] {
-    code.repeat(pieces, [&](Int piece) {
-      // The stores of an earlier run of this statement may have ended in either buffer.
-      code.when(piece.equals(0), [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, 0); });
-      if (pieces > buffers)
-        code.when(code.negate(piece.below(buffers)),
-                  [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, buffers - 1); });
-      code.make<thread::SyncWarpOp>();
-      write_piece(code, store, piece * piece_registers, piece % buffers, warp_rows);
-      code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
-      code.make<thread::SyncWarpOp>();
-      code.when(code.make<thread::ElectOp>(), [&] {
-        Ints corner;
-        for (const int dim : {0, 1}) {
-          const Int of_warp = digit_sum(code, layout.digits(Axis::Warp), code.warp(), dim);
-          corner.push_back(of_warp +
-                           digit_sum(code, layout.digits(Axis::Register), piece * piece_registers, dim));
-        }
-        const Int first_row = code.warp() * warp_rows;
-        const Int row = first_row + piece % buffers * kMmaRows;
-        const Int address = code.shared(offset_of(staging)) + row * (width * element_bytes(staging));
-        code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner));
-        code.make<thread::CommitOp>(thread::Queue::TmaStore);
-      });
+    if (!store.getPiece())
+      return code.repeat(pieces, [&](Int piece) { store_piece(piece, piece * piece_registers); });
+    store_piece(code.index(store.getPiece()).to_i32(), code.i32(0));
+    const Value registers = code.registers(store.getSource());
+    const auto type = cast<thread::RegistersType>(registers.getType());
+    const int64_t distance = type.getCount() / pieces;
+    code.repeat(type.getCount() - distance, [&](Int place) {
+      const Value moved = code.make<thread::GetOp>(type.getElement(), registers, place + distance);
+      code.make<thread::SetOp>(moved, registers, place);
     });
   });
 }

@@ -5,7 +5,7 @@
 
 namespace tlc {
 
-Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_size(code.kernel)) {
+Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) {
   Code& host = code.host;
   Int points = host.i64(1);
   Int units = points;
@@ -24,7 +24,7 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_size(code.kernel)) {
     const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
     units = units.min((resident / cluster_).max(1));
   }
-  blocks_ = units * cluster_;
+  blocks_ = units * cluster_size(code.kernel);
 }
 
 void Grid::initialize_queue(int reading_threads) {
@@ -58,7 +58,7 @@ SmallVector<Int> Grid::decode(Int unit) {
 
 void Grid::run_point(tile::PointsOp points, Int unit) {
   code_.point_scope = code_.getInsertionBlock();
-  code_.point_is_real = code_.boolean(true);
+  
   SmallVector<Int> point = decode(unit);
   if (cluster_ > 1) {
     const Int extent = code_.index(code_.kernel.getGrid()[0]).to_i32();
@@ -103,7 +103,7 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
   }
   if (!code_.single_thread) {
     tickets.wait_until_full();
-    const Value posted = code_.make<thread::LoadSharedOp>(i32, mailbox).getValues().front();
+    const Value posted = code_.make<thread::LoadSharedOp>(i32, mailbox, Value()).getValues().front();
     next = code_.make<thread::ShuffleOp>(posted, code_.i32(0));
     code_.make<thread::SyncWarpOp>();
     const Int empty = tickets.empty();
@@ -114,7 +114,7 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
 }
 
 void Grid::lower(tile::PointsOp points, bool takes_tickets) {
-  const Int first = code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_;
+  const Int first = code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
   if (!is_persistent(code_.kernel)) return run_point(points, first);
   if (code_.kernel.getPersistence() == tile::Persistence::Queue)
     return run_queue(points, first, takes_tickets);

@@ -77,7 +77,7 @@ void lower_control(Lowering& code, Operation* op) {
 void lower_statement(Lowering& code, Operation* statement) {
   code.location = statement->getLoc();
   llvm::TypeSwitch<Operation*>(statement)
-      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp>([](Operation*) {})
+      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp, tile::PeerOp>([](Operation*) {})
       .Case<scf::ForOp, scf::IfOp>([&](Operation* op) { lower_control(code, op); })
       .Case([&](tile::LoadOp op) { lower_load(code, op); })
       .Case([&](tile::StoreOp op) { lower_store(code, op); })
@@ -94,6 +94,8 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::ReleaseOp op) { lower_release(code, op.getTile()); })
       .Case([&](tile::TurnOp op) { lower_turn(code, op.getPass()); })
       .Case([&](tile::CommitOp op) { code.make<thread::CommitOp>(lower_queue(op.getQueue())); })
+      .Case([&](tile::ClusterRankOp op) { code.values.map(op.getResult(), code.cluster_rank().to_i64()); })
+      .Case([&](tile::ClusterBarrierOp) { code.make<thread::ClusterSyncOp>(); })
       .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
       .Case([&](tile::BarrierOp) {
         code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
@@ -123,7 +125,7 @@ class KernelLowering {
 
   void run() {
     const int threads = consumers_ + (producer_ ? static_cast<int>(producer_.getThreads()) : 0);
-    const bool clustered = cluster_size(code_.kernel) > 1;
+    
     if (producer_ || code_.kernel.getPersistence() == tile::Persistence::Queue) {
       code_.when(code_.is_first_thread(), [&] {
         initialize_channels(code_);
@@ -131,9 +133,7 @@ class KernelLowering {
         if (llvm::any_of(channels_of(code_.kernel), is_filled_by_tma))
           code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
       });
-      if (clustered)
-        code_.make<thread::ClusterSyncOp>();
-      else
+      if (cluster_points(code_.kernel) > 1) code_.make<thread::ClusterSyncOp>(); else
         code_.make<thread::BarrierOp>(code_.i32(kBlockBarrier), threads, false);
     }
     if (producer_) {
@@ -142,12 +142,13 @@ class KernelLowering {
       lower_consumer();
       code_.setInsertionPointToStart(branch.elseBlock());
       lower_producer();
+if (contains<tile::ClusterBarrierOp>(consumer_)) code_.make<thread::ClusterSyncOp>();
       code_.setInsertionPointAfter(branch);
     } else {
       lower_consumer();
     }
-    // A block must outlive the arrivals that its neighbours send it.
-    if (clustered) code_.make<thread::ClusterSyncOp>();
+    // A block must outlive what the others of its cluster do to its shared memory.
+    if (cluster_size(code_.kernel) > 1) code_.make<thread::ClusterSyncOp>();
     const std::optional<int> entry =
         consumer_.getRegisters() ? std::optional(register_plan(code_.kernel).entry) : std::nullopt;
     code_.finish(grid_.points(), grid_.blocks(), threads, entry);

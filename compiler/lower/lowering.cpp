@@ -1,5 +1,6 @@
 #include "compiler/lower/lowering.h"
 
+#include "compiler/schedule/grid.h"
 #include "mlir/IR/OperationSupport.h"
 
 namespace tlc {
@@ -97,6 +98,8 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
       points, blocks, arguments_, kernel_name(kernel), strings(names_), threads, control.end,
       cluster_size(kernel), blocks_per_sm(kernel),
       entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr, strings(checks));
+  for (const mlir::StringAttr option : {kernel.getPackedMathAttrName(), kernel.getNarrowIndicesAttrName()})
+    if (const mlir::Attribute choice = kernel->getAttr(option)) lowered->setAttr(option, choice);
   lowered.getRegion().push_back(body_.release());
   kernel.erase();
 }
@@ -104,6 +107,8 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
 void Lowering::enter_role(tile::RoleOp role, int first) {
   role_ = role;
   cursors.clear();
+role_scope_ = getInsertionBlock();
+point_is_real = boolean(true);
   warp_ =
       make<thread::AssumeOp>(integer(block_warp_) - first / kWarpSize, 0, role.getThreads() / kWarpSize - 1);
 }
@@ -130,7 +135,7 @@ Value Lowering::declare_registers(const llvm::Twine& name, int64_t count, Type e
 Value Lowering::registers(Value buffer) {
   if (values.contains(buffer)) return values.lookup(buffer);
   const InsertionGuard guard(*this);
-  setInsertionPointToStart(point_scope);
+  setInsertionPointToStart(alloc_of(buffer)->hasAttr(kOutlivesPoint) ? role_scope_ : point_scope);
   const bool packed = is_fragment(buffer) && is_packed(buffer);
   const int64_t places = is_fragment(buffer) ? layout_of(buffer).size(Axis::Register) : 1;
   const Value declared = declare_registers(tile::name_of(buffer), packed ? places / 2 : places,

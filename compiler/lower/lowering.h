@@ -73,7 +73,8 @@ class Lowering : public Code {
   SmallVector<Value> arguments_;
   std::vector<std::string> names_;
   tile::RoleOp role_;
-  Value shared_base_;
+  Block* role_scope_ = nullptr;
+Value shared_base_;
   Value block_warp_;
   Value warp_;
   Value lane_;

@@ -39,9 +39,10 @@ void Ring::initialize(Lowering& code, int64_t mbarriers, int64_t slots, int64_t 
   });
 }
 
-Int Ring::slot() {
+Int Ring::slot(int64_t age) {
   if (slots_ == 1) return code_.i32(0);
-  return code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(kSlot)));
+  const Int current = code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(kSlot)));
+  return age == 0 ? current : code_.select(current.below(age), current + slots_, current) - age;
 }
 
 Int Ring::phase() {
@@ -116,14 +117,15 @@ void lower_receive(Lowering& code, Value channel) {
     code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
 }
 
-void lower_release(Lowering& code, Value channel) {
+void lower_release(Lowering& code, Value slot) {
+const Value channel = tile::root_of(slot);
   // Without the fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
   if (is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
     code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
   // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
   if (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma)))
     code.make<thread::SyncWarpOp>();
-  const Int empty = Ring::of(code, channel).empty();
+  const Int empty = Ring::of(code, channel).empty(View(slot).age);
   if (!is_multicast(channel)) {
     code.make<thread::MbarrierArriveOp>(empty, code.lane().equals(0), Value());
     return;

@@ -195,7 +195,7 @@ class Allocator {
         set_layout(staging, swizzled_layout(shape_of(staging), element_bytes(staging), 1),
                    "staging for TMA stores");
         alloc_of(staging).setOffset((piece++)->offset);
-        tile::StagedStoreOp::create(builder, copy.getLoc(), copy.getSource(), staging, copy.getDestination());
+        tile::StagedStoreOp::create(builder, copy.getLoc(), copy.getSource(), staging, copy.getDestination(), Value());
       }
       copy.erase();
     }

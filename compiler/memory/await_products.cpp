@@ -8,12 +8,14 @@
 //   tl.parallel { ... s ... }          tl.channel_release %k
 //                                      tl.parallel { ... s ... }
 //
-// No token outlives its block or enters a loop: ptxas serialises every wgmma when it loses track of one.
+// A product of shared operands may run on into the next iteration of a loop that only accumulates. No other
+// token leaves its block or enters a loop: ptxas serialises every wgmma when it loses track of one.
 #include <deque>
 
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/shared_map.h"
 #include "compiler/passes.h"
+#include "compiler/schedule/placement.h"
 
 namespace tlc {
 namespace {
@@ -63,6 +65,66 @@ void await_oldest(std::deque<Token>& tokens, size_t count, OpBuilder builder, Lo
       release->moveBefore(builder.getBlock(), builder.getInsertionPoint());
 }
 
+// Waits, in the next iteration, for the tokens that are running at the end of a loop's body.
+void carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
+  SmallVector<Operation*> releases;
+  llvm::SetVector<Value> accumulators;
+  for (Token& token : tokens) {
+    releases.append(token.releases);
+    accumulators.insert(token.gemm.getC());
+  }
+  int64_t newer = 0;
+  DenseMap<Value, int64_t> ages;
+
+  Operation* op = &loop.getBody()->front();
+  for (; !isa<scf::YieldOp, tile::AwaitOp>(op); op = op->getNextNode()) {
+    // Holding a slot while waiting for the next pays only if the producer has a third to fill.
+    auto receive = dyn_cast<tile::ReceiveOp>(op);
+    if (receive && ages[receive.getTile()] + 2 < slots_of(receive.getTile())) {
+      ++ages[receive.getTile()];
+      continue;
+    }
+    const SmallVector<Access> accessed = accesses(op);
+    if (llvm::any_of(tokens,
+                     [&](const Token& token) { return must_finish_before(token.gemm, op, accessed); }))
+      break;
+
+    if (isa<tile::CommitOp>(op)) ++newer;
+  }
+
+  auto finish = [&](OpBuilder builder, int64_t pending, ValueRange freed, Value position) {
+    const Location location = tokens.back().gemm.getLoc();
+    tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, pending, freed);
+    const Value has_run =
+        arith::CmpIOp::create(builder, location, arith::CmpIPredicate::sgt, position, loop.getLowerBound());
+    builder.setInsertionPointToStart(scf::IfOp::create(builder, location, has_run, false).thenBlock());
+    for (Operation* release : releases) {
+      const Value channel = release->getOperand(0);
+      tile::ReleaseOp::create(
+          builder, release->getLoc(),
+          tile::SlotOp::create(builder, location, channel.getType(), channel, ages.lookup(channel)));
+    }
+  };
+  finish(OpBuilder(op), newer, ValueRange(), loop.getInductionVar());
+  ages.clear();
+  finish(OpBuilder(loop->getBlock(), std::next(loop->getIterator())), 0, accumulators.getArrayRef(),
+         loop.getUpperBound());
+  for (Operation* release : releases) release->erase();
+}
+
+bool can_carry_over(Block& block, const std::deque<Token>& tokens) {
+  Operation* loop = block.getParentOp();
+  auto only_accumulates = [&](Token token) {
+    return !is_fragment(token.gemm.getA()) &&
+           llvm::all_of(accesses_to(token.gemm.getC()), [&](const Access& access) {
+             return !loop->isAncestor(access.op) ||
+                    (is_wgmma(access.op) && !cast<tile::GemmOp>(access.op).getClear());
+           });
+  };
+  return pipeline_of(loop) && kernel_of(loop).getOverlap().value_or(true) &&
+         llvm::all_of(tokens, only_accumulates);
+}
+
 void await_in(Block& block) {
   std::deque<Token> tokens;
   for (Operation* op : llvm::to_vector(llvm::make_pointer_range(block))) {
@@ -83,6 +145,7 @@ void await_in(Block& block) {
     tokens.push_back({cast<tile::GemmOp>(op)});
   }
   if (tokens.empty()) return;
+  if (can_carry_over(block, tokens)) return carry_over(cast<scf::ForOp>(block.getParentOp()), tokens);
   const OpBuilder end =
       isa<scf::YieldOp>(block.back()) ? OpBuilder(&block.back()) : OpBuilder::atBlockEnd(&block);
   await_oldest(tokens, tokens.size(), end, tokens.back().gemm.getLoc());

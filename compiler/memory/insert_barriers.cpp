@@ -98,11 +98,13 @@ class Analysis {
       hazards.commit(commit.getQueue());
     } else if (auto await = dyn_cast<tile::AwaitOp>(op)) {
       hazards.await(await.getQueue(), static_cast<int64_t>(await.getPending()));
-    } else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
+    } else if (isa<tile::ClusterBarrierOp>(op)) {
+hazards.barrier();
+} else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
       hazards.rotate(rotate.getTile());
     } else if (auto release = dyn_cast<tile::ReleaseOp>(op)) {
       // The channel's own mbarrier collects the warps, so only copies that still read the slot matter.
-      decisions_[op] = wait_for_copies({Footprint{.root = release.getTile(), .writes = true}}, hazards);
+      decisions_[op] = wait_for_copies({Footprint{.root = tile::root_of(release.getTile()), .writes = true}}, hazards);
     } else {
       visit_statement(op, hazards);
     }
@@ -137,7 +139,7 @@ class Analysis {
     const std::optional<Queue> queue = queue_of(op);
     // A staged store orders its own uses of its staging, in which each warp keeps to its own rows.
     const bool is_staged = isa<tile::StagedStoreOp>(op);
-    if (is_staged) footprints.front().disjoint = op;
+    if (is_staged) footprints.front().disjoint = footprints.front().root.getDefiningOp();
 
     Synchronization needed = wait_for_copies(footprints, hazards);
     needed.fence = queue && queue != Queue::CpAsync && !is_staged && hazards.fence_needed(footprints);

@@ -63,7 +63,6 @@ std::optional<Violation> DependenceGraph::follow_readers() {
     const Value channel = cast<tile::CopyOp>(load->op).getDestination();
     const Statement* first = nullptr;
     Placement last;
-    load->placement = last;
     auto reader = std::next(load);
     for (; !isa<tile::ReleaseOp>(reader->op) || !reader->buffers.contains(channel); ++reader) {
       if (!reader->buffers.contains(channel)) continue;

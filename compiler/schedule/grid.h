@@ -1,4 +1,4 @@
-// What `plan_grid` leaves for later passes.
+// What passes tell each other about persistent kernels.
 #pragma once
 
 #include "compiler/mlir.h"
@@ -7,5 +7,8 @@ namespace tlc {
 
 // A unit attribute of a kernel whose persistence the compiler chose, and may therefore give up.
 inline constexpr llvm::StringLiteral kPersistentByChoice = "tl.persistent_by_choice";
+
+// A unit attribute of a fragment or variable that keeps its contents from one grid point to the next.
+inline constexpr llvm::StringLiteral kOutlivesPoint = "tl.outlives_point";
 
 }  // namespace tlc

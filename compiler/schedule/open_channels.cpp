@@ -78,14 +78,17 @@ std::optional<std::string> obstacle(Value tile) {
 
 void open(Value tile) {
   tile::AllocOp alloc = alloc_of(tile);
-  alloc->setAttr(kChannel, mlir::UnitAttr::get(tile.getContext()));
-  const Liveness liveness(tile);
   for (CopyOp load : copies_into(tile)) {
+    const Liveness liveness(tile);
     const SmallVector<Operation*> readers = readers_of(load, liveness).value_or(SmallVector<Operation*>());
-    OpBuilder builder(load.getContext());
-    builder.setInsertionPointAfter(readers.empty() ? load : readers.back());
+    if (readers.empty()) {
+      load.erase();
+      continue;
+    }
+    alloc->setAttr(kChannel, mlir::UnitAttr::get(tile.getContext()));
+    OpBuilder builder(load->getBlock(), std::next(readers.back()->getIterator()));
     tile::ReleaseOp::create(builder, load.getLoc(), tile);
-    if (!readers.empty()) load->moveBefore(readers.front());
+    load->moveBefore(readers.front());
     if (const scf::ForOp loop = pipelined_loop_around(load); loop && pipeline_of(loop).getNumStages() > 0)
       alloc.setSlots(std::max(slots_of(tile), pipeline_of(loop).getNumStages()));
   }
@@ -127,8 +130,10 @@ LogicalResult open_channels(tile::KernelOp kernel) {
     const Value tile = tile::root_of(load.getDestination());
     if (!obstacle(tile) && plan_tma(load).boxes) chosen.insert(tile);
   }
-  for (const CopyOp load : loads)
-    if (const Value tile = load->getOperand(1); chosen.contains(tile) && !is_channel(tile)) open(tile);
+  SmallVector<Value> in_order;
+  for (CopyOp load : loads)
+    if (chosen.remove(load.getDestination())) in_order.push_back(load.getDestination());
+  for (const Value tile : in_order) open(tile);
   return success();
 }
 

@@ -5,9 +5,10 @@
 //  - If some loads follow only the first axis and others only the second, as in a matrix product, points
 //    run in bands, so that those in flight share both in L2.
 //  - In a cluster, the blocks take neighbouring points of the first axis and share the loads that do not
-//    depend on it.
+//    depend on it. Pairs form by themselves where L2 could not keep the tensor cores busy.
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
 #include "compiler/schedule/grid.h"
@@ -20,9 +21,11 @@ namespace {
 using tile::Persistence;
 
 constexpr int64_t kBand = 16;
+// What L2 can deliver to each multiprocessor when all of them ask.
+constexpr int64_t kL2BytesPerCycle = 52;
 
 ValueRange point_of(tile::KernelOp kernel) {
-  return (*kernel.getOps<tile::PointsOp>().begin()).getBody()->getArguments();
+  return points_of(kernel).getBody()->getArguments();
 }
 
 bool has_uneven_points(tile::KernelOp kernel) {
@@ -69,8 +72,27 @@ std::optional<std::string> cluster_obstacle(tile::KernelOp kernel, int blocks) {
   return std::nullopt;
 }
 
+// Whether a loop would wait for L2, and pairs of blocks would cure that without idling.
+bool gains_from_pairs(tile::KernelOp kernel) {
+  const int64_t extent = Ranges::typical(kernel.getGrid()[0]).value_or(1);
+  if (!register_plan(kernel).rebalances() || (extent % 2 != 0 && extent < kBand) || cluster_obstacle(kernel, 2)) return false;
+  return llvm::any_of(all_in<scf::ForOp>(kernel), [&](scf::ForOp loop) {
+    int64_t flops = 0;
+    for (tile::GemmOp gemm : loop.getOps<tile::GemmOp>()) flops += 2 * gemm.m() * gemm.n() * gemm.k();
+    int64_t bytes = 0;
+    int64_t shared_bytes = 0;
+    for (tile::CopyOp load : loop.getOps<tile::CopyOp>()) {
+      if (!is_channel_load(load)) continue;
+      bytes += slot_bytes(load.getDestination());
+      if (can_multicast(load.getDestination(), kernel, 2)) shared_bytes += slot_bytes(load.getDestination());
+    }
+    return flops > 0 && 2 * shared_bytes >= bytes && bytes > kL2BytesPerCycle * flops / target_of(kernel).tensor_flops_per_cycle;
+  });
+}
+
 void choose_cluster(tile::KernelOp kernel) {
-  const int blocks = cluster_size(kernel);
+  if (!kernel.getCluster() && gains_from_pairs(kernel)) kernel.setCluster(2);
+  const int blocks = cluster_points(kernel);
   if (blocks == 1) return;
   if (const std::optional<std::string> reason = cluster_obstacle(kernel, blocks)) {
     mlir::emitRemark(kernel.getLoc()) << "blocks do not form clusters: " << *reason;

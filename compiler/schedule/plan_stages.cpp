@@ -8,7 +8,7 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
 #include "compiler/schedule/dependences.h"
-#include "compiler/select/products.h"
+
 #include "compiler/tile/rewriting.h"
 
 namespace tlc {
@@ -32,42 +32,30 @@ void pin_down_reads(scf::ForOp loop) {
   }
 }
 
-// The registers that the loop's products and other tiles need when all of them are in flight.
-int64_t registers_in_flight(const DependenceGraph& graph, int threads) {
-  DenseMap<Value, int64_t> counts;
-  for (const Statement& statement : graph.statements) {
-    for (auto [buffer, is_written] : statement.buffers)
-      if (is_fragment(buffer) && shape_of(buffer).size() > 1)
-        counts.try_emplace(buffer, register_count(buffer, threads));
-    auto gemm = dyn_cast<tile::GemmOp>(statement.op);
-    if (!gemm || !gemm.getUnit()) continue;
-    counts[tile::root_of(gemm.getC())] = gemm.getLayoutAttr().getValue().size(Axis::Register);
-    if (is_fragment(gemm.getA()))
-      counts[gemm.getA()] = register_operand_layout(gemm).size(Axis::Register) / 2;
-  }
-  int64_t total = 0;
-  for (auto [buffer, count] : counts) total += count;
-  return total;
+// What feeds or accumulates into the product goes with it, so that its shared operands need no second slot.
+bool goes_with(const Statement& statement, tile::GemmOp product) {
+  if (is_channel_load(statement.op)) return false;
+  if (statement.buffers.contains(tile::root_of(product.getC()))) return true;
+  auto copy = dyn_cast<tile::CopyOp>(statement.op);
+  return copy && is_fragment(copy.getSource()) && is_shared(copy.getDestination()) && touches(product, tile::root_of(copy.getDestination()));
 }
 
-std::optional<std::string> propose_overlap(DependenceGraph& graph, const Statement& first,
-                                           const Statement& last) {
+std::optional<std::string> propose_overlap(DependenceGraph& graph, const Statement& first, const Statement& last) {
   const tile::KernelOp kernel = kernel_of(last.op);
-  const int64_t needed = registers_in_flight(graph, consumer_threads(kernel)) + kScratchRegisters;
-  if (needed > register_plan(kernel).consumer)
-    return fmt::format("that would take {} registers a thread, of {}", needed,
-                       register_plan(kernel).consumer);
-  const Value accumulator = tile::root_of(cast<tile::GemmOp>(last.op).getC());
   const int64_t count = std::ssize(graph.statements);
   for (Statement& statement : graph.statements) {
-    const bool late = statement.buffers.contains(accumulator) && !is_channel_load(statement.op);
+    const bool late = goes_with(statement, cast<tile::GemmOp>(last.op));
     const int64_t phase = late ? 1 : &statement <= &first ? 0 : 2;
     statement.placement = {late ? 1 : 0, phase * count + statement.placement.order};
   }
   if (graph.check()) return "what it accumulates is needed within the iteration";
-  for (const Value buffer : graph.versioned())
-    if (shape_of(buffer).size() > 1)
-      return fmt::format("'{}' would have to exist twice", tile::name_of(buffer));
+  int64_t needed = matrix_registers(last.op->getParentOp()) + kScratchRegisters;
+  for (const Value buffer : graph.versioned()) {
+    if (is_shared(buffer)) return fmt::format("'{}' would have to exist twice", tile::name_of(buffer));
+    if (shape_of(buffer).size() > 1) needed += register_count(buffer, consumer_threads(kernel));
+  }
+  if (needed > register_plan(kernel).consumer)
+    return fmt::format("that would take {} registers a thread, of {}", needed, register_plan(kernel).consumer);
   return std::nullopt;
 }
 

@@ -40,7 +40,7 @@ void keep_only_loads(Operation* points) {
 }  // namespace
 
 LogicalResult specialize_warps(tile::KernelOp kernel) {
-  Operation* points = *kernel.getOps<tile::PointsOp>().begin();
+  Operation* points = points_of(kernel);
   const RegisterPlan plan = register_plan(kernel);
   auto if_rebalanced = [&](int registers) {
     return plan.rebalances() ? std::optional(registers) : std::nullopt;

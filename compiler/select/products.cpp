@@ -5,6 +5,7 @@
 //   tl.gemm %a, %b, %c   ->   tl.gemm %a, %b, %c by wgmma {layout = #tl.layout<...>}
 #include "compiler/select/products.h"
 
+#include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
@@ -87,9 +88,23 @@ void stage_in_shared(GemmOp gemm, mlir::OpOperand& operand) {
   operand.set(staged);
 }
 
-// Only a whole A can stay in registers, and only on the tensor cores.
+// Whether A is a copy of an accumulator whose rows are spread over several teams.
+bool needs_exchange(GemmOp gemm) {
+  return llvm::any_of(copies_into(gemm.getA()), [](tile::CopyOp copy) {
+    return llvm::any_of(accesses_to(tile::root_of(copy.getSource())), [](const Access& access) {
+      auto source = dyn_cast<GemmOp>(access.op);
+      return access.writes && source && source.getLayout() &&
+             llvm::is_contained(llvm::map_range(source.getLayoutAttr().getValue().digits(Axis::Warp),
+                                                std::mem_fn(&Digit::dim)),
+                                1);
+    });
+  });
+}
+
+// Only a whole A can stay in registers, and only on the tensor cores. One that would have to pass through
+// shared memory anyway is read from there.
 void stage_operands(GemmOp gemm) {
-  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole()))
+  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole() || needs_exchange(gemm)))
     stage_in_shared(gemm, gemm.getAMutable());
   if (is_fragment(gemm.getB())) stage_in_shared(gemm, gemm.getBMutable());
 }

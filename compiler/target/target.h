@@ -16,6 +16,7 @@ inline constexpr int kRegisterGranule = 8;
 inline constexpr int kVectorBytes = 16;  // the widest access of one thread
 inline constexpr int kMbarrierBytes = 8;
 inline constexpr int kReservedSharedBytes = 1024;  // that the driver adds to each block
+inline constexpr int kMaxClusterBlocks = 8;
 inline constexpr int kTmaMaxRank = 5;
 inline constexpr int kTmaMaxBox = 256;
 inline constexpr int kWgmmaMaxColumns = 256;
@@ -29,6 +30,8 @@ struct Target {
   std::string_view name;  // as NVRTC spells it
   int compute_capability;
   int64_t shared_bytes;  // that one block may use
+  int multiprocessors;  // of the usual card
+  int tensor_flops_per_cycle;  // of one multiprocessor, on 16-bit floats
   bool has_tma;
   bool has_wgmma;
 };

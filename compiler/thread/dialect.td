@@ -38,6 +38,10 @@ def Fence : ThreadEnum<"Fence", "fence.proxy.async.shared::cta, fence.mbarrier_i
 def Approximation : ThreadEnum<"Approximation", "an .approx.ftz.f32 function of the special function unit", [
   Case<"Exp2", 0, "ex2">, Case<"Log2", 1, "lg2">, Case<"Reciprocal", 2, "rcp">, Case<"Tanh", 3, "tanh">]>;
 
+def PairOperation : ThreadEnum<"PairOperation", "arithmetic on two 16-bit floats at once", [
+  Case<"Add", 0, "add">, Case<"Subtract", 1, "sub">, Case<"Multiply", 2, "mul">, Case<"Maximum", 3, "max">,
+  Case<"Minimum", 4, "min">]>;
+
 def Pointer : TypeDef<ThreadDialect, "Pointer"> {
   let mnemonic = "pointer";
   let summary = "the address of a tensor or of another allocation in global memory";

@@ -147,6 +147,13 @@ def RoundPairOp : PlainOp<"round_pair", [Pure]> {
   let results = (outs I32:$result);
 }
 
+def PairOp : ThreadOp<"pair", [Pure]> {
+  let summary = "an f16x2 or bf16x2 instruction on two words of `element`; a NaN wins max and min";
+  let arguments = (ins PairOperation:$function, I32:$lhs, I32:$rhs, TypeAttr:$element);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$function $lhs `,` $rhs attr-dict";
+}
+
 // ---- Warps. All 32 lanes must run these together.
 
 def ShuffleOp : ThreadOp<"shuffle", [AllTypesMatch<["value", "result"]>]> {
@@ -173,8 +180,8 @@ def SyncWarpOp : NullaryOp<"sync_warp"> {
 // ---- Memory. An access moves 1, 2 or 4 values of one type, at most 16 bytes, aligned to its whole size.
 
 def LoadSharedOp : ThreadOp<"load_shared", [MemoryEffects<[MemRead]>]> {
-  let summary = "ld.shared";
-  let arguments = (ins I32:$address);
+  let summary = "ld.shared: here, or at the same address in block `rank` of the cluster";
+  let arguments = (ins I32:$address, Optional<I32>:$rank);
   let results = (outs Variadic<Stored>:$values);
 }
 

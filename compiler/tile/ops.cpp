@@ -27,6 +27,16 @@ void SliceOp::build(OpBuilder& builder, mlir::OperationState& state, Value sourc
         offsets, sizes);
 }
 
+void KernelOp::build(OpBuilder& builder, mlir::OperationState& state, ValueRange grid, Value group,
+                     ArrayRef<mlir::NamedAttribute> options) {
+  state.addOperands(grid);
+  if (group) state.addOperands(group);
+  state.getOrAddProperties<Properties>().operandSegmentSizes = {static_cast<int32_t>(grid.size()), group ? 1 : 0};
+  state.addAttributes(options);
+  Block& body = state.addRegion()->emplaceBlock();
+  for (const Value extent : grid) body.addArgument(extent.getType(), state.location);
+}
+
 void ParallelOp::build(OpBuilder& builder, mlir::OperationState& state, ArrayRef<int64_t> extents) {
   state.getOrAddProperties<Properties>().extents = builder.getDenseI64ArrayAttr(extents);
   Block& body = state.addRegion()->emplaceBlock();

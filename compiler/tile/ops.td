@@ -19,8 +19,8 @@ def ProgramOp : TileOp<"program", [IsolatedFromAbove, NoTerminator, SingleBlock,
 def SizeOp : TileOp<"size", [OnHost, NamedResult]> {
   let summary = "a non-negative size, bound at launch";
   let description = [{
-    It takes its value from a tensor that has it as an extent, or by name. `example` is what tools use
-    when they make up inputs.
+    It takes its value from a tensor that has it as an extent, or by name. `example` is a typical value:
+    tools use it when they make up inputs, and the compiler when it weighs clusters and split products.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$example);
   let results = (outs I64:$result);
@@ -38,6 +38,8 @@ def ScalarOp : TileOp<"scalar", [OnHost, NamedResult]> {
 def TensorOp : TileOp<"tensor", [OnHost, NamedResult]> {
   let summary = "a tensor argument with any strides, or a dense workspace that the launch provides";
   let description = [{
+    `extents` has the dynamic extents of the type, in order.
+
     The runtime specialises a program by stating what is true of the tensors of a launch:
 
     - `contiguous_dim`: the dimension of stride 1 (the last if absent), or -1 if there is none. It is also
@@ -72,10 +74,16 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
   }];
   let arguments = (ins Variadic<I64>:$grid, Optional<I64>:$group,
                        OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$blocks_per_sm,
-                       OptionalAttr<I64Attr>:$cluster, OptionalAttr<Persistence>:$persistence,
+                       OptionalAttr<I64Attr>:$cluster, OptionalAttr<I64Attr>:$split_k,
+                       OptionalAttr<Persistence>:$persistence,
                        OptionalAttr<BoolAttr>:$warp_specialize, OptionalAttr<BoolAttr>:$overlap,
                        OptionalAttr<BoolAttr>:$ping_pong, OptionalAttr<BoolAttr>:$tma,
-                       OptionalAttr<BoolAttr>:$wgmma);
+                       OptionalAttr<BoolAttr>:$wgmma, OptionalAttr<BoolAttr>:$register_operands,
+                       OptionalAttr<BoolAttr>:$guard_masks, OptionalAttr<BoolAttr>:$vote,
+                       OptionalAttr<BoolAttr>:$defer_sums, OptionalAttr<BoolAttr>:$defer_stores,
+                       OptionalAttr<BoolAttr>:$packed_math, OptionalAttr<BoolAttr>:$narrow_indices);
+  let builders = [OpBuilder<(ins "mlir::ValueRange":$grid, "mlir::Value":$group,
+                                 "llvm::ArrayRef<mlir::NamedAttribute>":$options)>];
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`grid` `[` $grid `]` (`group` $group^)? attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;

@@ -54,6 +54,24 @@ def BarrierOp : TileOp<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def ClusterBarrierOp : TileOp<"cluster_barrier"> {
+  let summary = "the blocks of a cluster meet, once in a kernel and after the producer's last load";
+  let assemblyFormat = "attr-dict";
+}
+
+def ClusterRankOp : TileOp<"cluster_rank", [Pure]> {
+  let summary = "this block's place in its cluster";
+  let results = (outs I64:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def PeerOp : TileOp<"peer", [Pure, AllTypesMatch<["tile", "result"]>]> {
+  let summary = "a shared tile as block `rank` of the cluster has it, for reading";
+  let arguments = (ins Buffer:$tile, I64Attr:$rank);
+  let results = (outs Buffer:$result);
+  let assemblyFormat = "$tile `rank` $rank attr-dict `:` qualified(type($tile))";
+}
+
 def FenceOp : TileOp<"fence"> {
   let summary = "orders the threads' shared-memory accesses before later ones by TMA or wgmma";
   let assemblyFormat = "attr-dict";
@@ -75,7 +93,7 @@ def TurnOp : TileOp<"turn"> {
 }
 
 def PartialReduceOp : TileOp<"partial_reduce"> {
-  let summary = "reduces a fragment within each warp; `axis` of the destination counts the warps that share it";
+  let summary = "reduces within each warp, or each lane; `axis` of the destination counts those that share it";
   let arguments = (ins Reduction:$kind, Arg<Buffer, "", [MemRead]>:$source,
                        Arg<Buffer, "", [MemWrite]>:$destination, I64Attr:$axis);
   let assemblyFormat = [{
@@ -93,11 +111,15 @@ def WarpAnyOp : TileOp<"warp_any"> {
 
 def StagedStoreOp : TileOp<"staged_store"> {
   let summary = "copies a fragment to a tensor by TMA, each warp through its own rows of `staging`";
-  let description = [{ The stores may still be reading `staging` afterwards, in the `tma_store` queue. }];
+  let description = [{
+    A warp stores its rows in pieces as wide as `staging`: all of them, or only number `piece`. The stores
+    may still be reading `staging` afterwards, in the `tma_store` queue.
+  }];
   let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$staging,
-                       Arg<Buffer, "", [MemWrite]>:$destination);
+                       Arg<Buffer, "", [MemWrite]>:$destination, Optional<I64>:$piece);
   let assemblyFormat = [{
-    $source `through` $staging `,` $destination attr-dict `:` qualified(type($source)) `,`
+    $source `through` $staging `,` $destination (`piece` $piece^)? attr-dict `:`
+    qualified(type($source)) `,`
     qualified(type($staging)) `,` qualified(type($destination))
   }];
 }

@@ -8,7 +8,6 @@ namespace tlc::tile {
 namespace {
 
 constexpr int kMaxBlocksPerMultiprocessor = 32;
-constexpr int kMaxCluster = 8;
 constexpr int64_t kMaxTensorElements = int64_t{1} << 56;
 
 template <class... Args>
@@ -22,8 +21,8 @@ LogicalResult verify_buffers(Operation* op) {
   for (const Value operand : op->getOperands()) {
     if (!isa<BufferType>(operand.getType())) continue;
     Operation* source = operand.getDefiningOp();
-    for (int depth = 0; llvm::isa_and_present<SliceOp, SlotOp>(source) && source->getNumOperands() > 0;
-         ++depth) {
+    for (int depth = 0;
+         llvm::isa_and_present<SliceOp, SlotOp, PeerOp>(source) && source->getNumOperands() > 0; ++depth) {
       if (depth == kMaxNesting) return reject(op, "slices of slices nest more than {} deep", kMaxNesting);
       source = source->getOperand(0).getDefiningOp();
     }
@@ -379,8 +378,11 @@ LogicalResult KernelOp::verifyRegions() {
     return reject(*this, "blocks_per_sm is {}; it must be from 1 to {}", blocks.getInt(),
                   kMaxBlocksPerMultiprocessor);
   }
-  if (auto cluster = getClusterAttr(); cluster && (cluster.getInt() < 1 || cluster.getInt() > kMaxCluster))
-    return reject(*this, "cluster is {}; it must be from 1 to {}", cluster.getInt(), kMaxCluster);
+  if (auto parts = getSplitKAttr(); parts && (parts.getInt() < 1 || parts.getInt() > kMaxClusterBlocks))
+    return reject(*this, "split_k is {}; it must be from 1 to {}", parts.getInt(), kMaxClusterBlocks);
+  if (auto cluster = getClusterAttr();
+      cluster && (cluster.getInt() < 1 || cluster.getInt() > kMaxClusterBlocks))
+    return reject(*this, "cluster is {}; it must be from 1 to {}", cluster.getInt(), kMaxClusterBlocks);
   return verify_indices(*this, getGrid().size());
 }
 

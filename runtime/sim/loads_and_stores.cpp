@@ -56,8 +56,11 @@ void Warp::load_shared(const Instruction& at) {
   const Vector vector(at, at.op->getResultTypes());
   const Lanes& addresses = address(at, 0, active());
   for (const int lane : LanesOf{active()}) {
+    const bool is_remote = at.operands.size() > 1;
+    ThreadBlock& block = is_remote ? block_of_rank(address(at, 1, active()).bits[lane], at) : block_;
+    if (&block != &block_) block.must_outlive(clocks_.event(Stream::Thread, lane), at);
     Probe read = thread_probe(at, lane, false);
-    const Bytes bytes = block_.shared.access(addresses.bits[lane], vector.size(), read, at);
+    const Bytes bytes = block.shared.access(addresses.bits[lane], vector.size(), read, at);
     for (int index = 0; index < vector.count; ++index)
       executor_[at.results[index]].set(lane, bytes.load(index * vector.part, vector.part, at));
   }

@@ -30,7 +30,7 @@ class Generator : Operations {
  private:
   // ---- The launch
 
-  std::optional<bool> maybe_flag() { return percent(22) ? std::optional(percent(35)) : std::nullopt; }
+  std::optional<bool> maybe_flag() { return percent(25) ? std::optional(percent(50)) : std::nullopt; }
 
   void choose_launch() {
     tl::GridOptions& options = sketch_.options;
@@ -39,10 +39,9 @@ class Generator : Operations {
                                                  : 32 * static_cast<int>(between(1, 16));
     if (percent(15)) options.blocks_per_sm = 1;
     if (percent(20)) options.cluster = percent(80) ? 2 : 1;
-    if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
-    for (std::optional<bool>* flag :
-         {&options.warp_specialize, &options.overlap, &options.ping_pong, &options.tma, &options.wgmma})
-      *flag = maybe_flag();
+    if (percent(25)) options.split_k = static_cast<int>(between(1, 4));
+ if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
+    for (const auto& option : tl::kGridSwitches) options.*option.field = maybe_flag();
 
     Shape grid = percent(50)   ? Shape{between(1, 4)}
                  : percent(85) ? Shape{between(1, 3), between(1, 2)}

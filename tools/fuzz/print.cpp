@@ -92,20 +92,14 @@ class Printer {
     const auto flag = [&](const char* name, std::optional<bool> value) {
       if (value) fields.push_back(fmt::format(".{} = {}", name, *value));
     };
-    count("threads", options.threads);
-    count("blocks_per_sm", options.blocks_per_sm);
-    count("cluster", options.cluster);
-    count("group", sketch_.group);
+    for (const auto& [name, field] : tl::kGridCounts) count(name, options.*field);
+count("group", sketch_.group);
     constexpr std::array kPersistence = {"off", "round_robin", "queue"};
     if (options.persistence)
       fields.push_back(fmt::format(".persistence = Persistence::{}",
                                    kPersistence.at(static_cast<size_t>(*options.persistence))));
-    flag("warp_specialize", options.warp_specialize);
-    flag("overlap", options.overlap);
-    flag("ping_pong", options.ping_pong);
-    flag("tma", options.tma);
-    flag("wgmma", options.wgmma);
-    return braced(fields);
+    for (const auto& [name, field] : tl::kGridSwitches) flag(name, options.*field);
+return braced(fields);
   }
 
   static std::string gemm_options(const tl::GemmOptions& options) {

@@ -81,10 +81,8 @@ class Edits {
 
   void add_launch() {
     tl::GridOptions& options = sketch_.options;
-    for (int* count : {&options.threads, &options.blocks_per_sm, &options.cluster}) reset(*count);
-    for (std::optional<bool>* flag :
-         {&options.warp_specialize, &options.overlap, &options.ping_pong, &options.tma, &options.wgmma})
-      reset(*flag);
+    for (const auto& option : tl::kGridCounts) reset(options.*option.field);
+    for (const auto& option : tl::kGridSwitches) reset(options.*option.field);
     reset(options.persistence);
     reset(sketch_.group);
     for (Term& extent : sketch_.grid) add_count(extent);

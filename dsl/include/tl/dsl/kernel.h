@@ -30,6 +30,7 @@ struct GridOptions {
   int threads = 0;  // that compute; a producer's come on top
   int blocks_per_sm = 0;
   int cluster = 0;
+  int split_k = 0;  // blocks that share the iterations of one point's product
   // Points start in bands of this many values of the first axis, each across the whole second axis.
   std::optional<Operand> group = std::nullopt;
   std::optional<Persistence> persistence = std::nullopt;
@@ -38,7 +39,25 @@ struct GridOptions {
   std::optional<bool> ping_pong = std::nullopt;
   std::optional<bool> tma = std::nullopt;
   std::optional<bool> wgmma = std::nullopt;
+  std::optional<bool> register_operands = std::nullopt;
+  std::optional<bool> guard_masks = std::nullopt;
+  std::optional<bool> vote = std::nullopt;
+  std::optional<bool> defer_sums = std::nullopt;
+  std::optional<bool> defer_stores = std::nullopt;
+  std::optional<bool> packed_math = std::nullopt;
+  std::optional<bool> narrow_indices = std::nullopt;
 };
+
+// The counts and the switches of GridOptions by name, in their order, for code that handles them all alike.
+template <class T>
+struct GridOption {
+  const char* name;
+  T GridOptions::* field;
+};
+inline constexpr GridOption<int> kGridCounts[] = {  // NOLINT(modernize-avoid-c-arrays): the compiler counts
+    {"threads", &GridOptions::threads}, {"blocks_per_sm", &GridOptions::blocks_per_sm}, {"cluster", &GridOptions::cluster}, {"split_k", &GridOptions::split_k}};
+inline constexpr GridOption<std::optional<bool>> kGridSwitches[] = {  // NOLINT(modernize-avoid-c-arrays)
+{"warp_specialize", &GridOptions::warp_specialize}, {"overlap", &GridOptions::overlap}, {"ping_pong", &GridOptions::ping_pong}, {"tma", &GridOptions::tma}, {"wgmma", &GridOptions::wgmma}, {"register_operands", &GridOptions::register_operands}, {"guard_masks", &GridOptions::guard_masks}, {"vote", &GridOptions::vote}, {"defer_sums", &GridOptions::defer_sums}, {"defer_stores", &GridOptions::defer_stores}, {"packed_math", &GridOptions::packed_math}, {"narrow_indices", &GridOptions::narrow_indices}};
 
 namespace detail {
 class Builder;

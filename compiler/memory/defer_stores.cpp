@@ -1,0 +1,126 @@
+// Overlap across tiles. In a persistent kernel, a point only rounds its result into spare registers. The
+// next point stores one piece of it in each iteration of its loop, while the tensor cores are busy.
+//
+//   tl.points {                             tl.points {
+//     scf.for { tl.gemm ..., %c }             scf.for { tl.gemm ..., %c;  store the next piece of %held }
+//     tl.staged_store %c, %C[...]     ->      store the pieces that are left
+//   }                                         tl.copy %c, %held
+//                                           }
+//                                           store the pieces that are left
+#include "compiler/analysis/resources.h"
+#include "compiler/memory/shared_map.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/grid.h"
+#include "compiler/schedule/placement.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+class Deferral {
+ public:
+  explicit Deferral(tile::StagedStoreOp store)
+      : store_(store), location_(store.getLoc()), slice_(store.getDestination().getDefiningOp<tile::SliceOp>()) {
+    const Layout layout = layout_of(store.getSource());
+    pieces_ = layout.size(Axis::Register) / (shape_of(store.getStaging())[1] / 2);
+    held_ = declare(tile::BufferType::get(shape_of(store.getSource()), element_of(slice_), tile::Space::Fragment), "_held");
+    set_layout(held_, layout, "waits to be stored during the next point");
+    const auto variable = tile::BufferType::get({}, mlir::IntegerType::get(store.getContext(), 64), tile::Space::Variable);
+    next_ = declare(variable, "_next_piece");
+    for (size_t dim = 0; dim < slice_.getOffsets().size(); ++dim) offsets_.push_back(declare(variable, "_offset"));
+  }
+
+  void run(Operation* product) {
+    Operation* points = store_->getParentOp();
+    OpBuilder builder(points);
+    set(builder, next_, constant(builder, pieces_));
+    for (const Value offset : offsets_) set(builder, offset, constant(builder, 0));
+
+    builder.setInsertionPointAfter(product);
+    const Value piece = get(builder, next_);
+    const Value is_left = arith::CmpIOp::create(builder, location_, arith::CmpIPredicate::slt, piece, constant(builder, pieces_));
+    builder.setInsertionPointToStart(scf::IfOp::create(builder, location_, is_left, false).thenBlock());
+    store_piece(builder, piece);
+    set(builder, next_, arith::AddIOp::create(builder, location_, piece, constant(builder, 1)));
+
+    builder.setInsertionPoint(store_);
+    store_rest(builder);
+    tile::build_copy_loop(builder, location_, store_.getSource(), held_).setLayoutAttr(alloc_of(held_).getLayoutAttr());
+    set(builder, next_, constant(builder, 0));
+    for (auto [variable, offset] : llvm::zip_equal(offsets_, slice_.getOffsets())) set(builder, variable, offset);
+
+    builder.setInsertionPointAfter(points);
+    store_rest(builder);
+    store_.erase();
+  }
+
+ private:
+  Value declare(tile::BufferType type, const char* suffix) {
+    const Value buffer = tile::allocate_for(store_, type, tile::name_of(store_.getSource()) + suffix);
+    alloc_of(buffer)->setAttr(kOutlivesPoint, mlir::UnitAttr::get(type.getContext()));
+    return buffer;
+  }
+  Value constant(OpBuilder& builder, int64_t value) { return tile::index_constant(builder, location_, value); }
+  Value get(OpBuilder& builder, Value variable) { return tile::load_element(builder, location_, variable, {}); }
+  void set(OpBuilder& builder, Value variable, Value value) { tile::store_element(builder, location_, value, variable, {}); }
+
+  void store_piece(OpBuilder& builder, Value piece) {
+    const auto offsets = llvm::map_to_vector(offsets_, [&](Value variable) { return get(builder, variable); });
+    const Value slice = tile::SliceOp::create(builder, location_, slice_.getSource(), offsets, slice_.getSizes());
+    tile::StagedStoreOp::create(builder, location_, held_, store_.getStaging(), slice, piece);
+  }
+
+  void store_rest(OpBuilder builder) {
+    const Value first = get(builder, next_);
+    const Value end = constant(builder, pieces_);
+    auto loop = scf::ForOp::create(builder, location_, first, end, constant(builder, 1));
+    builder.setInsertionPointToStart(loop.getBody());
+    store_piece(builder, loop.getInductionVar());
+  }
+
+  tile::StagedStoreOp store_;
+  Location location_;
+  tile::SliceOp slice_;
+  int64_t pieces_;
+  Value held_;
+  Value next_;
+  SmallVector<Value> offsets_;
+};
+
+// The last wgmma of the first pipelined loop that has one.
+Operation* covering_product(Operation* points) {
+  for (scf::ForOp loop : all_in<scf::ForOp>(points)) {
+    for (Operation& op : llvm::reverse(*loop.getBody()))
+      if (pipeline_of(loop) && is_wgmma(&op)) return &op;
+  }
+  return nullptr;
+}
+
+std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp kernel) {
+  if (cluster_size(kernel) > 1) return "the blocks form clusters";
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
+    if (alloc.getOffset() && alloc.getResult() != store.getStaging() && share_bytes(alloc, store.getStaging())) return "its staging shares memory with other tiles";
+  const int64_t held = layout_of(store.getSource()).size(Axis::Register) * element_bytes(store.getDestination()) / 4;
+  const int64_t needed = matrix_registers(store->getParentOp()) + held + kScratchRegisters;
+  if (needed > register_plan(kernel).consumer)
+    return fmt::format("that would take {} registers a thread, of {}", needed, register_plan(kernel).consumer);
+  return std::nullopt;
+}
+
+}  // namespace
+
+LogicalResult defer_stores(tile::KernelOp kernel) {
+  // With several products, the warpgroups drift apart and cover each other's stores.
+  if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(all_in<tile::GemmOp>(kernel).size() == 1)) return success();
+  for (tile::StagedStoreOp store : all_in<tile::StagedStoreOp>(kernel)) {
+    if (!isa<tile::PointsOp>(store->getParentOp()) || View(store.getDestination()).is_whole()) continue;
+    Operation* product = covering_product(store->getParentOp());
+    if (product == nullptr) continue;
+    if (const std::optional<std::string> reason = obstacle(store, kernel))
+      mlir::emitRemark(store.getLoc()) << "this store does not overlap the next point: " << *reason;
+    else Deferral(store).run(product);
+  }
+  return success();
+}
+
+}  // namespace tlc
