@@ -1,10 +1,16 @@
 """The parts of the benchmark that need neither a GPU nor PyTorch."""
 
+import json
 import os
 import signal
 import time
+from dataclasses import asdict
 from multiprocessing.connection import Connection
+from pathlib import Path
+from xml.etree import ElementTree
 
+import publish
+import pytest
 import report
 import rows
 import supervisor
@@ -52,3 +58,33 @@ def test_table_marks_what_falls_short() -> None:
     assert first.endswith("under floor; wgmma serialised")
     assert second.endswith("FAILED: 3 elements are wrong")
     assert report.summary([result]) == "1 rows, 1 failed, 1 under their floor; H100"
+
+
+def test_results_become_a_table_and_a_chart(tmp_path: Path) -> None:
+    def timed(row: rows.Row, ratio: float) -> report.Result:
+        entry, peer = report.Entry("default", ms=0.4, ratio=ratio), report.Entry(row.peer, ms=0.4 * ratio)
+        return report.Result(row, "H100 <PCIe>", entries=[entry], peer=peer)
+
+    runs = {
+        tmp_path / "first.json": [
+            timed(ROWS[0], 1),
+            timed(ROWS[1], 2),
+            report.Result(ROWS[2], skipped="a|b"),
+        ],
+        tmp_path / "second.json": [timed(ROWS[0], 0.5)],
+    }
+    for path, results in runs.items():
+        path.write_text(json.dumps([asdict(result) for result in results]))
+    results = publish.read(list(runs))
+    slow, _, skipped = publish.table(results).splitlines()[2:5]
+    assert slow == f"| {ROWS[0].name} | 0.4000 | 343.6 TF/s | cuBLAS | 0.2000 | 0.50 | 0.85 | under floor |"
+    assert skipped.endswith(r"| skipped: a\|b |")
+    bars = [
+        part.attrib["d"]
+        for part in ElementTree.fromstring(publish.chart(results))
+        if "stroke-width" in part.attrib
+    ]
+    assert bars == ["M440.0 43.5H250.0", "M440.0 58.5H630.0"]
+    path.write_text("[{}]")
+    with pytest.raises(SystemExit, match="does not hold results"):
+        publish.read([path])

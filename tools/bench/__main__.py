@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,25 +11,18 @@ import rows
 import supervisor
 
 
-def pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
-
-
 def variant(text: str) -> report.Variant:
     rows, _, settings = text.rpartition(":")
     pairs = [pair.partition("=") for pair in settings.split(",")]
     if not all(name and value for name, _, value in pairs):
         raise argparse.ArgumentTypeError("expected [REGEX:]NAME=VALUE,NAME=VALUE,...")
-    return report.Variant(pattern(rows), {name: value for name, _, value in pairs})
+    return report.Variant(report.pattern(rows), {name: value for name, _, value in pairs})
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     add = parser.add_argument
-    add("regex", nargs="?", type=pattern, default="^core/", help="the rows to run (default: ^core/)")
+    add("regex", nargs="?", type=report.pattern, default="^core/", help="the rows to run (default: ^core/)")
     add("--list", action="store_true", help="name the rows and stop")
     add("--variant", type=variant, action="append", default=[], help="also time with [REGEX:]NAME=VALUE,...")
     add("--json", type=Path, metavar="FILE", help="write the results there too")

@@ -1,14 +1,17 @@
 """Checks the contenders of one row against a float32 reference, and times them in turn on the GPU."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from math import isfinite, prod
 from statistics import median
 from typing import Any
 
 import torch
-from operators import PEERS, REFERENCES, Tensors
+from operators import PEERS, REFERENCES, Peer, Tensors
 from report import Entry, Result
+from rows import WRITTEN_PEERS
 
 DEVICE = "cuda"
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
@@ -17,6 +20,7 @@ TOLERANCES = {"f16": 2**-7, "bf16": 2**-4}
 FLUSH_BYTES = 2**28
 # The GPU spins for about half a millisecond before each launch, so that it never waits for Python.
 HEAD_START_CYCLES = 1_000_000
+CONFIGURATION_ROUNDS = 7
 
 
 def first_line(error: Exception) -> str:
@@ -82,10 +86,38 @@ def allocate(entry: Entry, program: Any, inputs: Tensors) -> Tensors:
     return outputs
 
 
-def start_peer(result: Result, inputs: Tensors, expected: Tensors) -> Callable[[], object] | None:
+def fastest_configuration(entry: Entry, inputs: Tensors, expected: Tensors, tolerance: float) -> Peer:
+    """Of a peer that is written here. It is held to the same bound as tlc."""
+    module = import_module(WRITTEN_PEERS[entry.name])
+    peers = {}
+    for configuration in module.CONFIGURATIONS:
+        trial = Entry(" ".join(f"{name}={value}" for name, value in configuration._asdict().items()))
+        try:
+            peer = module.build(inputs, configuration)
+            check(trial, peer(), expected, tolerance)
+        except Exception as error:  # other compilers refuse a configuration with errors of any type
+            trial.problem = first_line(error)
+        if trial.problem:
+            print(f"  {entry.name} with {trial.name}: {trial.problem}", file=sys.stderr)
+        else:
+            peers[trial.name] = peer
+    if not peers:
+        raise RuntimeError("none of its configurations works")
+    times = median_times(list(peers.values()), CONFIGURATION_ROUNDS)
+    _, entry.configuration = min(zip(times, peers, strict=True))
+    fastest: Peer = peers[entry.configuration]
+    return fastest
+
+
+def start_peer(
+    result: Result, inputs: Tensors, expected: Tensors, tolerance: float
+) -> Callable[[], object] | None:
     entry = result.peer = Entry(result.row.peer)
     try:
-        peer = PEERS[entry.name](result.row, inputs)
+        if entry.name in WRITTEN_PEERS:
+            peer = fastest_configuration(entry, inputs, expected, tolerance)
+        else:
+            peer = PEERS[entry.name](result.row, inputs)
         torch.cuda.reset_peak_memory_stats()
         outputs = peer()
     except RuntimeError as error:
@@ -106,7 +138,7 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
     expected = REFERENCES[row.program](row, inputs)
-    peer = start_peer(result, inputs, expected)
+    peer = start_peer(result, inputs, expected, tolerance)
 
     entries, results = [], []
     runs: list[Callable[[], object]] = []

@@ -1,11 +1,12 @@
 """What a run is asked for and what it finds, as records and as a table."""
 
+import argparse
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from rows import MEAN_FLOORS, Row
+from rows import MEAN_FLOORS, MIXED_SUITES, Row
 
 HEADER = (
     f"{'row':<42}{'ms':>9}{'rate':>12}  {'peer':<14}{'ms':>8}{'ratio':>7}{'floor':>6}"
@@ -46,6 +47,7 @@ class Entry:
     spill_bytes: int = 0
     shared_bytes: int = 0
     serialized_wgmma: bool = False
+    configuration: str = ""  # the fastest of those that a peer was tried in
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Result:
     row: Row
     gpu: str = ""
     problem: str = ""  # that stopped the whole row
+    skipped: str = ""  # why the row was not run
     entries: list[Entry] = field(default_factory=list)
     peer: Entry | None = None
 
@@ -61,6 +64,13 @@ class Result:
 
     def under_floor(self, entry: Entry) -> bool:
         return entry.ratio is not None and self.row.floor is not None and entry.ratio < self.row.floor
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def variant_name(variant: dict[str, str]) -> str:
@@ -77,6 +87,13 @@ def rate(row: Row, ms: float | None) -> str:
     return f"{row.flops / ms / 1e9:.1f} TF/s" if row.flops else f"{row.bytes / ms / 1e6:.0f} GB/s"
 
 
+def row_note(result: Result) -> str:
+    """Why the row has no figures at all."""
+    if result.problem:
+        return f"FAILED: {result.problem}"
+    return f"skipped: {result.skipped}" if result.skipped else ""
+
+
 def notes(result: Result, entry: Entry) -> str:
     found = [f"FAILED: {entry.problem}"] if entry.problem else []
     if result.under_floor(entry):
@@ -87,13 +104,15 @@ def notes(result: Result, entry: Entry) -> str:
         found.append(f"peer failed: {result.peer.problem}")
     elif result.peer and max(entry.extra_bytes, result.peer.extra_bytes) >= 2**26:
         found.append(f"extra memory {entry.extra_bytes >> 20} MiB, peer {result.peer.extra_bytes >> 20} MiB")
+    if result.peer and result.peer.configuration:
+        found.append(f"peer: {result.peer.configuration}")
     return "; ".join(found)
 
 
 def table_lines(result: Result) -> str:
     row = result.row
-    if result.problem:
-        return f"{row.name:<42}FAILED: {result.problem}"
+    if note := row_note(result):
+        return f"{row.name:<42}{note}"
     lines = []
     for entry in result.entries:
         label = row.name if entry.name == DEFAULT else f"  {entry.name}"
@@ -116,7 +135,7 @@ def summary(results: list[Result]) -> str:
         f"{suite}, {name}: geometric mean {geometric_mean(values):.3f} over {len(values)} rows, "
         f"least {min(values):.3f}" + (f" (floor {MEAN_FLOORS[suite]:.2f})" if suite in MEAN_FLOORS else "")
         for (suite, name), values in ratios.items()
-        if len(values) > 1 and suite != "core"
+        if len(values) > 1 and suite not in MIXED_SUITES
     ]
     failed = sum(result.failed() for result in results)
     slow = sum(result.under_floor(entry) for result in results for entry in result.entries[:1])

@@ -12,6 +12,10 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
 # The least geometric mean of a whole suite's ratios.
 MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90}
+# Their rows have unlike peers, so a mean would say nothing.
+MIXED_SUITES = {"core", "retention"}
+# The peers that are written here in another language, and the module of each.
+WRITTEN_PEERS = {"Triton": "triton_retention", "TileLang": "tilelang_retention"}
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,8 @@ def all_rows() -> Iterator[Row]:
     yield gemm("skinny", "f16", (4097, 4097, 4097), "nn", None)
 
     yield retention("retention/retention-equal-gemm", "retention", "equal GEMM", 0.70)
+    for peer in WRITTEN_PEERS:
+        yield retention(f"retention/retention-{peer.lower()}", "retention", peer, None)
 
     base = attention("variations", "f16", 128, 4096, False, 0.85)
     yield variation("sigmoid_attention", base)

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 
 from report import Result, Settings
-from rows import Row
+from rows import WRITTEN_PEERS, Row
 
 # Sends None once it has started, then a Result for each row in turn. It is replaced after a failed row.
 Worker = Callable[[list[Row], Settings, bool, Connection], None]
 
 START_TIMEOUT = 300
+# Added for a row whose peer is compiled in several configurations.
+PEER_TIMEOUT = 240
 
 
 def work(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection) -> None:
@@ -33,7 +35,8 @@ def run(rows: list[Row], settings: Settings, worker: Worker = work) -> Iterator[
         started = False
         try:
             while pending:
-                if not pipe.poll(settings.timeout if started else START_TIMEOUT):
+                timeout = settings.timeout + (PEER_TIMEOUT if pending[0].peer in WRITTEN_PEERS else 0)
+                if not pipe.poll(timeout if started else START_TIMEOUT):
                     raise TimeoutError
                 result: Result | None = pipe.recv()
                 started = True
@@ -48,7 +51,7 @@ def run(rows: list[Row], settings: Settings, worker: Worker = work) -> Iterator[
                 raise SystemExit("the benchmark could not start") from stop
             if started:
                 hung = isinstance(stop, TimeoutError)
-                problem = f"no result in {settings.timeout:g} s" if hung else f"exit status {child.exitcode}"
+                problem = f"no result in {timeout:g} s" if hung else f"exit status {child.exitcode}"
                 yield Result(pending.popleft(), problem=problem)
             # Compiling row by row shows which of them brings the compiler down.
             precompile = precompile and started

@@ -4,12 +4,13 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
 import tlc
 from report import Entry, Result, Settings, variant_name
-from rows import Row
+from rows import WRITTEN_PEERS, Row
 
 
 @dataclass
@@ -43,6 +44,15 @@ def prepare(row: Row, variant: dict[str, str], programs: dict[str, Any]) -> Cont
     return Contender(entry, program)
 
 
+def missing_peer(row: Row) -> str:
+    try:
+        if row.peer in WRITTEN_PEERS:
+            import_module(WRITTEN_PEERS[row.peer])
+    except (ImportError, OSError) as error:
+        return f"{row.peer} cannot be imported ({error})"
+    return ""
+
+
 def run(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection) -> None:
     programs: dict[str, Any] = {}
     # A thread may only be waiting for another's compilation of the same code, so there are spare ones.
@@ -60,6 +70,9 @@ def run(rows: list[Row], settings: Settings, precompile: bool, pipe: Connection)
     pipe.send(None)
 
     for row in rows:
+        if not settings.compile_only and (reason := missing_peer(row)):
+            pipe.send(Result(row, skipped=reason))
+            continue
         contenders = [prepare(row, variant, programs) for variant in settings.variants_of(row)]
         result = Result(row, entries=[contender.entry for contender in contenders])
         runnable = [(contender.entry, contender.program) for contender in contenders if contender.program]
