@@ -4,12 +4,13 @@
 namespace tl::kernels {
 
 Program gemm(const GemmConfig& config) {
-  const auto& [dtype, transpose_a, transpose_b, block_m, block_n, block_k, schedule] = config;
+  const auto& [dtype, transpose_a, transpose_b, typical_m, typical_n, typical_k, block_m, block_n, block_k,
+               schedule] = config;
   demand_float("gemm", dtype, true);
   demand_positive("gemm", {{"block_m", block_m}, {"block_n", block_n}, {"block_k", block_k}});
 
   Kernel k("gemm");
-  auto [M, N, K] = k.dims(Size{"M", 4096}, Size{"N", 4096}, Size{"K", 4096});
+  auto [M, N, K] = k.dims(Size{"M", typical_m}, Size{"N", typical_n}, Size{"K", typical_k});
   auto A = transpose_a ? k.input("a", dtype, {K, M}) : k.input("a", dtype, {M, K});
   auto B = transpose_b ? k.input("b", dtype, {N, K}) : k.input("b", dtype, {K, N});
   auto C = k.output("c", dtype, {M, N});
@@ -40,6 +41,12 @@ Program from_parameters(Parameters& parameters) {
   GemmConfig config{.dtype = parameters.dtype("dtype", f16, "a"),
                     .transpose_a = parameters.flag("transpose_a", false),
                     .transpose_b = parameters.flag("transpose_b", false)};
+  if (const auto *a = parameters.input("a"), *b = parameters.input("b");
+      a && b && a->shape.size() == 2 && b->shape.size() == 2) {
+    config.m = a->shape[config.transpose_a ? 1 : 0];
+    config.n = b->shape[config.transpose_b ? 0 : 1];
+    config.k = a->shape[config.transpose_a ? 0 : 1];
+  }
   config.block_m = parameters.integer("block_m", config.block_m);
   config.block_n = parameters.integer("block_n", config.block_n);
   config.block_k = parameters.integer("block_k", config.block_k);

@@ -21,6 +21,10 @@ struct GemmConfig {
   DType dtype = f16;
   bool transpose_a = false;
   bool transpose_b = false;
+  // Typical sizes, which steer the choice of schedule. A launch may have any.
+  int64_t m = 4096;
+  int64_t n = 4096;
+  int64_t k = 4096;
   int64_t block_m = dtype == f32 ? 64 : 128;
   int64_t block_n = dtype == f32 ? 64 : 256;
   int64_t block_k = dtype == f32 ? 16 : 64;
