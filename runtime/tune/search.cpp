@@ -3,6 +3,7 @@
 #include <atomic>
 #include <future>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "runtime/fail.h"
@@ -49,9 +50,9 @@ std::vector<tl::Candidate> combinations(const std::vector<tl::Parameters::Axis>&
   std::vector<tl::Candidate> candidates(static_cast<size_t>(count));
   for (size_t index = 0; index < candidates.size(); ++index) {
     size_t rest = index;
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      candidates[index].settings[axis->name] = axis->values[rest % axis->values.size()];
-      rest /= axis->values.size();
+    for (const tl::Parameters::Axis& axis : std::views::reverse(axes)) {
+      candidates[index].settings[axis.name] = axis.values[rest % axis.values.size()];
+      rest /= axis.values.size();
     }
   }
   return candidates;
