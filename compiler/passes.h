@@ -39,7 +39,9 @@ LogicalResult check_registers(tile::KernelOp kernel);
 // memory/
 LogicalResult allocate_shared(tile::KernelOp kernel);
 LogicalResult defer_stores(tile::KernelOp kernel);
+LogicalResult split_operand_loops(tile::KernelOp kernel);
 LogicalResult await_products(tile::KernelOp kernel);
+LogicalResult cover_waits(tile::KernelOp kernel);
 LogicalResult insert_barriers(tile::KernelOp kernel);
 LogicalResult take_turns(tile::KernelOp kernel);
 

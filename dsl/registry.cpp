@@ -103,6 +103,19 @@ int64_t Parameters::extent(const std::string& name, int64_t fallback, const std:
   return integer(name, fallback);
 }
 
+std::optional<int64_t> Parameters::size(const std::string& name, const std::string& input, int dim) const {
+  if (const Input* tensor = this->input(input);
+      tensor != nullptr && dim >= 0 && std::cmp_less(dim, tensor->shape.size()))
+    return tensor->shape[dim];
+  const auto given = values_.find(name);
+  int64_t value = 0;
+  if (given == values_.end()) return std::nullopt;
+  const std::string& text = given->second;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() && value >= 0 ? std::optional(value)
+                                                                                : std::nullopt;
+}
+
 void Parameters::candidates(const std::string& name, const std::vector<Value>& values) {
   auto axis = std::ranges::find(space_, name, &Axis::name);
   if (axis == space_.end()) axis = space_.insert(axis, {.name = name});

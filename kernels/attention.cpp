@@ -19,6 +19,16 @@ Expr row_factor(const Expr& factor, const Expr& top) {
   return if_then_else(abs(top * factor) < 0x1p27, factor, power_of_two);
 }
 
+// Heads run one after another. Under a mask they run in bands whose keys and values fit L2 together, so
+// that the longest rows of a whole band start first.
+GridOptions with_head_bands(const AttentionConfig& config, const Expr& keys) {
+  GridOptions options = config.schedule.grid;
+  const Expr heads =
+      config.causal == Causal::none ? Expr(1) : kCachedBytes / (4 * config.head_dim * max(keys, 1));
+  if (!options.group) options.group.emplace(heads);
+  return options;
+}
+
 }  // namespace
 
 Program attention(const AttentionConfig& config) {
@@ -38,10 +48,7 @@ Program attention(const AttentionConfig& config) {
   if (!any_scale) k.require(bitcast(i32, scale) > 0, "scale must be positive unless any_scale is set");
   const Expr late_scale = any_scale ? Expr(1.0) : scale;
   const Expr factor = late_scale * std::numbers::log2e;
-  // Heads run in bands whose keys and values fit L2 together, and the longest rows of a band start first.
-  GridOptions options = schedule.grid;
-  if (!options.group) options.group.emplace(max(kCachedBytes / (4 * D * max(Sk, 1)), 1));
-  auto [head, from_end] = k.grid(B * H, ceildiv(Sq, block_m), options);
+  auto [head, from_end] = k.grid(B * H, ceildiv(Sq, block_m), with_head_bands(config, Sk));
   const Expr b = head / H;
   const Expr h = head % H;
   const Expr m = ceildiv(Sq, block_m) - 1 - from_end;
@@ -97,12 +104,10 @@ Program attention(const AttentionConfig& config) {
     gemm(p, values, acc);
   }
 
-  for (const Expr i : parallel(block_m)) {
-    rescale(i) = if_then_else(row_sum(i) == 0, 0, 1 / row_sum(i));
-    L(b, h, m * block_m + i) = row_max(i) * late_scale + log(row_sum(i));
-  }
+  for (const Expr i : parallel(block_m)) rescale(i) = if_then_else(row_sum(i) == 0, 0, 1 / row_sum(i));
   for (auto [i, j] : parallel(block_m, D)) acc(i, j) *= rescale(i);
   copy(acc, O(b, block(m, block_m), h, all));
+  for (const Expr i : parallel(block_m)) L(b, h, m * block_m + i) = row_max(i) * late_scale + log(row_sum(i));
   return k.finish();
 }
 

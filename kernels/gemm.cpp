@@ -3,16 +3,37 @@
 
 namespace tl::kernels {
 
+namespace {
+
+constexpr int64_t kRun = 8;  // elements in a multiple of 16 bytes
+
+// A row-major factor, or a copy of it with rows that TMA can load.
+Buffer factor(Kernel& k, const std::string& name, DType dtype, const Expr& rows, const Expr& columns,
+              bool pad) {
+  const Buffer given = k.input(name, dtype, {rows, columns});
+  if (!pad) return given;
+  const Buffer padded = k.workspace(name + "_padded", dtype, {rows, ceildiv(columns, kRun) * kRun});
+  auto [j, i] = k.grid(ceildiv(columns, 256), ceildiv(rows, 8));
+  copy(given(block(i, 8), block(j, 256)), padded(block(i, 8), block(j, 256)));
+  return padded;
+}
+
+}  // namespace
+
 Program gemm(const GemmConfig& config) {
-  const auto& [dtype, transpose_a, transpose_b, typical_m, typical_n, typical_k, block_m, block_n, block_k,
-               schedule] = config;
+  const auto& [dtype, transpose_a, transpose_b, typical_m, typical_n, typical_k, tiles, pad, schedule] =
+      config;
+  const auto [block_m, block_n, block_k] = tiles;
   demand_float("gemm", dtype, true);
   demand_positive("gemm", {{"block_m", block_m}, {"block_n", block_n}, {"block_k", block_k}});
 
   Kernel k("gemm");
   auto [M, N, K] = k.dims(Size{"M", typical_m}, Size{"N", typical_n}, Size{"K", typical_k});
-  auto A = transpose_a ? k.input("a", dtype, {K, M}) : k.input("a", dtype, {M, K});
-  auto B = transpose_b ? k.input("b", dtype, {N, K}) : k.input("b", dtype, {K, N});
+  const auto is_ragged = [&](int64_t row) { return config.pad && row % kRun != 0; };
+  auto A = transpose_a ? factor(k, "a", dtype, K, M, is_ragged(typical_m))
+                       : factor(k, "a", dtype, M, K, is_ragged(typical_k));
+  auto B = transpose_b ? factor(k, "b", dtype, N, K, is_ragged(typical_k))
+                       : factor(k, "b", dtype, K, N, is_ragged(typical_n));
   auto C = k.output("c", dtype, {M, N});
   auto [m, n] = k.grid(ceildiv(M, block_m), ceildiv(N, block_n), schedule.grid);
 
@@ -37,19 +58,24 @@ Program gemm(const GemmConfig& config) {
 
 namespace {
 
+int64_t typical_size(const Parameters& parameters, const std::string& name, const std::string& input,
+                     int dim) {
+  return parameters.size(name, input, dim).value_or(GemmConfig().m);
+}
+
 Program from_parameters(Parameters& parameters) {
+  const bool transpose_a = parameters.flag("transpose_a", false);
+  const bool transpose_b = parameters.flag("transpose_b", false);
   GemmConfig config{.dtype = parameters.dtype("dtype", f16, "a"),
-                    .transpose_a = parameters.flag("transpose_a", false),
-                    .transpose_b = parameters.flag("transpose_b", false)};
-  if (const auto *a = parameters.input("a"), *b = parameters.input("b");
-      a && b && a->shape.size() == 2 && b->shape.size() == 2) {
-    config.m = a->shape[config.transpose_a ? 1 : 0];
-    config.n = b->shape[config.transpose_b ? 0 : 1];
-    config.k = a->shape[config.transpose_a ? 0 : 1];
-  }
-  config.block_m = parameters.integer("block_m", config.block_m);
-  config.block_n = parameters.integer("block_n", config.block_n);
-  config.block_k = parameters.integer("block_k", config.block_k);
+                    .transpose_a = transpose_a,
+                    .transpose_b = transpose_b,
+                    .m = typical_size(parameters, "M", "a", transpose_a ? 1 : 0),
+                    .n = typical_size(parameters, "N", "b", transpose_b ? 0 : 1),
+                    .k = typical_size(parameters, "K", "a", transpose_a ? 0 : 1)};
+  config.tiles = {parameters.integer("block_m", config.tiles.m),
+                  parameters.integer("block_n", config.tiles.n),
+                  parameters.integer("block_k", config.tiles.k)};
+  config.pad = parameters.flag("pad", config.pad);
   config.schedule = read_schedule(parameters);
   parameters.candidates("block_m", {64, 128, 256});
   parameters.candidates("block_n", {64, 128, 256});

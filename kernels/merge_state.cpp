@@ -17,7 +17,7 @@ Expr weighted(const Expr& weight, const Expr& v) {
 }  // namespace
 
 Program merge_state(LogBase base, const MergeStateConfig& config) {
-  const auto& [dtype, D, block_heads, block_elements, options] = config;
+  const auto& [dtype, D, block_heads, block_elements, grid] = config;
   demand_float("merge_state", dtype, true);
   demand_positive("merge_state",
                   {{"head_dim", D}, {"block_heads", block_heads}, {"block_elements", block_elements}});
@@ -35,6 +35,9 @@ Program merge_state(LogBase base, const MergeStateConfig& config) {
   auto Sb = k.input("s_b", f32, {T, H});
   auto V = k.output("v", dtype, {T, H, D});
   auto S = k.output("s", f32, {T, H});
+  // Small blocks, with two vectors of each input a thread, end a short launch the soonest.
+  GridOptions options = grid;
+  if (options.threads == 0) options.threads = 64;
   auto [n, h, t] = k.grid(ceildiv(D, columns), ceildiv(H, heads), ceildiv(T, tokens), options);
   const auto part = [&](const auto& v) { return v(block(t, tokens), block(h, heads), block(n, columns)); };
   const auto sums = [&](const auto& s) { return s(block(t, tokens), block(h, heads)); };

@@ -29,12 +29,12 @@ class Instructions {
 
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
-        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp, PairOp,
-              ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, LoadGlobalOp,
-              StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp,
-              TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp,
-              FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp,
-              PrintOp, CheckOp>([&](auto op) { return print(op); })
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, BoundaryOp, PackOp, UnpackOp,
+              RoundPairOp, PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp,
+              LoadGlobalOp, StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp,
+              CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp,
+              BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp,
+              MbarrierWaitOp, SetMaxRegistersOp, PrintOp, CheckOp>([&](auto op) { return print(op); })
         .Default([](Operation* op) { return op->emitOpError("cannot be printed as CUDA"); });
   }
 
@@ -156,6 +156,13 @@ class Instructions {
     return define(call(scalar_type(op.getType()), word));
   }
 
+  // ptxas cannot know that the grid has one dimension, and cannot turn a loop into predicates.
+  LogicalResult print(BoundaryOp) {
+    return assembly({"boundary",
+                     ".reg .pred flat; .reg .b32 row; mov.u32 row, %ctaid.y; setp.eq.u32 flat, row, 0; "
+                     "@flat bra done; never: nanosleep.u32 0; bra never; done:"});
+  }
+
   LogicalResult print(RoundPairOp op) {
     const char* element = element_name(op.getElement());
     return assembly({fmt::format("round_pair_{}", element),
@@ -168,11 +175,13 @@ class Instructions {
   LogicalResult print(PairOp op) {
     const std::string function = stringifyPairOperation(op.getFunction()).str();
     const char* element = element_name(op.getElement());
-    const bool chooses = op.getFunction() == PairOperation::Maximum || op.getFunction() == PairOperation::Minimum;
-    return assembly({fmt::format("{}_{}x2", function, element),
-                     fmt::format("{}.{}.{}x2 $result, $lhs, $rhs;", function, chooses ? "NaN" : "rn", element),
-                     {{"lhs", op.getLhs()}, {"rhs", op.getRhs()}},
-                     Effects::kNone});
+    const bool chooses =
+        op.getFunction() == PairOperation::Maximum || op.getFunction() == PairOperation::Minimum;
+    return assembly(
+        {fmt::format("{}_{}x2", function, element),
+         fmt::format("{}.{}.{}x2 $result, $lhs, $rhs;", function, chooses ? "NaN" : "rn", element),
+         {{"lhs", op.getLhs()}, {"rhs", op.getRhs()}},
+         Effects::kNone});
   }
 
   // ---- Warps
@@ -204,9 +213,10 @@ class Instructions {
     if (!access.is_legal()) return bad_access();
     if (op.getRank()) {
       return assembly({"load_remote_" + access.form('_'),
-                     fmt::format(".reg .b32 remote; mapa.shared::cluster.u32 remote, $address, $rank; "
-                                 "ld.shared::cluster.{} {}, [remote];", access.form('.'), access.list("$result")),
-                     {{"address", op.getAddress()}, {"rank", op.getRank()}}});
+                       fmt::format(".reg .b32 remote; mapa.shared::cluster.u32 remote, $address, $rank; "
+                                   "ld.shared::cluster.{} {}, [remote];",
+                                   access.form('.'), access.list("$result")),
+                       {{"address", op.getAddress()}, {"rank", op.getRank()}}});
     }
     return assembly({"load_shared_" + access.form('_'),
                      fmt::format("ld.shared.{} {}, [$address];", access.form('.'), access.list("$result")),

@@ -51,7 +51,7 @@ class TmaSlice {
 };
 
 // In a multicast, each block of the cluster fetches its part of every panel for all of them.
-void lower_tma(Lowering& code, tile::CopyOp copy) {
+void lower_tma(Lowering& code, tile::CopyOp copy, bool prefetch) {
   const bool is_store = is_global(copy.getDestination());
   const View tile(is_store ? copy.getSource() : copy.getDestination());
   const int sharers = !is_store && is_multicast(tile.root) ? cluster_size(code.kernel) : 1;
@@ -76,7 +76,9 @@ void lower_tma(Lowering& code, tile::CopyOp copy) {
       in_tile.push_back(tile.is_whole() ? code.i32(0) : code.index(tile.offsets[dim]).to_i32());
     for (auto [dim, offset] : llvm::zip_equal(tile.dims, corner)) in_tile[dim] = in_tile[dim] + offset;
     const Int address = slot + plain_offset(code, tile.root, in_tile);
-    if (is_store)
+    if (prefetch)
+      code.make<thread::TmaPrefetchOp>(slice.map(), slice.coordinates(corner));
+    else if (is_store)
       code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner));
     else
       code.make<thread::TmaLoadOp>(address, slice.map(), full, slice.coordinates(corner),
@@ -172,7 +174,11 @@ void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffe
 void lower_copy(Lowering& code, tile::CopyOp copy) {
   if (copy.getUnit() == tile::CopyUnit::CpAsync) return lower_cp_async(code, copy);
   const Value active = is_global(copy.getDestination()) ? code.point_is_real : code.boolean(true);
-  code.when(active, [&] { code.in_one_thread([&] { lower_tma(code, copy); }); });
+  code.when(active, [&] { code.in_one_thread([&] { lower_tma(code, copy, false); }); });
+}
+
+void prefetch(Lowering& code, tile::CopyOp load) {
+  code.in_one_thread([&] { lower_tma(code, load, true); });
 }
 
 void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {

@@ -88,14 +88,23 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::CopyOp op) { lower_copy(code, op); })
       .Case([&](tile::StagedStoreOp op) { lower_staged_store(code, op); })
       .Case([&](tile::RotateOp op) { Ring::of(code, op.getTile()).rotate(); })
-      .Case([&](tile::AcquireOp op) { lower_acquire(code, op.getTile()); })
+      .Case([&](tile::AcquireOp op) {
+        // With one slot, a load cannot start early, but its data can come as far as L2.
+        if (is_filled_by_tma(op.getTile()) && slots_of(op.getTile()) == 1)
+          prefetch(code, cast<tile::CopyOp>(op->getNextNode()));
+        lower_acquire(code, op.getTile());
+      })
       .Case([&](tile::PublishOp op) { lower_publish(code, op.getTile()); })
-      .Case([&](tile::ReceiveOp op) { lower_receive(code, op.getTile()); })
+      .Case([&](tile::ReceiveOp op) { lower_receive(code, op); })
       .Case([&](tile::ReleaseOp op) { lower_release(code, op.getTile()); })
       .Case([&](tile::TurnOp op) { lower_turn(code, op.getPass()); })
       .Case([&](tile::CommitOp op) { code.make<thread::CommitOp>(lower_queue(op.getQueue())); })
       .Case([&](tile::ClusterRankOp op) { code.values.map(op.getResult(), code.cluster_rank().to_i64()); })
       .Case([&](tile::ClusterBarrierOp) { code.make<thread::ClusterSyncOp>(); })
+      .Case([&](tile::BoundaryOp op) {
+        for (const Value fragment : op.getFragments()) code.make<thread::PinOp>(code.registers(fragment));
+        code.make<thread::BoundaryOp>();
+      })
       .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
       .Case([&](tile::BarrierOp) {
         code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
@@ -125,7 +134,7 @@ class KernelLowering {
 
   void run() {
     const int threads = consumers_ + (producer_ ? static_cast<int>(producer_.getThreads()) : 0);
-    
+
     if (producer_ || code_.kernel.getPersistence() == tile::Persistence::Queue) {
       code_.when(code_.is_first_thread(), [&] {
         initialize_channels(code_);
@@ -133,7 +142,9 @@ class KernelLowering {
         if (llvm::any_of(channels_of(code_.kernel), is_filled_by_tma))
           code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
       });
-      if (cluster_points(code_.kernel) > 1) code_.make<thread::ClusterSyncOp>(); else
+      if (cluster_points(code_.kernel) > 1)
+        code_.make<thread::ClusterSyncOp>();
+      else
         code_.make<thread::BarrierOp>(code_.i32(kBlockBarrier), threads, false);
     }
     if (producer_) {
@@ -142,7 +153,7 @@ class KernelLowering {
       lower_consumer();
       code_.setInsertionPointToStart(branch.elseBlock());
       lower_producer();
-if (contains<tile::ClusterBarrierOp>(consumer_)) code_.make<thread::ClusterSyncOp>();
+      if (contains<tile::ClusterBarrierOp>(consumer_)) code_.make<thread::ClusterSyncOp>();
       code_.setInsertionPointAfter(branch);
     } else {
       lower_consumer();

@@ -98,7 +98,7 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
       points, blocks, arguments_, kernel_name(kernel), strings(names_), threads, control.end,
       cluster_size(kernel), blocks_per_sm(kernel),
       entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr, strings(checks));
-  for (const mlir::StringAttr option : {kernel.getPackedMathAttrName(), kernel.getNarrowIndicesAttrName()})
+  for (const StringRef option : {thread::kFusedMath, thread::kNarrowIndices})
     if (const mlir::Attribute choice = kernel->getAttr(option)) lowered->setAttr(option, choice);
   lowered.getRegion().push_back(body_.release());
   kernel.erase();
@@ -107,8 +107,8 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
 void Lowering::enter_role(tile::RoleOp role, int first) {
   role_ = role;
   cursors.clear();
-role_scope_ = getInsertionBlock();
-point_is_real = boolean(true);
+  role_scope_ = getInsertionBlock();
+  point_is_real = boolean(true);
   warp_ =
       make<thread::AssumeOp>(integer(block_warp_) - first / kWarpSize, 0, role.getThreads() / kWarpSize - 1);
 }

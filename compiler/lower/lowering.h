@@ -74,7 +74,7 @@ class Lowering : public Code {
   std::vector<std::string> names_;
   tile::RoleOp role_;
   Block* role_scope_ = nullptr;
-Value shared_base_;
+  Value shared_base_;
   Value block_warp_;
   Value warp_;
   Value lane_;
@@ -87,6 +87,8 @@ void lower_gemm(Lowering& code, tile::GemmOp gemm);
 void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce);
 void lower_warp_any(Lowering& code, tile::WarpAnyOp any);
 void lower_copy(Lowering& code, tile::CopyOp copy);
+// Brings what a TMA load will read into L2.
+void prefetch(Lowering& code, tile::CopyOp load);
 void lower_staged_store(Lowering& code, tile::StagedStoreOp store);
 // A tl.print or tl.check, by the threads in which `active` holds.
 void lower_debug(Lowering& code, Operation* op, ValueRange operands, Value active);

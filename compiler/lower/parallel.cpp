@@ -10,8 +10,8 @@
 namespace tlc {
 namespace {
 
-constexpr int kMatrixElements = 8;  // of one thread, in a 16 x 16 block
-constexpr int64_t kMemoryUnroll = 8;
+constexpr int kMatrixElements = 8;     // of one thread, in a 16 x 16 block
+constexpr int kUnrolledElements = 32;  // of a loop that indexes no registers
 
 // Elements of a chunk that run together.
 using Group = SmallVector<int>;
@@ -23,11 +23,14 @@ class LoopLowering {
         loop_(loop),
         layout_(loop.getLayoutAttr().getValue()),
         rank_(static_cast<int>(loop.getExtents().size())) {
+    bool loads_tensors = false;
     for (const Access& access : accesses(loop)) {
       uses_fragments_ |= is_fragment(access.root);
       writes_fragments_ |= is_fragment(access.root) && access.writes;
       width_ = std::max(width_, width_for(access));
+      loads_tensors |= is_global(access.root) && !access.writes;
     }
+    if (loads_tensors && !uses_fragments_ && !contains<scf::IfOp, scf::ForOp>(loop)) width_ = batch_width();
     for (int64_t first = 0; first < layout_.size(Axis::Register); first += width_)
       chunk_starts_.push_back(at(first));
   }
@@ -38,9 +41,12 @@ class LoopLowering {
     stores_ = writes_fragments_ ? owner : code_.boolean(true);
     code_.when(writes_fragments_ ? code_.boolean(true) : owner, [&] {
       const int64_t chunks = std::ssize(chunk_starts_);
+
       code_.repeat(
           chunks, [&](Int chunk) { emit_chunk(chunk); },
-          uses_fragments_ || chunks <= kMemoryUnroll ? 0 : kMemoryUnroll);
+          uses_fragments_ || chunks * width_ <= kUnrolledElements
+              ? 0
+              : std::max(kUnrolledElements / width_ / 2, 1));
     });
   }
 
@@ -94,6 +100,19 @@ class LoopLowering {
     for (const int dim : {dims->column, dims->row})
       if (vector_width(access, index(dim), kMatrixElements) == kMatrixElements) return dim == dims->row;
     return std::nullopt;
+  }
+
+  // A chunk issues all of its loads before it stores anything, so a wide one hides their latency.
+  [[nodiscard]] int batch_width() const {
+    constexpr int64_t kElements = 32;
+    int64_t width = 1;
+    for (const Digit& digit : layout_.digits(Axis::Register)) {
+      int64_t factor = std::min(digit.extent, kElements / width);
+      while (digit.extent % factor != 0 || (width == 1 && factor % width_ != 0)) --factor;
+      width *= factor;
+      if (factor < digit.extent) break;
+    }
+    return static_cast<int>(width);
   }
 
   int width_for(const Access& access) {
@@ -343,7 +362,7 @@ class LoopLowering {
     const Group leaders =
         access.writes ? group
                       : llvm::map_to_vector<12>(alike, [](const Group& part) { return part.front(); });
-    const int64_t widest = vector_for(access, std::min<int64_t>(run_length(), width_));
+    const int64_t widest = vector_for(access, std::gcd<int64_t>(run_length(), width_));
     for (ArrayRef<int> rest = leaders; !rest.empty();) {
       int64_t count = widest;
       while (rest.front() % count != 0 || std::ssize(rest) < count ||

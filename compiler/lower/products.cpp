@@ -4,6 +4,7 @@
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/lower/addresses.h"
+#include "compiler/lower/rings.h"
 
 namespace tlc {
 namespace {
@@ -52,7 +53,8 @@ class Descriptor {
       start_.push_back(view.is_whole() ? code.i32(0) : code.index(view.offsets[dim]).to_i32());
     start_[operand.outer_dim] = start_[operand.outer_dim] + digit_sum(code, share.layout.digits(Axis::Warp),
                                                                       first_warp, operand.is_a ? 0 : 1);
-    slot_ = slot_address(code, view.base) & kAddressMask;
+    const Int base = (code.shared(0) & kAddressMask) >> 4;
+    slot_ = base + Ring::of(code, view.root).slot(view.age) * (slot_bytes(view.root) >> 4);
     low_ = low_at(start_);
   }
 
@@ -83,8 +85,9 @@ class Descriptor {
   static constexpr int64_t kAddressMask = 0x3ffff;
 
   Int low_at(const Ints& coordinates) {
-    const Int address = plain_offset(code_, operand_.view.root, coordinates) + slot_;
-    return (address >> 4) + ((panels_.lines * layout_.swizzle() >> 4 & 0x3fff) << 16);
+    const int64_t fixed =
+        (offset_of(operand_.view.root) >> 4) + ((panels_.lines * layout_.swizzle() >> 4 & 0x3fff) << 16);
+    return (plain_offset(code_, operand_.view.root, coordinates) >> 4) + slot_ + fixed;
   }
 
   Lowering& code_;

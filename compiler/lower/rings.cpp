@@ -15,6 +15,13 @@ bool has_reader(Value channel, llvm::function_ref<bool(Operation*)> matches) {
 }
 bool reads_asynchronously(Operation* op) { return is_wgmma(op) || isa<tile::CopyOp>(op); }
 
+// Whether this waits for a tile that threads have written and that TMA or wgmma will read.
+bool needs_fence(Operation* op) {
+  auto receive = llvm::dyn_cast_if_present<tile::ReceiveOp>(op);
+  return receive && !is_filled_by_tma(receive.getTile()) &&
+         has_reader(receive.getTile(), reads_asynchronously);
+}
+
 }  // namespace
 
 Value Ring::declare_cursor(Lowering& code, const llvm::Twine& name, int64_t slots) {
@@ -109,16 +116,19 @@ void lower_publish(Lowering& code, Value channel) {
     code.make<thread::MbarrierArriveOp>(full, code.boolean(true), Value());
 }
 
-void lower_receive(Lowering& code, Value channel) {
-  Ring ring = Ring::of(code, channel);
+void lower_receive(Lowering& code, tile::ReceiveOp receive) {
+  Ring ring = Ring::of(code, receive.getTile());
   ring.rotate();
   ring.wait_until_full();
-  if (!is_filled_by_tma(channel) && has_reader(channel, reads_asynchronously))
-    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+  // One fence serves a run of waits.
+  Operation* next = receive->getNextNode();
+  while (next != nullptr && next->getNumRegions() == 0 && next->getNumResults() > 0)
+    next = next->getNextNode();
+  if (needs_fence(receive) && !needs_fence(next)) code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
 }
 
 void lower_release(Lowering& code, Value slot) {
-const Value channel = tile::root_of(slot);
+  const Value channel = tile::root_of(slot);
   // Without the fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
   if (is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
     code.make<thread::FenceOp>(thread::Fence::AsyncProxy);

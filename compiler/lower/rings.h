@@ -17,7 +17,7 @@ class Ring {
   static void initialize(Lowering& code, int64_t mbarriers, int64_t slots, int64_t writers, int64_t readers);
 
   // Of the slot that was current `age` rotations ago.
-Int slot(int64_t age = 0);
+  Int slot(int64_t age = 0);
   Int full(int64_t age = 0) { return code_.shared(mbarriers_) + slot(age) * (2 * kMbarrierBytes); }
   Int empty(int64_t age = 0) { return full(age) + kMbarrierBytes; }
 
@@ -41,7 +41,7 @@ void declare_cursors(Lowering& code);
 
 void lower_acquire(Lowering& code, Value channel);
 void lower_publish(Lowering& code, Value channel);
-void lower_receive(Lowering& code, Value channel);
+void lower_receive(Lowering& code, tile::ReceiveOp receive);
 void lower_release(Lowering& code, Value slot);
 
 }  // namespace tlc

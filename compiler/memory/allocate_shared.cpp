@@ -56,7 +56,8 @@ class Allocator {
     if (!register_plan(kernel_).rebalances() && blocks_per_sm(kernel_) == 1 && place(true) <= half)
       limit_ = half;
     stage_stores(1);
-    if (is_persistent(kernel_)) deepen_each(unlooped_, 2);
+    // The producer gets to the next point early only if the loop's rings let it run ahead.
+    if (is_persistent(kernel_) && can_run_ahead()) deepen_each(unlooped_, 2);
     deepen_all(3);
     stage_stores(2);
     deepen_all(kUsualSlots);
@@ -158,6 +159,10 @@ class Allocator {
     for (const Value channel : by_size) deepen(channel, slots);
   }
 
+  [[nodiscard]] bool can_run_ahead() const {
+    return llvm::any_of(channels_of(kernel_), [](Value channel) { return slots_of(channel) > 1; });
+  }
+
   [[nodiscard]] int64_t looped_bytes() const {
     int64_t bytes = 0;
     for (const Value channel : looped_) bytes += ring_bytes(channel);
@@ -195,7 +200,8 @@ class Allocator {
         set_layout(staging, swizzled_layout(shape_of(staging), element_bytes(staging), 1),
                    "staging for TMA stores");
         alloc_of(staging).setOffset((piece++)->offset);
-        tile::StagedStoreOp::create(builder, copy.getLoc(), copy.getSource(), staging, copy.getDestination(), Value());
+        tile::StagedStoreOp::create(builder, copy.getLoc(), copy.getSource(), staging, copy.getDestination(),
+                                    Value());
       }
       copy.erase();
     }

@@ -7,6 +7,7 @@
 //   }                                         tl.copy %c, %held
 //                                           }
 //                                           store the pieces that are left
+#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/shared_map.h"
 #include "compiler/passes.h"
@@ -20,14 +21,23 @@ namespace {
 class Deferral {
  public:
   explicit Deferral(tile::StagedStoreOp store)
-      : store_(store), location_(store.getLoc()), slice_(store.getDestination().getDefiningOp<tile::SliceOp>()) {
+      : store_(store),
+        location_(store.getLoc()),
+        slice_(store.getDestination().getDefiningOp<tile::SliceOp>()) {
     const Layout layout = layout_of(store.getSource());
     pieces_ = layout.size(Axis::Register) / (shape_of(store.getStaging())[1] / 2);
-    held_ = declare(tile::BufferType::get(shape_of(store.getSource()), element_of(slice_), tile::Space::Fragment), "_held");
+    held_ =
+        declare(tile::BufferType::get(shape_of(store.getSource()), element_of(slice_), tile::Space::Fragment),
+                "_held");
     set_layout(held_, layout, "waits to be stored during the next point");
-    const auto variable = tile::BufferType::get({}, mlir::IntegerType::get(store.getContext(), 64), tile::Space::Variable);
-    next_ = declare(variable, "_next_piece");
-    for (size_t dim = 0; dim < slice_.getOffsets().size(); ++dim) offsets_.push_back(declare(variable, "_offset"));
+    auto variable = [&](int bits) {
+      return tile::BufferType::get({}, mlir::IntegerType::get(store.getContext(), bits),
+                                   tile::Space::Variable);
+    };
+    next_ = declare(variable(32), "_next_piece");
+    Ranges ranges;
+    for (const Value offset : slice_.getOffsets())
+      offsets_.push_back(declare(variable(ranges.of(offset).fits_i32() ? 32 : 64), "_offset"));
   }
 
   void run(Operation* product) {
@@ -38,16 +48,19 @@ class Deferral {
 
     builder.setInsertionPointAfter(product);
     const Value piece = get(builder, next_);
-    const Value is_left = arith::CmpIOp::create(builder, location_, arith::CmpIPredicate::slt, piece, constant(builder, pieces_));
+    const Value is_left = arith::CmpIOp::create(builder, location_, arith::CmpIPredicate::slt, piece,
+                                                constant(builder, pieces_));
     builder.setInsertionPointToStart(scf::IfOp::create(builder, location_, is_left, false).thenBlock());
     store_piece(builder, piece);
     set(builder, next_, arith::AddIOp::create(builder, location_, piece, constant(builder, 1)));
 
     builder.setInsertionPoint(store_);
     store_rest(builder);
-    tile::build_copy_loop(builder, location_, store_.getSource(), held_).setLayoutAttr(alloc_of(held_).getLayoutAttr());
+    tile::build_copy_loop(builder, location_, store_.getSource(), held_)
+        .setLayoutAttr(alloc_of(held_).getLayoutAttr());
     set(builder, next_, constant(builder, 0));
-    for (auto [variable, offset] : llvm::zip_equal(offsets_, slice_.getOffsets())) set(builder, variable, offset);
+    for (auto [variable, offset] : llvm::zip_equal(offsets_, slice_.getOffsets()))
+      set(builder, variable, offset);
 
     builder.setInsertionPointAfter(points);
     store_rest(builder);
@@ -60,13 +73,24 @@ class Deferral {
     alloc_of(buffer)->setAttr(kOutlivesPoint, mlir::UnitAttr::get(type.getContext()));
     return buffer;
   }
-  Value constant(OpBuilder& builder, int64_t value) { return tile::index_constant(builder, location_, value); }
-  Value get(OpBuilder& builder, Value variable) { return tile::load_element(builder, location_, variable, {}); }
-  void set(OpBuilder& builder, Value variable, Value value) { tile::store_element(builder, location_, value, variable, {}); }
+  Value constant(OpBuilder& builder, int64_t value) {
+    return tile::index_constant(builder, location_, value);
+  }
+  Value get(OpBuilder& builder, Value variable) {
+    return tile::convert(builder, location_, tile::load_element(builder, location_, variable, {}),
+                         element_of(variable), builder.getI64Type());
+  }
+  void set(OpBuilder& builder, Value variable, Value value) {
+    tile::store_element(builder, location_,
+                        tile::convert(builder, location_, value, value.getType(), element_of(variable)),
+                        variable, {});
+  }
 
   void store_piece(OpBuilder& builder, Value piece) {
-    const auto offsets = llvm::map_to_vector(offsets_, [&](Value variable) { return get(builder, variable); });
-    const Value slice = tile::SliceOp::create(builder, location_, slice_.getSource(), offsets, slice_.getSizes());
+    const auto offsets =
+        llvm::map_to_vector(offsets_, [&](Value variable) { return get(builder, variable); });
+    const Value slice =
+        tile::SliceOp::create(builder, location_, slice_.getSource(), offsets, slice_.getSizes());
     tile::StagedStoreOp::create(builder, location_, held_, store_.getStaging(), slice, piece);
   }
 
@@ -99,11 +123,15 @@ Operation* covering_product(Operation* points) {
 std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp kernel) {
   if (cluster_size(kernel) > 1) return "the blocks form clusters";
   for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
-    if (alloc.getOffset() && alloc.getResult() != store.getStaging() && share_bytes(alloc, store.getStaging())) return "its staging shares memory with other tiles";
-  const int64_t held = layout_of(store.getSource()).size(Axis::Register) * element_bytes(store.getDestination()) / 4;
+    if (alloc.getOffset() && alloc.getResult() != store.getStaging() &&
+        share_bytes(alloc, store.getStaging()))
+      return "its staging shares memory with other tiles";
+  const int64_t held =
+      layout_of(store.getSource()).size(Axis::Register) * element_bytes(store.getDestination()) / 4;
   const int64_t needed = matrix_registers(store->getParentOp()) + held + kScratchRegisters;
   if (needed > register_plan(kernel).consumer)
-    return fmt::format("that would take {} registers a thread, of {}", needed, register_plan(kernel).consumer);
+    return fmt::format("that would take {} registers a thread, of {}", needed,
+                       register_plan(kernel).consumer);
   return std::nullopt;
 }
 
@@ -111,14 +139,16 @@ std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp ke
 
 LogicalResult defer_stores(tile::KernelOp kernel) {
   // With several products, the warpgroups drift apart and cover each other's stores.
-  if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(all_in<tile::GemmOp>(kernel).size() == 1)) return success();
+  if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(all_in<tile::GemmOp>(kernel).size() == 1))
+    return success();
   for (tile::StagedStoreOp store : all_in<tile::StagedStoreOp>(kernel)) {
     if (!isa<tile::PointsOp>(store->getParentOp()) || View(store.getDestination()).is_whole()) continue;
     Operation* product = covering_product(store->getParentOp());
     if (product == nullptr) continue;
     if (const std::optional<std::string> reason = obstacle(store, kernel))
       mlir::emitRemark(store.getLoc()) << "this store does not overlap the next point: " << *reason;
-    else Deferral(store).run(product);
+    else
+      Deferral(store).run(product);
   }
   return success();
 }

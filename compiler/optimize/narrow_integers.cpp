@@ -133,7 +133,7 @@ class Narrowing {
 }  // namespace
 
 LogicalResult narrow_integers(thread::KernelOp kernel) {
-  if (kernel->getAttr("narrow_indices") != mlir::BoolAttr::get(kernel.getContext(), false)) Narrowing(kernel).run();
+  if (thread::allows(kernel, thread::kNarrowIndices)) Narrowing(kernel).run();
   kernel.walk([](thread::AssumeOp assume) {
     assume.replaceAllUsesWith(assume.getValue());
     assume.erase();

@@ -35,7 +35,8 @@ Value paired(Code& code, Value low, Value high) {
   Operation* first = low.getDefiningOp();
   Operation* second = high.getDefiningOp();
   const std::optional<thread::PairOperation> operation = pair_operation(first);
-  if (!operation || operation != pair_operation(second)) return code.fold<thread::PackOp>(ValueRange{low, high});
+  if (!operation || operation != pair_operation(second))
+    return code.fold<thread::PackOp>(ValueRange{low, high});
   const Value lhs = paired(code, first->getOperand(0), second->getOperand(0));
   const Value rhs = paired(code, first->getOperand(1), second->getOperand(1));
   return code.make<thread::PairOp>(*operation, lhs, rhs, low.getType());
@@ -43,16 +44,18 @@ Value paired(Code& code, Value low, Value high) {
 
 void pair_up(Code& code, Operation* op) {
   auto pack = dyn_cast<thread::PackOp>(op);
-  if (pack && is_half(pack.getValues()[0].getType())) replace(op, paired(code, pack.getValues()[0], pack.getValues()[1]));
+  if (pack && is_half(pack.getValues()[0].getType()))
+    replace(op, paired(code, pack.getValues()[0], pack.getValues()[1]));
 }
 
 // 1 + exp(x), the denominator of a sigmoid, needs none of the special cases of a full division.
 bool is_one_plus_exponential(Value value) {
   auto sum = value.getDefiningOp<arith::AddFOp>();
   return sum && llvm::any_of(std::array{0, 1}, [&](int side) {
-    auto power = sum->getOperand(side).getDefiningOp<thread::ApproximateOp>();
-    return power && power.getFunction() == thread::Approximation::Exp2 && mlir::matchPattern(sum->getOperand(1 - side), mlir::m_OneFloat());
-  });
+           auto power = sum->getOperand(side).getDefiningOp<thread::ApproximateOp>();
+           return power && power.getFunction() == thread::Approximation::Exp2 &&
+                  mlir::matchPattern(sum->getOperand(1 - side), mlir::m_OneFloat());
+         });
 }
 
 void promote(Code& code, Operation* op) {
@@ -80,7 +83,8 @@ void select_instruction(Code& code, Operation* op) {
           exponent, code.make<arith::ConstantOp>(code.getF32FloatAttr(std::numbers::log2e_v<float>)));
     replace(op, code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent));
   } else if (isa<arith::DivFOp>(op) && is_one_plus_exponential(op->getOperand(1))) {
-    const Value reciprocal = code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, op->getOperand(1));
+    const Value reciprocal =
+        code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, op->getOperand(1));
     replace(op, code.fold<arith::MulFOp>(reciprocal, op->getOperand(0)));
   } else if (auto pack = dyn_cast<thread::PackOp>(op); pack && pack.getValues().size() == 2) {
     auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
@@ -94,7 +98,7 @@ void select_instruction(Code& code, Operation* op) {
 LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   for (auto* rewrite : {pair_up, promote, select_instruction}) {
-if (rewrite == pair_up && kernel->getAttr("packed_math") == code.getBoolAttr(false)) continue;
+    if (rewrite == pair_up && !thread::allows(kernel, thread::kFusedMath)) continue;
     kernel.getBody()->walk([&](Operation* op) {
       code.location = op->getLoc();
       code.setInsertionPoint(op);

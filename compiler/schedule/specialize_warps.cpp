@@ -21,6 +21,27 @@ OpBuilder open_role(tile::KernelOp kernel, tile::Role role, int threads, std::op
   return OpBuilder::atBlockBegin(&op.getRegion().emplaceBlock());
 }
 
+// Peeling leaves a loop's last steps, which may not read a tile, between its last reader and its release.
+void release_early(tile::ReleaseOp release) {
+  const Value channel = release.getTile();
+  auto uses = [&](Operation* op) {
+    return touches(op, channel) ||
+           llvm::any_of(channel.getUsers(), [&](Operation* user) { return op->isAncestor(user); });
+  };
+  while (release->getPrevNode() != nullptr && !uses(release->getPrevNode()))
+    release->moveBefore(release->getPrevNode());
+  auto branch = llvm::dyn_cast_if_present<scf::IfOp>(release->getPrevNode());
+  if (!branch || !contains<scf::ForOp>(branch)) return;
+  if (branch.elseBlock() == nullptr) {
+    OpBuilder builder(release);
+    scf::IfOp::ensureTerminator(branch.getElseRegion(), builder, release.getLoc());
+  }
+  auto other = cast<tile::ReleaseOp>(branch.getElseBodyBuilder().clone(*release));
+  release->moveBefore(branch.thenYield());
+  release_early(release);
+  release_early(other);
+}
+
 void keep_only_loads(Operation* points) {
   DenseSet<Operation*> needed;
   for (tile::CopyOp load : all_in<tile::CopyOp>(points)) {
@@ -59,6 +80,7 @@ LogicalResult specialize_warps(tile::KernelOp kernel) {
     tile::ReceiveOp::create(builder, load.getLoc(), load.getDestination());
     load.erase();
   }
+  for (const tile::ReleaseOp release : all_in<tile::ReleaseOp>(points)) release_early(release);
   return success();
 }
 

@@ -126,6 +126,10 @@ def PinOp : ThreadOp<"pin"> {
   let arguments = (ins Registers:$registers);
 }
 
+def BoundaryOp : NullaryOp<"boundary"> {
+  let summary = "a branch that is never taken, which ends a basic block of ptxas";
+}
+
 def PackOp : ThreadOp<"pack", [Pure]> {
   let summary = "a word of two 16-bit or four 8-bit values, the first lowest";
   let arguments = (ins Variadic<AnyTypeOf<[I8, I16, F16, BF16]>>:$values);

@@ -81,7 +81,7 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
                        OptionalAttr<BoolAttr>:$wgmma, OptionalAttr<BoolAttr>:$register_operands,
                        OptionalAttr<BoolAttr>:$guard_masks, OptionalAttr<BoolAttr>:$vote,
                        OptionalAttr<BoolAttr>:$defer_sums, OptionalAttr<BoolAttr>:$defer_stores,
-                       OptionalAttr<BoolAttr>:$packed_math, OptionalAttr<BoolAttr>:$narrow_indices);
+                       OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices);
   let builders = [OpBuilder<(ins "mlir::ValueRange":$grid, "mlir::Value":$group,
                                  "llvm::ArrayRef<mlir::NamedAttribute>":$options)>];
   let regions = (region SizedRegion<1>:$region);

@@ -72,6 +72,12 @@ def PeerOp : TileOp<"peer", [Pure, AllTypesMatch<["tile", "result"]>]> {
   let assemblyFormat = "$tile `rank` $rank attr-dict `:` qualified(type($tile))";
 }
 
+def BoundaryOp : TileOp<"boundary"> {
+  let summary = "keeps ptxas from moving a later wait above the work that computes `fragments`";
+  let arguments = (ins Variadic<Buffer>:$fragments);
+  let assemblyFormat = "$fragments attr-dict `:` type($fragments)";
+}
+
 def FenceOp : TileOp<"fence"> {
   let summary = "orders the threads' shared-memory accesses before later ones by TMA or wgmma";
   let assemblyFormat = "attr-dict";
@@ -112,8 +118,9 @@ def WarpAnyOp : TileOp<"warp_any"> {
 def StagedStoreOp : TileOp<"staged_store"> {
   let summary = "copies a fragment to a tensor by TMA, each warp through its own rows of `staging`";
   let description = [{
-    A warp stores its rows in pieces as wide as `staging`: all of them, or only number `piece`. The stores
-    may still be reading `staging` afterwards, in the `tma_store` queue.
+    A warp stores its rows in pieces as wide as `staging`: all of them, or only number `piece`. Registers
+    have no run-time index, so that one is taken from the front of the fragment, and the rest move up. The
+    stores may still be reading `staging` afterwards, in the `tma_store` queue.
   }];
   let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$staging,
                        Arg<Buffer, "", [MemWrite]>:$destination, Optional<I64>:$piece);

@@ -17,7 +17,8 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::PackOp::getOperationName(), &Warp::pack},
       {thread::UnpackOp::getOperationName(), &Warp::unpack},
       {thread::RoundPairOp::getOperationName(), &Warp::round_pair},
-{thread::PairOp::getOperationName(), &Warp::pair},
+      {thread::BoundaryOp::getOperationName(), &Warp::ignore},
+      {thread::PairOp::getOperationName(), &Warp::pair},
       {thread::ShuffleOp::getOperationName(), &Warp::shuffle},
       {thread::VoteAnyOp::getOperationName(), &Warp::vote_any},
       {thread::ElectOp::getOperationName(), &Warp::elect},
@@ -267,8 +268,10 @@ void Warp::pair(const Instruction& at) {
       case thread::PairOperation::Add: return a + b;
       case thread::PairOperation::Subtract: return a - b;
       case thread::PairOperation::Multiply: return a * b;
-      case thread::PairOperation::Maximum: return llvm::maximum(llvm::APFloat(a), llvm::APFloat(b)).convertToFloat();
-      case thread::PairOperation::Minimum: return llvm::minimum(llvm::APFloat(a), llvm::APFloat(b)).convertToFloat();
+      case thread::PairOperation::Maximum:
+        return llvm::maximum(llvm::APFloat(a), llvm::APFloat(b)).convertToFloat();
+      case thread::PairOperation::Minimum:
+        return llvm::minimum(llvm::APFloat(a), llvm::APFloat(b)).convertToFloat();
     }
     llvm_unreachable("every function is named above");
   };
@@ -277,7 +280,9 @@ void Warp::pair(const Instruction& at) {
     const Element lhs = operand(at, 0).get(lane);
     const Element rhs = operand(at, 1).get(lane);
     const auto half = [&](int shift) {
-      const auto read = [&](Element from) { return cpu::to_float(from.bits >> shift & cpu::low_bits(16), format); };
+      const auto read = [&](Element from) {
+        return cpu::to_float(from.bits >> shift & cpu::low_bits(16), format);
+      };
       return cpu::from_float(compute(read(lhs), read(rhs)), format) << shift;
     };
     word.set(lane, {half(0) | half(16), lhs.poison | rhs.poison});

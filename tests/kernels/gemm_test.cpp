@@ -59,8 +59,7 @@ TEST_P(Gemm, Types) {
 TEST_P(Gemm, OddAndEmptyShapes) { expect_right({}, {{1, 1, 1}, {129, 257, 65}, {8, 8, 0}, {0, 8, 8}}); }
 
 TEST_P(Gemm, OtherTiles) {
-  expect_right({.block_m = 64, .block_n = 48, .block_k = 32, .schedule = {.num_stages = 2}},
-               {{72, 104, 168}});
+  expect_right({.tiles = {64, 48, 32}, .schedule = {.num_stages = 2}}, {{72, 104, 168}});
 }
 
 TEST_P(Gemm, ManyTiles) {
@@ -70,7 +69,8 @@ TEST_P(Gemm, ManyTiles) {
 
 TEST(GemmConfig, IsChecked) {
   EXPECT_TRUE(contains(error_of([] { kernels::gemm({.dtype = i32}); }), "must be f16, bf16 or f32"));
-  EXPECT_TRUE(contains(error_of([] { kernels::gemm({.block_k = 0}); }), "block_k must be positive, not 0"));
+  EXPECT_TRUE(
+      contains(error_of([] { kernels::gemm({.tiles = {64, 64, 0}}); }), "block_k must be positive, not 0"));
 }
 
 }  // namespace

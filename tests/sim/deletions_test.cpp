@@ -145,14 +145,14 @@ TEST(Deletions, GemmFromAQueue) {
 }
 
 TEST(Deletions, GemmWithoutTma) {
-  delete_each(kernels::gemm({.block_n = 128, .schedule = {.grid = {.tma = false}}}),
+  delete_each(kernels::gemm({.tiles = {128, 128, 64}, .schedule = {.grid = {.tma = false}}}),
               {{{{"M", 1100}, {"N", 48}, {"K", 448}}}},
               {kFenceOfFirstOperand, kLastCopyCommit, kLastCopyWait});
 }
 
 TEST(Deletions, GemmWithoutWgmma) {
   const tl::GridOptions grid = {.warp_specialize = false, .tma = false, .wgmma = false};
-  delete_each(kernels::gemm({.block_n = 128, .schedule = {.grid = grid}}),
+  delete_each(kernels::gemm({.tiles = {128, 128, 64}, .schedule = {.grid = grid}}),
               {{{{"M", 100}, {"N", 48}, {"K", 448}}}}, {kFirstCopyCommit, kLastCopyWait});
 }
 

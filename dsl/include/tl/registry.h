@@ -62,6 +62,10 @@ class Parameters {
   // may change what the program computes.
   void candidates(const std::string& name, const std::vector<Value>& values);
 
+  // A size that the program binds at launch, as far as it is known now: dimension `dim` of that tensor, or
+  // the value given for `name`. It is for choosing among schedules.
+  [[nodiscard]] std::optional<int64_t> size(const std::string& name, const std::string& input, int dim) const;
+
   // Null if no tensor of that name was given.
   [[nodiscard]] const Input* input(const std::string& name) const;
 

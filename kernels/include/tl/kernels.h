@@ -16,6 +16,14 @@ struct Schedule {
   GridOptions grid = {};
 };
 
+struct GemmTiles {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+// The tiles that suit an m x n result.
+GemmTiles gemm_tiles(DType dtype, int64_t m, int64_t n);
+
 // c [M, N] = a [M, K] times b [K, N], summed in f32. A transposed factor is stored the other way round.
 struct GemmConfig {
   DType dtype = f16;
@@ -25,9 +33,9 @@ struct GemmConfig {
   int64_t m = 4096;
   int64_t n = 4096;
   int64_t k = 4096;
-  int64_t block_m = dtype == f32 ? 64 : 128;
-  int64_t block_n = dtype == f32 ? 64 : 256;
-  int64_t block_k = dtype == f32 ? 16 : 64;
+  GemmTiles tiles = gemm_tiles(dtype, m, n);
+  // Whether a factor whose rows are typically no multiple of 16 bytes is first copied to a padded workspace.
+  bool pad = m >= 256 && n >= 256;
   Schedule schedule = {};
 };
 Program gemm(const GemmConfig& config = {});
@@ -57,7 +65,7 @@ struct MergeStateConfig {
   DType dtype = f16;
   int64_t head_dim = 128;
   int64_t block_heads = 8;
-  int64_t block_elements = 2048;
+  int64_t block_elements = 1024;
   GridOptions grid = {};
 };
 // The base of s has no default, since the wrong one gives plausible numbers.

@@ -44,7 +44,7 @@ struct GridOptions {
   std::optional<bool> vote = std::nullopt;
   std::optional<bool> defer_sums = std::nullopt;
   std::optional<bool> defer_stores = std::nullopt;
-  std::optional<bool> packed_math = std::nullopt;
+  std::optional<bool> fused_math = std::nullopt;
   std::optional<bool> narrow_indices = std::nullopt;
 };
 
@@ -55,9 +55,23 @@ struct GridOption {
   T GridOptions::* field;
 };
 inline constexpr GridOption<int> kGridCounts[] = {  // NOLINT(modernize-avoid-c-arrays): the compiler counts
-    {"threads", &GridOptions::threads}, {"blocks_per_sm", &GridOptions::blocks_per_sm}, {"cluster", &GridOptions::cluster}, {"split_k", &GridOptions::split_k}};
+    {"threads", &GridOptions::threads},
+    {"blocks_per_sm", &GridOptions::blocks_per_sm},
+    {"cluster", &GridOptions::cluster},
+    {"split_k", &GridOptions::split_k}};
 inline constexpr GridOption<std::optional<bool>> kGridSwitches[] = {  // NOLINT(modernize-avoid-c-arrays)
-{"warp_specialize", &GridOptions::warp_specialize}, {"overlap", &GridOptions::overlap}, {"ping_pong", &GridOptions::ping_pong}, {"tma", &GridOptions::tma}, {"wgmma", &GridOptions::wgmma}, {"register_operands", &GridOptions::register_operands}, {"guard_masks", &GridOptions::guard_masks}, {"vote", &GridOptions::vote}, {"defer_sums", &GridOptions::defer_sums}, {"defer_stores", &GridOptions::defer_stores}, {"packed_math", &GridOptions::packed_math}, {"narrow_indices", &GridOptions::narrow_indices}};
+    {"warp_specialize", &GridOptions::warp_specialize},
+    {"overlap", &GridOptions::overlap},
+    {"ping_pong", &GridOptions::ping_pong},
+    {"tma", &GridOptions::tma},
+    {"wgmma", &GridOptions::wgmma},
+    {"register_operands", &GridOptions::register_operands},
+    {"guard_masks", &GridOptions::guard_masks},
+    {"vote", &GridOptions::vote},
+    {"defer_sums", &GridOptions::defer_sums},
+    {"defer_stores", &GridOptions::defer_stores},
+    {"fused_math", &GridOptions::fused_math},
+    {"narrow_indices", &GridOptions::narrow_indices}};
 
 namespace detail {
 class Builder;
