@@ -65,8 +65,9 @@ void await_oldest(std::deque<Token>& tokens, size_t count, OpBuilder builder, Lo
       release->moveBefore(builder.getBlock(), builder.getInsertionPoint());
 }
 
-// Waits, in the next iteration, for the tokens that are running at the end of a loop's body.
-void carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
+// Waits, in the next iteration, for the tokens that are running at the end of a loop's body, if a newer
+// product can be issued first.
+bool carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
   SmallVector<Operation*> releases;
   llvm::SetVector<Value> accumulators;
   for (Token& token : tokens) {
@@ -92,6 +93,8 @@ void carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
     if (isa<tile::CommitOp>(op)) ++newer;
   }
 
+  if (newer == 0) return false;
+
   auto finish = [&](OpBuilder builder, int64_t pending, ValueRange freed, Value position) {
     const Location location = tokens.back().gemm.getLoc();
     tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, pending, freed);
@@ -110,6 +113,7 @@ void carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
   finish(OpBuilder(loop->getBlock(), std::next(loop->getIterator())), 0, accumulators.getArrayRef(),
          loop.getUpperBound());
   for (Operation* release : releases) release->erase();
+  return true;
 }
 
 bool can_carry_over(Block& block, const std::deque<Token>& tokens) {
@@ -145,7 +149,7 @@ void await_in(Block& block) {
     tokens.push_back({cast<tile::GemmOp>(op)});
   }
   if (tokens.empty()) return;
-  if (can_carry_over(block, tokens)) return carry_over(cast<scf::ForOp>(block.getParentOp()), tokens);
+  if (can_carry_over(block, tokens) && carry_over(cast<scf::ForOp>(block.getParentOp()), tokens)) return;
   const OpBuilder end =
       isa<scf::YieldOp>(block.back()) ? OpBuilder(&block.back()) : OpBuilder::atBlockEnd(&block);
   await_oldest(tokens, tokens.size(), end, tokens.back().gemm.getLoc());
