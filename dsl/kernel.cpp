@@ -123,7 +123,8 @@ std::vector<Expr> Kernel::launch(const std::vector<Operand>& axes, const GridOpt
   for (const auto& [name, field] : kGridSwitches)
     if (const std::optional<bool> on = options.*field) chosen.set(name, attributes.getBoolAttr(*on));
   if (options.persistence)
-    chosen.set("persistence", tile::PersistenceAttr::get(builder.context(), static_cast<tile::Persistence>(*options.persistence)));
+    chosen.set("persistence", tile::PersistenceAttr::get(
+                                  builder.context(), static_cast<tile::Persistence>(*options.persistence)));
   const auto make = [&](OpBuilder& ops, Location location) {
     return tile::KernelOp::create(ops, location, ValueRange(grid), group, chosen.getAttrs());
   };

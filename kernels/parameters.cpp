@@ -22,14 +22,14 @@ std::optional<bool> read_switch(Parameters& parameters, const std::string& name)
 GridOptions read_grid(Parameters& parameters) {
   GridOptions grid;
   for (const auto& [name, field] : kGridCounts) grid.*field = read_count(parameters, name);
-if (const int group = read_count(parameters, "group"); group != 0) grid.group = group;
+  if (const int group = read_count(parameters, "group"); group != 0) grid.group = group;
   const std::string persistence =
       parameters.choice("persistence", {"auto", "off", "round_robin", "queue"}, "auto");
   if (persistence == "off") grid.persistence = Persistence::off;
   if (persistence == "round_robin") grid.persistence = Persistence::round_robin;
   if (persistence == "queue") grid.persistence = Persistence::queue;
   for (const auto& [name, field] : kGridSwitches) grid.*field = read_switch(parameters, name);
-return grid;
+  return grid;
 }
 
 Schedule read_schedule(Parameters& parameters) {

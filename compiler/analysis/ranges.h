@@ -28,7 +28,7 @@ class Ranges {
   Range of_result(Operation* op);
 
   DenseMap<Value, Range> known_;
-bool at_examples_ = false;
+  bool at_examples_ = false;
 };
 
 }  // namespace tlc

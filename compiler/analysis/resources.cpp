@@ -52,12 +52,15 @@ int64_t register_count(Value fragment, int threads) {
 int64_t matrix_registers(Operation* scope) {
   DenseMap<Value, int64_t> counts;
   for (const Access& access : accesses(scope)) {
-    if (!is_fragment(access.root) || llvm::count_if(shape_of(access.root), [](int64_t extent) { return extent > 1; }) < 2) continue;
+    if (!is_fragment(access.root) ||
+        llvm::count_if(shape_of(access.root), [](int64_t extent) { return extent > 1; }) < 2)
+      continue;
     counts.try_emplace(access.root, register_count(access.root, threads_at(scope)));
     auto gemm = dyn_cast<tile::GemmOp>(access.op);
     if (!gemm || !gemm.getUnit()) continue;
-    counts[access.root] = access.buffer == gemm.getC() ? gemm.getLayoutAttr().getValue().size(Axis::Register)
-                                                       : register_operand_layout(gemm).size(Axis::Register) / 2;
+    counts[access.root] = access.buffer == gemm.getC()
+                              ? gemm.getLayoutAttr().getValue().size(Axis::Register)
+                              : register_operand_layout(gemm).size(Axis::Register) / 2;
   }
   int64_t total = 0;
   for (auto [fragment, count] : counts) total += count;

@@ -16,7 +16,7 @@ View::View(Value buffer) : root(buffer), shape(shape_of(buffer)) {
     dims = llvm::to_vector(llvm::seq(static_cast<int>(shape.size())));
   }
   base = root;
-if (auto peer = root.getDefiningOp<tile::PeerOp>()) root = peer.getTile();
+  if (auto peer = root.getDefiningOp<tile::PeerOp>()) root = peer.getTile();
   if (auto slot = root.getDefiningOp<tile::SlotOp>()) {
     root = slot.getTile();
     age = static_cast<int64_t>(slot.getAge());

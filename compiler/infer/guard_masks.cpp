@@ -132,7 +132,9 @@ void guard(tile::ParallelOp loop) {
 
 LogicalResult guard_masks(tile::KernelOp kernel) {
   for (tile::ParallelOp loop : all_in<tile::ParallelOp>(kernel))
-    if (kernel.getGuardMasks().value_or(mlir::ShapedType::getNumElements(loop.getExtents()) >= kLeastElements)) guard(loop);
+    if (kernel.getGuardMasks().value_or(mlir::ShapedType::getNumElements(loop.getExtents()) >=
+                                        kLeastElements))
+      guard(loop);
   return success();
 }
 

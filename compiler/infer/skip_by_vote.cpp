@@ -58,7 +58,8 @@ Value clone_into(OpBuilder& builder, Value value, ParallelOp loop, mlir::IRMappi
   return mapping.lookupOrDefault(value);
 }
 
-void skip(ParallelOp loop, bool forced) { const Value trigger = forced || loop->getParentOfType<scf::ForOp>() ? trigger_of(loop) : Value();
+void skip(ParallelOp loop, bool forced) {
+  const Value trigger = forced || loop->getParentOfType<scf::ForOp>() ? trigger_of(loop) : Value();
   if (!trigger) return;
   const Layout layout = loop.getLayoutAttr().getValue();
   SmallVector<int64_t> shape;
@@ -98,7 +99,7 @@ void skip(ParallelOp loop, bool forced) { const Value trigger = forced || loop->
 
 LogicalResult skip_by_vote(tile::KernelOp kernel) {
   if (!kernel.getVote().value_or(true)) return success();
-for (const ParallelOp loop : all_in<ParallelOp>(kernel)) skip(loop, kernel.getVote().has_value());
+  for (const ParallelOp loop : all_in<ParallelOp>(kernel)) skip(loop, kernel.getVote().has_value());
   return success();
 }
 

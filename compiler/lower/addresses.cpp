@@ -157,7 +157,8 @@ Address address_of(Lowering& code, Value base, ArrayRef<Int> coordinates) {
   Value inside = code.boolean(true);
   for (auto [dim, coordinate] : llvm::enumerate(coordinates)) {
     const int64_t extent = shape_of(base)[dim];
-    inside = code.both(inside, mlir::ShapedType::isDynamic(extent) ? coordinate.below(code.value(*dynamic++)) : coordinate.below(extent));
+    inside = code.both(inside, mlir::ShapedType::isDynamic(extent) ? coordinate.below(code.value(*dynamic++))
+                                                                   : coordinate.below(extent));
     elements = elements + coordinate * code.stride(base, static_cast<int>(dim));
   }
   return {base, elements * element_bytes(base), inside};
@@ -183,14 +184,17 @@ SmallVector<Value> load_run(Lowering& code, const Address& address, int64_t coun
   const Value buffer = address.buffer;
   const Type stored = stored_type(buffer);
   const bool as_words = moves_as_words(buffer, count);
-auto peer = buffer.getDefiningOp<tile::PeerOp>();
+  auto peer = buffer.getDefiningOp<tile::PeerOp>();
   const SmallVector<Type> types(as_words ? count * element_bytes(buffer) / kWordBytes : count,
                                 as_words ? code.getI32Type() : stored);
   SmallVector<Value> loaded =
-      is_shared(buffer) ? code.make<thread::LoadSharedOp>(types, address.offset, peer ? Value(code.i32(peer.getRankAttr().getInt())) : Value()).getValues()
-                        : code.make<thread::LoadGlobalOp>(types, code.pointer(buffer), address.offset,
-                                                          address.inside, !writes(code.kernel, buffer))
-                              .getValues();
+      is_shared(buffer)
+          ? code.make<thread::LoadSharedOp>(types, address.offset,
+                                            peer ? Value(code.i32(peer.getRankAttr().getInt())) : Value())
+                .getValues()
+          : code.make<thread::LoadGlobalOp>(types, code.pointer(buffer), address.offset, address.inside,
+                                            !writes(code.kernel, buffer))
+                .getValues();
   if (as_words) loaded = unpack_words(code, loaded, stored);
   for (Value& element : loaded)
     element = tile::convert(code, code.location, element, stored, element_of(buffer));

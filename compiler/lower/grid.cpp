@@ -58,7 +58,7 @@ SmallVector<Int> Grid::decode(Int unit) {
 
 void Grid::run_point(tile::PointsOp points, Int unit) {
   code_.point_scope = code_.getInsertionBlock();
-  
+
   SmallVector<Int> point = decode(unit);
   if (cluster_ > 1) {
     const Int extent = code_.index(code_.kernel.getGrid()[0]).to_i32();
@@ -114,7 +114,8 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
 }
 
 void Grid::lower(tile::PointsOp points, bool takes_tickets) {
-  const Int first = code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
+  const Int first =
+      code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
   if (!is_persistent(code_.kernel)) return run_point(points, first);
   if (code_.kernel.getPersistence() == tile::Persistence::Queue)
     return run_queue(points, first, takes_tickets);

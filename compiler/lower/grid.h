@@ -25,7 +25,7 @@ class Grid {
   void run_queue(tile::PointsOp points, Int first, bool takes_tickets);
 
   Lowering& code_;
-  int cluster_;  // points in a unit
+  int cluster_;                 // points in a unit
   SmallVector<Value> extents_;  // in units
   Value band_;
   Value points_;

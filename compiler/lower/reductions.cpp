@@ -101,7 +101,8 @@ void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce) {
     };
     Value total = fold_terms(code, std::ssize(steps), term, combine);
     for (int64_t bit = 1; bit < kWarpSize; bit *= 2)
-      if (layout.coordinates(Axis::Lane, bit, rank)[axis] != 0 && layout_of(result).coordinates(Axis::Lane, bit, rank)[axis] == 0)
+      if (layout.coordinates(Axis::Lane, bit, rank)[axis] != 0 &&
+          layout_of(result).coordinates(Axis::Lane, bit, rank)[axis] == 0)
         total = combine(total, shuffle_xor(code, total, bit));
     write_register(code, result, place, total);
   });

@@ -99,12 +99,13 @@ class Analysis {
     } else if (auto await = dyn_cast<tile::AwaitOp>(op)) {
       hazards.await(await.getQueue(), static_cast<int64_t>(await.getPending()));
     } else if (isa<tile::ClusterBarrierOp>(op)) {
-hazards.barrier();
-} else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
+      hazards.barrier();
+    } else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
       hazards.rotate(rotate.getTile());
     } else if (auto release = dyn_cast<tile::ReleaseOp>(op)) {
       // The channel's own mbarrier collects the warps, so only copies that still read the slot matter.
-      decisions_[op] = wait_for_copies({Footprint{.root = tile::root_of(release.getTile()), .writes = true}}, hazards);
+      decisions_[op] =
+          wait_for_copies({Footprint{.root = tile::root_of(release.getTile()), .writes = true}}, hazards);
     } else {
       visit_statement(op, hazards);
     }

@@ -20,8 +20,10 @@ void choose_for_channel(Value channel) {
     SmallVector<Boxes> plans;
     for (const CopyOp load : loads) {
       const TmaPlan plan = unit == CopyUnit::Tma ? plan_tma(load) : TmaPlan{plan_cp_async(load)};
-      if (plan.boxes) plans.push_back(*plan.boxes);
-      else if (unit == CopyUnit::Tma) mlir::emitRemark(load->getLoc()) << "this load does not use TMA: " << plan.obstacle;
+      if (plan.boxes)
+        plans.push_back(*plan.boxes);
+      else if (unit == CopyUnit::Tma)
+        mlir::emitRemark(load->getLoc()) << "this load does not use TMA: " << plan.obstacle;
     }
     if (plans.size() < loads.size()) continue;
     for (auto [load, boxes] : llvm::zip_equal(loads, plans)) assign_unit(load, unit, boxes);
@@ -42,7 +44,8 @@ void choose_for_store(CopyOp store) {
   if (!is_sole_access(store)) return;
   if (is_shared(store.getSource())) {
     const TmaPlan plan = plan_tma(store);
-    if (plan.boxes) assign_unit(store, CopyUnit::Tma, *plan.boxes);
+    if (plan.boxes)
+      assign_unit(store, CopyUnit::Tma, *plan.boxes);
     else
       mlir::emitRemark(store.getLoc()) << "this store does not use TMA: " << plan.obstacle;
     return;

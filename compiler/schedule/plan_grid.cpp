@@ -24,9 +24,7 @@ constexpr int64_t kBand = 16;
 // What L2 can deliver to each multiprocessor when all of them ask.
 constexpr int64_t kL2BytesPerCycle = 52;
 
-ValueRange point_of(tile::KernelOp kernel) {
-  return points_of(kernel).getBody()->getArguments();
-}
+ValueRange point_of(tile::KernelOp kernel) { return points_of(kernel).getBody()->getArguments(); }
 
 bool has_uneven_points(tile::KernelOp kernel) {
   for (const Value channel : channels_of(kernel)) {
@@ -75,7 +73,9 @@ std::optional<std::string> cluster_obstacle(tile::KernelOp kernel, int blocks) {
 // Whether a loop would wait for L2, and pairs of blocks would cure that without idling.
 bool gains_from_pairs(tile::KernelOp kernel) {
   const int64_t extent = Ranges::typical(kernel.getGrid()[0]).value_or(1);
-  if (!register_plan(kernel).rebalances() || (extent % 2 != 0 && extent < kBand) || cluster_obstacle(kernel, 2)) return false;
+  if (!register_plan(kernel).rebalances() || (extent % 2 != 0 && extent < kBand) ||
+      cluster_obstacle(kernel, 2))
+    return false;
   return llvm::any_of(all_in<scf::ForOp>(kernel), [&](scf::ForOp loop) {
     int64_t flops = 0;
     for (tile::GemmOp gemm : loop.getOps<tile::GemmOp>()) flops += 2 * gemm.m() * gemm.n() * gemm.k();
@@ -86,7 +86,8 @@ bool gains_from_pairs(tile::KernelOp kernel) {
       bytes += slot_bytes(load.getDestination());
       if (can_multicast(load.getDestination(), kernel, 2)) shared_bytes += slot_bytes(load.getDestination());
     }
-    return flops > 0 && 2 * shared_bytes >= bytes && bytes > kL2BytesPerCycle * flops / target_of(kernel).tensor_flops_per_cycle;
+    return flops > 0 && 2 * shared_bytes >= bytes &&
+           bytes > kL2BytesPerCycle * flops / target_of(kernel).tensor_flops_per_cycle;
   });
 }
 

@@ -37,10 +37,12 @@ bool goes_with(const Statement& statement, tile::GemmOp product) {
   if (is_channel_load(statement.op)) return false;
   if (statement.buffers.contains(tile::root_of(product.getC()))) return true;
   auto copy = dyn_cast<tile::CopyOp>(statement.op);
-  return copy && is_fragment(copy.getSource()) && is_shared(copy.getDestination()) && touches(product, tile::root_of(copy.getDestination()));
+  return copy && is_fragment(copy.getSource()) && is_shared(copy.getDestination()) &&
+         touches(product, tile::root_of(copy.getDestination()));
 }
 
-std::optional<std::string> propose_overlap(DependenceGraph& graph, const Statement& first, const Statement& last) {
+std::optional<std::string> propose_overlap(DependenceGraph& graph, const Statement& first,
+                                           const Statement& last) {
   const tile::KernelOp kernel = kernel_of(last.op);
   const int64_t count = std::ssize(graph.statements);
   for (Statement& statement : graph.statements) {
@@ -55,7 +57,8 @@ std::optional<std::string> propose_overlap(DependenceGraph& graph, const Stateme
     if (shape_of(buffer).size() > 1) needed += register_count(buffer, consumer_threads(kernel));
   }
   if (needed > register_plan(kernel).consumer)
-    return fmt::format("that would take {} registers a thread, of {}", needed, register_plan(kernel).consumer);
+    return fmt::format("that would take {} registers a thread, of {}", needed,
+                       register_plan(kernel).consumer);
   return std::nullopt;
 }
 

@@ -118,11 +118,13 @@ std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
   if (element_of(tensor.root) != element_of(tile.root)) return std::nullopt;
   const int bytes = element_bytes(tile.root);
   const int dim = view_dim(tensor, contiguous_dim(tensor.root));
-  Boxes run{SmallVector<int64_t>(tile.shape.size(), 1), dim == kNoDim ? static_cast<int>(tile.shape.size()) - 1 : dim, kNoDim};
+  Boxes run{SmallVector<int64_t>(tile.shape.size(), 1),
+            dim == kNoDim ? static_cast<int>(tile.shape.size()) - 1 : dim, kNoDim};
   int64_t& elements = run.extents[run.inner_dim];
   if (dim != kNoDim && tile.dims[dim] == contiguous_dim(tile.root)) {
     elements = vector_limit(tensor.root, vector_limit(tile.root, std::gcd(kVectorBytes, tile.shape[dim])));
-    while (!tensor.offset_is_multiple(tensor.dims[dim], elements) || !tile.offset_is_multiple(tile.dims[dim], elements))
+    while (!tensor.offset_is_multiple(tensor.dims[dim], elements) ||
+           !tile.offset_is_multiple(tile.dims[dim], elements))
       elements /= 2;
   }
   return elements * bytes >= kLeastBytes ? std::optional(run) : std::nullopt;
@@ -137,7 +139,8 @@ void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes) {
 
 Boxes boxes_of(tile::CopyOp copy) {
   const ArrayRef<int64_t> numbers = copy->getAttrOfType<mlir::DenseI64ArrayAttr>(kBoxes);
-  return {SmallVector<int64_t>(numbers.drop_front(2)), static_cast<int>(numbers[0]), static_cast<int>(numbers[1])};
+  return {SmallVector<int64_t>(numbers.drop_front(2)), static_cast<int>(numbers[0]),
+          static_cast<int>(numbers[1])};
 }
 
 }  // namespace tlc

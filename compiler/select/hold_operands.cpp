@@ -19,22 +19,27 @@ tile::CopyOp sole_load(tile::GemmOp gemm) {
   const SmallVector<Access> uses = accesses_to(tile::root_of(tile));
   if (uses.size() != 2 || has_layout(tile)) return {};
   auto load = dyn_cast<tile::CopyOp>(uses[uses[0].writes ? 0 : 1].op);
-  const bool direct = load && load.getDestination() == tile && is_global(load.getSource()) && !placement_of(load);
+  const bool direct =
+      load && load.getDestination() == tile && is_global(load.getSource()) && !placement_of(load);
   return direct ? load : nullptr;
 }
 
 void hold(tile::GemmOp gemm, std::optional<bool> forced) {
   auto loop = dyn_cast<scf::ForOp>(gemm->getParentOp());
   const Value operand = gemm.getA();
-  if (!loop || !gemm.getUnit() || !is_shared(operand) || !loop.isDefinedOutsideOfLoop(operand) || writes(loop, tile::root_of(operand)))
+  if (!loop || !gemm.getUnit() || !is_shared(operand) || !loop.isDefinedOutsideOfLoop(operand) ||
+      writes(loop, tile::root_of(operand)))
     return;
   if (!forced.value_or(!is_wgmma(gemm) || wgmma_columns(gemm) < kWgmmaRows)) return;
   const tile::KernelOp kernel = kernel_of(gemm);
-  const int64_t needed = matrix_registers(points_of(kernel)) + register_operand_layout(gemm).size(Axis::Register) / 2 + kScratchRegisters;
-  const int budget = plan_registers(consumer_threads(kernel), Producer::Tma, blocks_per_sm(kernel), true).consumer;
+  const int64_t needed = matrix_registers(points_of(kernel)) +
+                         register_operand_layout(gemm).size(Axis::Register) / 2 + kScratchRegisters;
+  const int budget =
+      plan_registers(consumer_threads(kernel), Producer::Tma, blocks_per_sm(kernel), true).consumer;
   if (needed > budget) {
-    mlir::emitRemark(gemm.getLoc()) << "'" << tile::name_of(operand) << "' stays in shared memory: holding it would take "
-                                    << needed << " registers a thread, of " << budget;
+    mlir::emitRemark(gemm.getLoc()) << "'" << tile::name_of(operand)
+                                    << "' stays in shared memory: holding it would take " << needed
+                                    << " registers a thread, of " << budget;
     return;
   }
   const Value held = tile::allocate_like(gemm, operand, tile::Space::Fragment, "_held");

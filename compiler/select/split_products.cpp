@@ -29,8 +29,9 @@ struct Candidate {
 };
 
 bool has_outside_effects(Operation* op) {
-  return contains<tile::PrintOp, tile::CheckOp>(op) ||
-         llvm::any_of(accesses(op), [](const Access& access) { return access.writes && is_global(access.root); });
+  return contains<tile::PrintOp, tile::CheckOp>(op) || llvm::any_of(accesses(op), [](const Access& access) {
+           return access.writes && is_global(access.root);
+         });
 }
 
 // Every block repeats what precedes the loop, and the producer must have finished when the blocks meet.
@@ -39,30 +40,36 @@ std::optional<std::string> surroundings_obstacle(scf::ForOp loop) {
     if (has_outside_effects(op)) return "something is stored or printed before the loop ends";
   for (Operation* op = loop->getNextNode(); op != nullptr; op = op->getNextNode()) {
     for (tile::CopyOp copy : all_in<tile::CopyOp>(op))
-      if (is_global(copy.getSource()) && is_shared(copy.getDestination())) return "a shared tile is loaded after the loop";
+      if (is_global(copy.getSource()) && is_shared(copy.getDestination()))
+        return "a shared tile is loaded after the loop";
   }
   return std::nullopt;
 }
 
 Candidate find_candidate(tile::KernelOp kernel) {
-  if (is_persistent(kernel) || cluster_size(kernel) > 1) return {.obstacle = "the kernel asks for persistence or a cluster"};
+  if (is_persistent(kernel) || cluster_size(kernel) > 1)
+    return {.obstacle = "the kernel asks for persistence or a cluster"};
   Candidate found;
   for (const scf::ForOp loop : points_of(kernel).getOps<scf::ForOp>())
     if (pipeline_of(loop) && contains<tile::GemmOp>(loop)) found.loop = loop;
   if (!found.loop) return {.obstacle = "the kernel has no outermost pipelined loop of products"};
-  if (std::optional<std::string> obstacle = surroundings_obstacle(found.loop)) return {.obstacle = std::move(*obstacle)};
+  if (std::optional<std::string> obstacle = surroundings_obstacle(found.loop))
+    return {.obstacle = std::move(*obstacle)};
   for (const Access& access : accesses(found.loop)) {
     if (!writes(found.loop, access.root)) continue;
     const Liveness liveness(access.root);
     if (liveness.fate(found.loop) != Fate::Read && !liveness.is_live_after(found.loop)) continue;
     auto gemm = dyn_cast<tile::GemmOp>(access.op);
     if (!gemm || gemm.getC() != access.root || gemm.getClear())
-      return {.obstacle = fmt::format("'{}' passes between iterations and is no plain accumulator", tile::name_of(access.root))};
+      return {.obstacle = fmt::format("'{}' passes between iterations and is no plain accumulator",
+                                      tile::name_of(access.root))};
     found.accumulators.insert(access.root);
   }
   int64_t bytes = 0;
-  for (const Value accumulator : found.accumulators) bytes += tile::buffer_type(accumulator).elements() * element_bytes(accumulator);
-  if (2 * bytes * blocks_per_sm(kernel) > target_of(kernel).shared_bytes) return {.obstacle = "the accumulators exceed half of shared memory"};
+  for (const Value accumulator : found.accumulators)
+    bytes += tile::buffer_type(accumulator).elements() * element_bytes(accumulator);
+  if (2 * bytes * blocks_per_sm(kernel) > target_of(kernel).shared_bytes)
+    return {.obstacle = "the accumulators exceed half of shared memory"};
   return found;
 }
 
@@ -70,33 +77,45 @@ int parts_by_choice(tile::KernelOp kernel, scf::ForOp loop) {
   const int64_t multiprocessors = target_of(kernel).multiprocessors;
   int64_t points = 1;
   for (const Value extent : kernel.getGrid())
-    points = std::min(multiprocessors, points * std::clamp<int64_t>(Ranges::typical(extent).value_or(multiprocessors), 1, multiprocessors));
+    points = std::min(
+        multiprocessors,
+        points * std::clamp<int64_t>(Ranges::typical(extent).value_or(multiprocessors), 1, multiprocessors));
   const std::optional<int64_t> low = Ranges::typical(loop.getLowerBound());
   const std::optional<int64_t> high = Ranges::typical(loop.getUpperBound());
-  const int64_t steps = low && high ? (*high - *low) / mlir::getConstantIntValue(loop.getStep()).value_or(1) : 0;
-  return static_cast<int>(std::clamp<int64_t>(std::min(multiprocessors / points, steps / kLeastSteps), 1, kMostPartsByChoice));
+  const int64_t steps =
+      low && high ? (*high - *low) / mlir::getConstantIntValue(loop.getStep()).value_or(1) : 0;
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(multiprocessors / points, steps / kLeastSteps), 1, kMostPartsByChoice));
 }
 
 void narrow_to_part(scf::ForOp loop, Value rank, int parts) {
   OpBuilder builder(loop);
   const Location location = loop.getLoc();
-  const Value span = builder.createOrFold<arith::SubIOp>(location, loop.getUpperBound(), loop.getLowerBound());
-  const Value stride = builder.createOrFold<arith::MulIOp>(location, loop.getStep(), tile::index_constant(builder, location, parts));
+  const Value span =
+      builder.createOrFold<arith::SubIOp>(location, loop.getUpperBound(), loop.getLowerBound());
+  const Value stride = builder.createOrFold<arith::MulIOp>(location, loop.getStep(),
+                                                           tile::index_constant(builder, location, parts));
   const Value steps = builder.createOrFold<arith::CeilDivSIOp>(
-      location, builder.createOrFold<arith::MaxSIOp>(location, span, tile::index_constant(builder, location, 0)), stride);
+      location,
+      builder.createOrFold<arith::MaxSIOp>(location, span, tile::index_constant(builder, location, 0)),
+      stride);
   const Value length = builder.createOrFold<arith::MulIOp>(location, steps, loop.getStep());
-  const Value start = builder.createOrFold<arith::AddIOp>(location, builder.createOrFold<arith::MulIOp>(location, rank, length), loop.getLowerBound());
+  const Value start = builder.createOrFold<arith::AddIOp>(
+      location, builder.createOrFold<arith::MulIOp>(location, rank, length), loop.getLowerBound());
   loop.setLowerBound(start);
-  loop.setUpperBound(builder.createOrFold<arith::MinSIOp>(location, builder.createOrFold<arith::AddIOp>(location, start, length), loop.getUpperBound()));
+  loop.setUpperBound(builder.createOrFold<arith::MinSIOp>(
+      location, builder.createOrFold<arith::AddIOp>(location, start, length), loop.getUpperBound()));
 }
 
 void add_peers(OpBuilder& builder, Location location, Value accumulator, Value exchange, int parts) {
   SmallVector<Value> peers;
-  for (int rank = 1; rank < parts; ++rank) peers.push_back(tile::PeerOp::create(builder, location, exchange.getType(), exchange, rank));
+  for (int rank = 1; rank < parts; ++rank)
+    peers.push_back(tile::PeerOp::create(builder, location, exchange.getType(), exchange, rank));
   tile::build_parallel(builder, location, shape_of(accumulator), [&](ValueRange indices) {
     Value sum = tile::load_element(builder, location, accumulator, indices);
     for (const Value peer : peers)
-      sum = tile::combine(builder, location, tile::Reduction::Sum, element_of(accumulator), sum, tile::load_element(builder, location, peer, indices));
+      sum = tile::combine(builder, location, tile::Reduction::Sum, element_of(accumulator), sum,
+                          tile::load_element(builder, location, peer, indices));
     tile::store_element(builder, location, sum, accumulator, indices);
   });
 }
@@ -120,12 +139,14 @@ void split(const Candidate& candidate, int parts) {
   OpBuilder adding = rest.getThenBodyBuilder();
   for (const Value accumulator : candidate.accumulators) {
     const Value exchange = tile::allocate_like(loop, accumulator, tile::Space::Shared, "_parts");
-    const Value nothing = arith::ConstantOp::create(clearing, location, clearing.getZeroAttr(tile::scalar_type(element_of(accumulator))));
+    const Value nothing = arith::ConstantOp::create(
+        clearing, location, clearing.getZeroAttr(tile::scalar_type(element_of(accumulator))));
     tile::FillOp::create(clearing, location, nothing, accumulator);
     tile::CopyOp::create(sending, location, accumulator, exchange);
     add_peers(adding, location, accumulator, exchange, parts);
   }
-  rest.thenBlock()->getOperations().splice(rest.thenYield()->getIterator(), body->getOperations(), std::next(rest->getIterator()), body->end());
+  rest.thenBlock()->getOperations().splice(rest.thenYield()->getIterator(), body->getOperations(),
+                                           std::next(rest->getIterator()), body->end());
 }
 
 }  // namespace
@@ -134,8 +155,11 @@ LogicalResult split_products(tile::KernelOp kernel) {
   const bool asked = split_parts(kernel) > 1;
   if (kernel.getSplitK() && !asked) return success();
   const Candidate candidate = find_candidate(kernel);
-  if (!candidate.loop && asked) mlir::emitRemark(kernel.getLoc()) << "the product is not split: " << candidate.obstacle;
-  const int parts = !candidate.loop ? 1 : asked ? split_parts(kernel) : parts_by_choice(kernel, candidate.loop);
+  if (!candidate.loop && asked)
+    mlir::emitRemark(kernel.getLoc()) << "the product is not split: " << candidate.obstacle;
+  const int parts = !candidate.loop ? 1
+                    : asked         ? split_parts(kernel)
+                                    : parts_by_choice(kernel, candidate.loop);
   kernel.setSplitK(parts);
   if (parts == 1) return success();
   kernel.setCluster(parts);

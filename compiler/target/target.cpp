@@ -10,7 +10,9 @@ std::span<const Target> targets() {
       Target{.name = "sm_90a",
              .compute_capability = 90,
              .shared_bytes = int64_t{227} * 1024,
-             .multiprocessors = 132, .tensor_flops_per_cycle = 4096, .has_tma = true,
+             .multiprocessors = 132,
+             .tensor_flops_per_cycle = 4096,
+             .has_tma = true,
              .has_wgmma = true},
   };
   return kTargets;

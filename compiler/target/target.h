@@ -29,8 +29,8 @@ inline constexpr int64_t kMaxGridBlocks = (int64_t{1} << 31) - 1;
 struct Target {
   std::string_view name;  // as NVRTC spells it
   int compute_capability;
-  int64_t shared_bytes;  // that one block may use
-  int multiprocessors;  // of the usual card
+  int64_t shared_bytes;        // that one block may use
+  int multiprocessors;         // of the usual card
   int tensor_flops_per_cycle;  // of one multiprocessor, on 16-bit floats
   bool has_tma;
   bool has_wgmma;

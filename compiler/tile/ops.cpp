@@ -31,7 +31,8 @@ void KernelOp::build(OpBuilder& builder, mlir::OperationState& state, ValueRange
                      ArrayRef<mlir::NamedAttribute> options) {
   state.addOperands(grid);
   if (group) state.addOperands(group);
-  state.getOrAddProperties<Properties>().operandSegmentSizes = {static_cast<int32_t>(grid.size()), group ? 1 : 0};
+  state.getOrAddProperties<Properties>().operandSegmentSizes = {static_cast<int32_t>(grid.size()),
+                                                                group ? 1 : 0};
   state.addAttributes(options);
   Block& body = state.addRegion()->emplaceBlock();
   for (const Value extent : grid) body.addArgument(extent.getType(), state.location);

@@ -77,7 +77,7 @@ class Warp {
   void pack(const Instruction& at);
   void unpack(const Instruction& at);
   void round_pair(const Instruction& at);
-void pair(const Instruction& at);
+  void pair(const Instruction& at);
   void shuffle(const Instruction& at);
   void vote_any(const Instruction& at);
   void elect(const Instruction& at);

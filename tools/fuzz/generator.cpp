@@ -40,7 +40,7 @@ class Generator : Operations {
     if (percent(15)) options.blocks_per_sm = 1;
     if (percent(20)) options.cluster = percent(80) ? 2 : 1;
     if (percent(25)) options.split_k = static_cast<int>(between(1, 4));
- if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
+    if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
     for (const auto& option : tl::kGridSwitches) options.*option.field = maybe_flag();
 
     Shape grid = percent(50)   ? Shape{between(1, 4)}

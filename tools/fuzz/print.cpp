@@ -93,13 +93,13 @@ class Printer {
       if (value) fields.push_back(fmt::format(".{} = {}", name, *value));
     };
     for (const auto& [name, field] : tl::kGridCounts) count(name, options.*field);
-count("group", sketch_.group);
+    count("group", sketch_.group);
     constexpr std::array kPersistence = {"off", "round_robin", "queue"};
     if (options.persistence)
       fields.push_back(fmt::format(".persistence = Persistence::{}",
                                    kPersistence.at(static_cast<size_t>(*options.persistence))));
     for (const auto& [name, field] : tl::kGridSwitches) flag(name, options.*field);
-return braced(fields);
+    return braced(fields);
   }
 
   static std::string gemm_options(const tl::GemmOptions& options) {
