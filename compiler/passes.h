@@ -17,6 +17,7 @@ LogicalResult choose_threads(tile::KernelOp kernel);
 LogicalResult partition_products(tile::KernelOp kernel);
 LogicalResult hold_operands(tile::KernelOp kernel);
 LogicalResult split_products(tile::KernelOp kernel);
+LogicalResult stage_loads(tile::KernelOp kernel);
 LogicalResult choose_shared_layouts(tile::KernelOp kernel);
 LogicalResult confirm_products(tile::KernelOp kernel);
 

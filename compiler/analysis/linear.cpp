@@ -35,7 +35,8 @@ void expand(Value value, int64_t factor, Linear& form, int& visits) {
       }
     }
   }
-  if ((form.terms[value] += factor) == 0) form.terms.erase(value);
+  form.terms[value] += factor;
+  if (form.terms[value] == 0) form.terms.erase(value);
 }
 
 // A power of two, which survives wrapping.
@@ -69,8 +70,10 @@ Linear Linear::of(Value value) {
 void Linear::add(const Linear& other, int64_t factor) {
   auto times = [&](int64_t value) { return static_cast<int64_t>(static_cast<uint64_t>(value) * factor); };
   constant += times(other.constant);
-  for (auto [term, coefficient] : other.terms)
-    if ((terms[term] += times(coefficient)) == 0) terms.erase(term);
+  for (auto [term, coefficient] : other.terms) {
+    terms[term] += times(coefficient);
+    if (terms[term] == 0) terms.erase(term);
+  }
 }
 
 int64_t Linear::take(Value term) {

@@ -1,0 +1,110 @@
+// A tile of a tensor that a pipelined loop of products reads straight into registers, such as a bias, would
+// stall every iteration. Where there is room, it goes through a shared tile, which the producer fills ahead.
+//
+//                                                    tl.copy %Bias[m, n] [128, 128], %staged
+//   tl.parallel { s(i, j) += Bias(m + i, n + j) } -> tl.parallel { s(i, j) += staged(i, j) }
+#include "compiler/analysis/linear.h"
+#include "compiler/analysis/resources.h"
+#include "compiler/passes.h"
+#include "compiler/schedule/placement.h"
+#include "compiler/select/copies.h"
+#include "compiler/tile/rewriting.h"
+
+namespace tlc {
+namespace {
+
+class Staging {
+ public:
+  explicit Staging(tile::KernelOp kernel)
+      : kernel_(kernel), spare_(target_of(kernel).shared_bytes / blocks_per_sm(kernel) - kReserve) {
+    // The loads that the program pipelines itself come first, with the slots that it asks for or two.
+    for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>()) {
+      if (!is_shared(alloc)) continue;
+      int64_t slots = 1;
+      for (const Access& access : accesses_to(alloc))
+        if (auto loop = access.op->getParentOfType<scf::ForOp>(); loop && access.writes)
+          slots = std::max(slots, slots_in(loop, 2));
+      spare_ -= slots * bytes_of(alloc);
+    }
+  }
+
+  void run(scf::ForOp loop) {
+    for (tile::CopyOp copy : llvm::to_vector(loop.getOps<tile::CopyOp>())) {
+      if (!is_global(copy.getSource()) || !is_fragment(copy.getDestination())) continue;
+      if (const Value staged = stage(copy.getSource(), copy)) copy.getSourceMutable().assign(staged);
+    }
+    for (tile::ParallelOp parallel : loop.getOps<tile::ParallelOp>())
+      for (const tile::LoadOp load : llvm::to_vector(parallel.getOps<tile::LoadOp>()))
+        stage_element(load, parallel);
+  }
+
+ private:
+  // For alignment, mbarriers and the compiler's own small tiles.
+  static constexpr int64_t kReserve = 3072;
+
+  static int64_t bytes_of(Value buffer) {
+    return tile::buffer_type(buffer).elements() * element_bytes(buffer);
+  }
+  static int64_t slots_in(scf::ForOp loop, int64_t otherwise) {
+    return pipeline_of(loop) && pipeline_of(loop).getNumStages() > 0 ? pipeline_of(loop).getNumStages()
+                                                                     : otherwise;
+  }
+
+  Value stage(Value slice, Operation* reader) {
+    const View view(slice);
+    const int64_t bytes = bytes_of(slice) * slots_in(cast<scf::ForOp>(reader->getParentOp()), 1);
+    const int inner_dim =
+        static_cast<int>(llvm::find(view.dims, contiguous_dim(view.root)) - view.dims.begin());
+    if (view.shape.size() != 2 || inner_dim == 2 || bytes > spare_ || writes(kernel_, view.root) ||
+        tensor_obstacle(reader, slice, inner_dim, false))
+      return {};
+    spare_ -= bytes;
+    const Value staged = tile::allocate_like(reader, slice, tile::Space::Shared, "_staged");
+    OpBuilder builder(reader);
+    tile::CopyOp::create(builder, reader->getLoc(), slice, staged);
+    return staged;
+  }
+
+  // For a read of a box: each of the loop's two indices is added, in order, to one invariant coordinate.
+  void stage_element(tile::LoadOp load, tile::ParallelOp parallel) {
+    const ValueRange point = parallel.getBody()->getArguments();
+    if (!is_global(load.getBuffer()) || point.size() != 2) return;
+    SmallVector<Linear> starts;
+    SmallVector<int64_t> sizes;
+    size_t matched = 0;
+    for (const Value index : load.getIndices()) {
+      Linear& start = starts.emplace_back(Linear::of(index));
+      const bool moves = matched < 2 && start.terms.lookup(point[matched]) == 1;
+      sizes.push_back(moves ? parallel.getExtents()[matched] : 0);
+      if (moves) start.take(point[matched++]);
+      if (llvm::any_of(start.terms,
+                       [&](auto& term) { return term.first.getParentBlock() == parallel.getBody(); }))
+        return;
+    }
+    if (matched < 2) return;
+    OpBuilder builder(parallel);
+    const auto offsets =
+        llvm::map_to_vector(starts, [&](const Linear& start) { return start.build(builder, load.getLoc()); });
+    auto slice = tile::SliceOp::create(builder, load.getLoc(), load.getBuffer(), offsets, sizes);
+    if (const Value staged = stage(slice, parallel)) {
+      load.getBufferMutable().assign(staged);
+      load.getIndicesMutable().assign(point);
+    }
+  }
+
+  tile::KernelOp kernel_;
+  int64_t spare_;
+};
+
+}  // namespace
+
+LogicalResult stage_loads(tile::KernelOp kernel) {
+  if (!kernel.getWarpSpecialize().value_or(true) || split_parts(kernel) > 1) return success();
+  Staging staging(kernel);
+  for (scf::ForOp loop : all_in<scf::ForOp>(kernel))
+    if (pipeline_of(loop) && !has_explicit_schedule(loop) && !loop.getOps<tile::GemmOp>().empty())
+      staging.run(loop);
+  return success();
+}
+
+}  // namespace tlc
