@@ -1,6 +1,7 @@
 #include "compiler/analysis/resources.h"
 
 #include "compiler/analysis/channels.h"
+#include "compiler/schedule/placement.h"
 #include "compiler/select/products.h"
 
 namespace tlc {
@@ -32,6 +33,23 @@ RegisterPlan register_plan(tile::KernelOp kernel) {
   const RegisterPlan plain = plan_registers(threads, producer, blocks_per_sm(kernel), false);
   const bool hungry = uses_tensor_cores(kernel) && plain.entry < kMaxRegisters;
   return hungry ? plan_registers(threads, producer, blocks_per_sm(kernel), true) : plain;
+}
+
+int64_t spare_shared_bytes(tile::KernelOp kernel, int64_t slots) {
+  constexpr int64_t kReserve = 3072;  // for alignment, mbarriers and the compiler's own small tiles
+  int64_t spare = target_of(kernel).shared_bytes / blocks_per_sm(kernel) - kReserve;
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>()) {
+    if (!is_shared(alloc) || alloc->use_empty()) continue;
+    int64_t depth = 1;
+    for (tile::CopyOp copy : copies_into(alloc)) {
+      auto loop = copy->getParentOfType<scf::ForOp>();
+      const tile::PipelineAttr pipeline = loop && is_global(copy.getSource()) ? pipeline_of(loop) : nullptr;
+      if (pipeline) depth = std::max(depth, pipeline.getNumStages() > 0 ? pipeline.getNumStages() : slots);
+    }
+    spare -=
+        depth * (has_layout(alloc) ? slot_bytes(alloc) : alloc.getType().elements() * element_bytes(alloc));
+  }
+  return spare;
 }
 
 bool is_packed(Value fragment) {

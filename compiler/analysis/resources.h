@@ -31,6 +31,10 @@ bool is_wgmma(Operation* op);
 bool uses_tensor_cores(tile::KernelOp kernel);
 RegisterPlan register_plan(tile::KernelOp kernel);
 
+// Roughly what is left of shared memory once each tile that a loop loads has the slots that the loop asks
+// for, or else `slots`.
+int64_t spare_shared_bytes(tile::KernelOp kernel, int64_t slots);
+
 // A fragment of 16-bit elements keeps them two to a register, if its layout pairs them.
 bool is_packed(Value fragment);
 // The 32-bit registers that a fragment takes in each thread. Without a layout, if spread evenly.

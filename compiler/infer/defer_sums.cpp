@@ -7,7 +7,7 @@
 //     total(i) += t(i)                            parts(i, lane) += this lane's sum of %s
 //   }                                           }
 //                                               total(i) = sum of parts(i, ...)
-#include "compiler/analysis/accesses.h"
+#include "compiler/analysis/liveness.h"
 
 #include "compiler/passes.h"
 #include "compiler/tile/rewriting.h"
@@ -18,46 +18,63 @@ namespace {
 using tile::ParallelOp;
 using tile::Reduction;
 
-tile::StoreOp sole_store_of(Operation* op) {
-  return op->hasOneUse() ? dyn_cast<tile::StoreOp>(*op->user_begin()) : nullptr;
-}
-
-// The store of `x = x + term`, or of `x = x * factor` if `term` is null, that a load of x is part of.
-tile::StoreOp update_through(tile::LoadOp load, Value term) {
-  Operation* user = load->hasOneUse() ? *load->user_begin() : nullptr;
-  if (user == nullptr) return {};
-  const bool adds = isa<arith::AddFOp>(user) && user->getOperand(0) == load && user->getOperand(1) == term;
-  tile::StoreOp store = adds || isa<arith::MulFOp>(user) ? sole_store_of(user) : nullptr;
-  return store && store.getBuffer() == load.getBuffer() && llvm::equal(store.getIndices(), load.getIndices())
-             ? store
-             : nullptr;
-}
-
-// The loops inside `scope` that update `total`, if that is all that happens to it there.
-std::optional<llvm::SetVector<Operation*>> updates_of(Value total, Value term, scf::ForOp scope) {
-  llvm::SetVector<Operation*> loops;
-  DenseSet<Operation*> matched;
-  size_t stores = 0;
-  for (const Access& access : accesses_to(total)) {
-    if (!scope->isAncestor(access.op)) continue;
-    auto loop = access.op->getParentOfType<ParallelOp>();
-    if (!loop || loop.getExtents() != shape_of(total)) return std::nullopt;
-    if (access.writes) {
-      ++stores;
-    } else if (const tile::StoreOp store = update_through(cast<tile::LoadOp>(access.op), term);
-               !store || !matched.insert(store).second) {
-      return std::nullopt;
-    }
-    loops.insert(loop);
+// What a loop computes from one reduction's results by operations that distribute over a sum.
+class LinearClosure {
+ public:
+  LinearClosure(tile::PartialReduceOp reduce, scf::ForOp scope) : reduce_(reduce), scope_(scope) {
+    fragments.insert(reduce.getDestination());
   }
-  // The lanes that hold parts will all run these loops as their own iterations.
-  auto is_plain = [&](Operation* loop) {
-    return cast<ParallelOp>(loop).getLayoutAttr() == alloc_of(total).getLayoutAttr() &&
-           !contains<tile::PrintOp, tile::CheckOp>(loop) &&
-           llvm::none_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); });
-  };
-  return stores == matched.size() && llvm::all_of(loops, is_plain) ? std::optional(loops) : std::nullopt;
-}
+
+  // Fails if any of it is used, or mixed with anything, in another way.
+  LogicalResult find() {
+    for (size_t next = 0; next < fragments.size(); ++next) {
+      for (const Access& access : accesses_to(fragments[next])) {
+        if (access.op == reduce_ || !scope_->isAncestor(access.op)) continue;
+        const auto loop = access.op->getParentOfType<ParallelOp>();
+        if (!loop) return failure();
+        loops.insert(loop);
+        if (access.writes)
+          stores_.push_back(cast<tile::StoreOp>(access.op));
+        else
+          spread(access.op->getResult(0));
+      }
+    }
+    return success(llvm::all_of(stores_, [&](tile::StoreOp store) { return is_linear(store.getValue()); }) &&
+                   llvm::all_of(users_, [&](Operation* user) { return distributes(user); }));
+  }
+
+  llvm::SetVector<Value> fragments;
+  llvm::SetVector<ParallelOp> loops;
+
+ private:
+  void spread(Value value) {
+    if (!values_.insert(value).second) return;
+    for (Operation* user : value.getUsers()) {
+      users_.push_back(user);
+      if (auto store = dyn_cast<tile::StoreOp>(user); store && is_fragment(store.getBuffer()))
+        fragments.insert(store.getBuffer());
+      if (isa<arith::AddFOp, arith::MulFOp, math::FmaOp>(user)) spread(user->getResult(0));
+    }
+  }
+
+  [[nodiscard]] bool is_linear(Value value) const {
+    return values_.contains(value) || mlir::matchPattern(value, mlir::m_AnyZeroFloat());
+  }
+
+  [[nodiscard]] bool distributes(Operation* op) const {
+    auto scales = [&] { return values_.contains(op->getOperand(0)) != values_.contains(op->getOperand(1)); };
+    if (auto store = dyn_cast<tile::StoreOp>(op)) return is_fragment(store.getBuffer());
+    if (isa<arith::AddFOp>(op)) return is_linear(op->getOperand(0)) && is_linear(op->getOperand(1));
+    return isa<arith::MulFOp>(op) ? scales()
+                                  : isa<math::FmaOp>(op) && scales() && is_linear(op->getOperand(2));
+  }
+
+  Operation* reduce_;
+  scf::ForOp scope_;
+  DenseSet<Value> values_;
+  SmallVector<Operation*> users_;
+  SmallVector<tile::StoreOp> stores_;
+};
 
 // The layout of the row sums of `source`, with the lanes that share a row along dimension 1.
 Layout parts_layout(const Layout& source) {
@@ -70,11 +87,10 @@ Layout parts_layout(const Layout& source) {
   return Layout::fragment(rows.digits(Axis::Register), lanes, rows.digits(Axis::Warp));
 }
 
-Value allocate_with(Operation* user, Value like, ArrayRef<int64_t> shape, const Layout& layout,
-                    const char* suffix) {
-  const Value fragment =
-      tile::allocate_for(user, tile::BufferType::get(shape, element_of(like), tile::Space::Fragment),
-                         tile::name_of(like) + suffix);
+Value allocate_parts(Operation* user, Value whole, const Layout& layout) {
+  const auto type =
+      tile::BufferType::get({shape_of(whole)[0], layout.extent(1)}, element_of(whole), tile::Space::Fragment);
+  const Value fragment = tile::allocate_for(user, type, tile::name_of(whole) + "_parts");
   set_layout(fragment, layout, "a sum in parts, one for each lane");
   return fragment;
 }
@@ -93,51 +109,61 @@ void add_part_index(ParallelOp loop, Value parts, const DenseMap<Value, Value>& 
   }
 }
 
-void defer(tile::PartialReduceOp reduce) {
-  auto scope = reduce->getParentOfType<scf::ForOp>();
-  const Value sums = reduce.getDestination();
-  const SmallVector<Access> uses = accesses_to(sums);
-  const bool is_sum = reduce.getKind() == Reduction::Sum || reduce.getKind() == Reduction::AbsSum;
-  if (!scope || !is_sum || !element_of(sums).isF32() || reduce.getAxis() != 1 || shape_of(sums).size() != 2 ||
-      uses.size() != 2)
-    return;
-  auto term = dyn_cast<tile::LoadOp>(uses[uses[0].writes ? 1 : 0].op);
-  Operation* addition = term && term->hasOneUse() ? *term->user_begin() : nullptr;
-  tile::StoreOp store = llvm::isa_and_present<arith::AddFOp>(addition) ? sole_store_of(addition) : nullptr;
-  if (!store || !is_fragment(store.getBuffer())) return;
-  const Value total = store.getBuffer();
-  const int64_t rows = shape_of(sums)[0];
-  const Layout layout = parts_layout(layout_of(reduce.getSource()));
-  if (rows == 1 || shape_of(total) != ArrayRef(rows) || layout.extent(1) == 1 ||
-      layout.project({0}) != layout_of(total))
-    return;
-  const std::optional<llvm::SetVector<Operation*>> loops = updates_of(total, term, scope);
-  if (!loops) return;
-
-  const Location location = reduce.getLoc();
-  const std::array shape = {rows, layout.extent(1)};
-  const Value parts = allocate_with(reduce, total, shape, layout, "_parts");
-  const Value own_sums = allocate_with(reduce, sums, shape, layout, "_parts");
-  for (Operation* loop : *loops)
-    add_part_index(cast<ParallelOp>(loop), parts, {{total, parts}, {sums, own_sums}});
-  reduce.getDestinationMutable().assign(own_sums);
-
+void scatter_before(scf::ForOp scope, Value total, Value parts) {
   OpBuilder builder(scope);
-  const Value zero = tile::index_constant(builder, location, 0);
-  tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
-    const Value is_first =
-        arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, indices[1], zero);
+  const Location location = scope.getLoc();
+  tile::build_parallel(builder, location, shape_of(parts), [&](ValueRange indices) {
+    const Value is_first = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, indices[1],
+                                                 tile::index_constant(builder, location, 0));
     const Value start = tile::load_element(builder, location, total, indices[0]);
     const Value nothing = arith::ConstantOp::create(builder, location, builder.getF32FloatAttr(-0.0F));
     tile::store_element(builder, location,
                         arith::SelectOp::create(builder, location, is_first, start, nothing), parts, indices);
   }).setLayoutAttr(alloc_of(parts).getLayoutAttr());
-  builder.setInsertionPointAfter(scope);
+}
+
+void gather_after(scf::ForOp scope, Value parts, Value sums, Value total) {
+  OpBuilder builder(scope->getBlock(), std::next(scope->getIterator()));
+  const Location location = scope.getLoc();
   tile::PartialReduceOp::create(builder, location, Reduction::Sum, parts, sums, 1);
-  tile::build_parallel(builder, location, rows, [&](ValueRange row) {
-    tile::store_element(builder, location, tile::load_element(builder, location, sums, {row[0], zero}), total,
-                        row);
+  tile::build_parallel(builder, location, shape_of(total), [&](ValueRange row) {
+    const Value sum =
+        tile::load_element(builder, location, sums, {row[0], tile::index_constant(builder, location, 0)});
+    tile::store_element(builder, location, sum, total, row);
   }).setLayoutAttr(alloc_of(total).getLayoutAttr());
+}
+
+void defer(tile::PartialReduceOp reduce) {
+  auto scope = reduce->getParentOfType<scf::ForOp>();
+  const Value sums = reduce.getDestination();
+  const bool is_sum = reduce.getKind() == Reduction::Sum || reduce.getKind() == Reduction::AbsSum;
+  if (!scope || !is_sum || !element_of(sums).isF32() || reduce.getAxis() != 1 || shape_of(sums).size() != 2)
+    return;
+  const int64_t rows = shape_of(sums)[0];
+  const Layout layout = parts_layout(layout_of(reduce.getSource()));
+  const Layout of_rows = layout.project({0});
+  LinearClosure closure(reduce, scope);
+  if (rows == 1 || shape_of(sums)[1] != 1 || layout.extent(1) == 1 || failed(closure.find())) return;
+  // The lanes that hold parts will each run these loops as iterations of their own.
+  auto is_plain = [&](ParallelOp loop) {
+    return loop.getExtents() == ArrayRef(rows) && loop.getLayoutAttr().getValue() == of_rows &&
+           !contains<tile::PrintOp, tile::CheckOp>(loop) &&
+           llvm::none_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); });
+  };
+  auto is_row = [&](Value total) { return shape_of(total) == ArrayRef(rows) && layout_of(total) == of_rows; };
+  const ArrayRef<Value> totals = closure.fragments.getArrayRef().drop_front();
+  if (!llvm::all_of(closure.loops, is_plain) || !llvm::all_of(totals, is_row)) return;
+
+  DenseMap<Value, Value> parts;
+  for (const Value fragment : closure.fragments) parts[fragment] = allocate_parts(reduce, fragment, layout);
+  for (const Value total : totals) {
+    const Liveness liveness(total);
+    const bool leaves = liveness.is_live_after(scope);
+    if (leaves || liveness.fate(scope) == Fate::Read) scatter_before(scope, total, parts[total]);
+    if (leaves) gather_after(scope, parts[total], sums, total);
+  }
+  for (const ParallelOp loop : closure.loops) add_part_index(loop, parts[sums], parts);
+  reduce.getDestinationMutable().assign(parts[sums]);
 }
 
 }  // namespace

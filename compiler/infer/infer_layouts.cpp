@@ -115,8 +115,11 @@ class Inference {
       }
       const Value fragment = settled_.front();
       settled_.pop_front();
-      for (auto& [loop, use] : spanned_.lookup(fragment))
-        assign(loop, use.loop_layout(loop.getExtents().size()), "follows '" + tile::name_of(fragment) + "'");
+      for (auto& [loop, use] : spanned_.lookup(fragment)) {
+        const Layout layout = use.loop_layout(loop.getExtents().size());
+        if (!loop.getLayout() && !scatters(loop, layout))
+          assign(loop, layout, "follows '" + tile::name_of(fragment) + "'");
+      }
       for (tile::PartialReduceOp reduce : reductions_.lookup(fragment)) {
         DimMap kept(shape_of(fragment).size());
         std::iota(kept.begin(), kept.end(), 0);

@@ -25,8 +25,10 @@ bool updates_memory(ParallelOp loop) {
 
 void resolve_loop(ParallelOp loop) {
   const SmallVector<FragmentUse> uses = fragment_uses(loop);
-  if (const auto* written = llvm::find_if(uses, std::mem_fn(&FragmentUse::writes)); written != uses.end())
-    run_in(loop, written->loop_layout(loop.getExtents().size()));
+  if (const auto* written = llvm::find_if(uses, std::mem_fn(&FragmentUse::writes)); written != uses.end()) {
+    const Layout in_place = written->loop_layout(loop.getExtents().size());
+    if (!scatters(loop, in_place)) run_in(loop, in_place);
+  }
   const Layout layout = loop.getLayoutAttr().getValue();
   DenseSet<Value> staged;
   auto stage = [&](Value fragment) {

@@ -33,8 +33,8 @@ bool conflicts(tile::GemmOp running, const Access& access) {
   if (access.root == running.getA() && is_fragment(access.root)) return !is_wgmma(access.op);
   return access.writes &&
          llvm::any_of(std::array<Value, 2>{running.getA(), running.getB()}, [&](Value operand) {
-           return tile::root_of(operand) == access.root ||
-                  (is_shared(operand) && is_shared(access.root) && share_bytes(operand, access.root));
+           if (tile::root_of(operand) == access.root) return View(operand).age == View(access.buffer).age;
+           return (is_shared(operand) && is_shared(access.root) && share_bytes(operand, access.root));
          });
 }
 

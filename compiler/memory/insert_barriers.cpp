@@ -36,6 +36,21 @@ void commit_copies(tile::RoleOp role) {
   }
 }
 
+// A ring that threads fill for a later step's wgmma is published at once, while products are still running.
+// Waiting until it is needed would stall the tensor cores.
+void publish_rings(tile::RoleOp role) {
+  for (tile::ParallelOp loop : all_in<tile::ParallelOp>(role)) {
+    const bool fills_ring = llvm::any_of(accesses(loop), [](const Access& access) {
+      return access.writes && is_shared(access.root) && slots_of(access.root) > 1 &&
+             llvm::any_of(accesses_to(access.root), [](const Access& use) { return is_wgmma(use.op); });
+    });
+    if (!fills_ring) continue;
+    OpBuilder builder(loop->getBlock(), std::next(loop->getIterator()));
+    tile::FenceOp::create(builder, loop.getLoc());
+    tile::BarrierOp::create(builder, loop.getLoc());
+  }
+}
+
 struct Synchronization {
   std::array<std::optional<int64_t>, kCopyQueues.size()> waits;
   bool fence = false;
@@ -98,7 +113,9 @@ class Analysis {
       hazards.commit(commit.getQueue());
     } else if (auto await = dyn_cast<tile::AwaitOp>(op)) {
       hazards.await(await.getQueue(), static_cast<int64_t>(await.getPending()));
-    } else if (isa<tile::ClusterBarrierOp>(op)) {
+    } else if (isa<tile::FenceOp>(op)) {
+      hazards.fence();
+    } else if (isa<tile::BarrierOp, tile::ClusterBarrierOp>(op)) {
       hazards.barrier();
     } else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
       hazards.rotate(rotate.getTile());
@@ -169,6 +186,7 @@ LogicalResult insert_barriers(tile::KernelOp kernel) {
   for (tile::RoleOp role : kernel.getOps<tile::RoleOp>()) {
     if (role.getRole() != tile::Role::Consumer) continue;
     commit_copies(role);
+    publish_rings(role);
     Analysis(kernel).run(role);
   }
   return success();

@@ -58,6 +58,39 @@ bool is_one_plus_exponential(Value value) {
          });
 }
 
+// An IEEE division branches for each element. This one does not, and all of its work on the divisor is
+// shared by the elements that have the same one. One correction makes it round correctly, except within
+// about 2^-20 of a tie.
+Value divide(Code& code, Value dividend, Value divisor) {
+  auto constant = [&](float value) -> Value {
+    return code.make<arith::ConstantOp>(code.getF32FloatAttr(value));
+  };
+  auto compare = [&](arith::CmpFPredicate predicate, Value a, Value b) {
+    return code.fold<arith::CmpFOp>(predicate, a, b);
+  };
+  // Both are scaled so that the reciprocal is a normal number.
+  constexpr float kFar = 0x1p64F;
+  const Value size = code.fold<math::AbsFOp>(divisor);
+  const Value large = compare(arith::CmpFPredicate::OGT, size, constant(kFar));
+  const Value small = compare(arith::CmpFPredicate::OLT, size, constant(1 / kFar));
+  const Value one = constant(1);
+  const Value down = code.fold<arith::SelectOp>(large, constant(1 / kFar), one);
+  const Value scale = code.fold<arith::SelectOp>(small, constant(kFar), down);
+  dividend = code.fold<arith::MulFOp>(dividend, scale);
+  divisor = code.fold<arith::MulFOp>(divisor, scale);
+
+  const Value reciprocal =
+      mlir::matchPattern(divisor, mlir::m_Constant())
+          ? code.fold<arith::DivFOp>(one, divisor)
+          : code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, divisor).getResult();
+  const Value estimate = code.make<arith::MulFOp>(dividend, reciprocal);
+  const Value remainder = code.make<math::FmaOp>(code.fold<arith::NegFOp>(divisor), estimate, dividend);
+  const Value corrected = code.make<math::FmaOp>(remainder, reciprocal, estimate);
+  // The estimate is already right where the correction would turn an infinity into NaN, or -0 into 0.
+  return code.make<arith::SelectOp>(compare(arith::CmpFPredicate::ONE, corrected, estimate), corrected,
+                                    estimate);
+}
+
 void promote(Code& code, Operation* op) {
   if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
       isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
@@ -86,6 +119,8 @@ void select_instruction(Code& code, Operation* op) {
     const Value reciprocal =
         code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, op->getOperand(1));
     replace(op, code.fold<arith::MulFOp>(reciprocal, op->getOperand(0)));
+  } else if (isa<arith::DivFOp>(op) && thread::allows(op, thread::kFusedMath)) {
+    replace(op, divide(code, op->getOperand(0), op->getOperand(1)));
   } else if (auto pack = dyn_cast<thread::PackOp>(op); pack && pack.getValues().size() == 2) {
     auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
     auto high = pack.getValues()[1].getDefiningOp<arith::TruncFOp>();

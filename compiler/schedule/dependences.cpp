@@ -85,7 +85,6 @@ std::optional<Violation> DependenceGraph::follow_readers() {
   return std::nullopt;
 }
 
-// A buffer that no iteration passes to the next can exist several times over.
 bool DependenceGraph::can_version(Value buffer) const {
   if (is_global(buffer) || is_channel(buffer)) return false;
   const Liveness liveness(buffer);
@@ -121,6 +120,9 @@ llvm::SetVector<Value> DependenceGraph::versioned() const {
   llvm::SetVector<Value> buffers;
   for (const Edge& edge : edges_)
     if (is_overtaken(edge)) buffers.insert(edge.buffer);
+  for (const Statement& statement : statements)
+    if (statement.op->hasAttr(kVersionedOperand))
+      buffers.insert(tile::root_of(cast<tile::GemmOp>(statement.op).getA()));
   return buffers;
 }
 

@@ -13,6 +13,10 @@ struct Statement {
   Placement placement;
 };
 
+// A unit attribute of a late product whose shared A is versioned, so that the next one can be written while
+// the product runs.
+inline constexpr llvm::StringLiteral kVersionedOperand = "tl.versioned_operand";
+
 struct Violation {
   Operation* first;  // in the program's order
   Operation* second;
@@ -31,6 +35,8 @@ class DependenceGraph {
   // The buffers that an iteration overwrites before the one before it has finished with them. They need a
   // copy for each stage that they live through.
   [[nodiscard]] llvm::SetVector<Value> versioned() const;
+  // A buffer that no iteration passes to the next can exist several times over.
+  [[nodiscard]] bool can_version(Value buffer) const;
   // The statements as one step of the loop runs them.
   [[nodiscard]] SmallVector<const Statement*> in_order() const;
 
@@ -44,7 +50,6 @@ class DependenceGraph {
 
   std::optional<Violation> follow_readers();
   [[nodiscard]] bool is_overtaken(const Edge& edge) const;
-  [[nodiscard]] bool can_version(Value buffer) const;
 
   scf::ForOp loop_;
   std::vector<Edge> edges_;

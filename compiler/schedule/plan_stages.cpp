@@ -32,33 +32,33 @@ void pin_down_reads(scf::ForOp loop) {
   }
 }
 
-// What feeds or accumulates into the product goes with it, so that its shared operands need no second slot.
-bool goes_with(const Statement& statement, tile::GemmOp product) {
-  if (is_channel_load(statement.op)) return false;
-  if (statement.buffers.contains(tile::root_of(product.getC()))) return true;
-  auto copy = dyn_cast<tile::CopyOp>(statement.op);
-  return copy && is_fragment(copy.getSource()) && is_shared(copy.getDestination()) &&
-         touches(product, tile::root_of(copy.getDestination()));
-}
-
 std::optional<std::string> propose_overlap(DependenceGraph& graph, const Statement& first,
                                            const Statement& last) {
   const tile::KernelOp kernel = kernel_of(last.op);
+  const Value accumulator = tile::root_of(cast<tile::GemmOp>(last.op).getC());
   const int64_t count = std::ssize(graph.statements);
   for (Statement& statement : graph.statements) {
-    const bool late = goes_with(statement, cast<tile::GemmOp>(last.op));
+    const bool late = statement.buffers.contains(accumulator) && !is_channel_load(statement.op);
     const int64_t phase = late ? 1 : &statement <= &first ? 0 : 2;
     statement.placement = {late ? 1 : 0, phase * count + statement.placement.order};
   }
   if (graph.check()) return "what it accumulates is needed within the iteration";
   int64_t needed = matrix_registers(last.op->getParentOp()) + kScratchRegisters;
+  int64_t spare = spare_shared_bytes(kernel, 2);
   for (const Value buffer : graph.versioned()) {
-    if (is_shared(buffer)) return fmt::format("'{}' would have to exist twice", tile::name_of(buffer));
-    if (shape_of(buffer).size() > 1) needed += register_count(buffer, consumer_threads(kernel));
+    if (is_fragment(buffer) && shape_of(buffer).size() > 1)
+      needed += register_count(buffer, consumer_threads(kernel));
+    if (!is_shared(buffer)) continue;
+    spare -= slot_bytes(buffer);
+    if (spare < 0) return fmt::format("there is no room for a second '{}'", tile::name_of(buffer));
   }
   if (needed > register_plan(kernel).consumer)
     return fmt::format("that would take {} registers a thread, of {}", needed,
                        register_plan(kernel).consumer);
+  const Value operand = tile::root_of(cast<tile::GemmOp>(last.op).getA());
+  if (is_shared(operand) && writes(last.op->getParentOp(), operand) && graph.can_version(operand) &&
+      slot_bytes(operand) <= spare)
+    last.op->setAttr(kVersionedOperand, mlir::UnitAttr::get(operand.getContext()));
   return std::nullopt;
 }
 
@@ -81,16 +81,11 @@ void plan_overlap(DependenceGraph& graph, tile::KernelOp kernel) {
   graph = std::move(trial);
 }
 
-// By default, as many as fit in half of shared memory, up to three.
-int64_t stages_for_loads(scf::ForOp loop, ArrayRef<size_t> loads, const DependenceGraph& graph) {
+// By default three where that leaves room for what later passes add, or else two if they fit.
+int64_t stages_for_loads(scf::ForOp loop) {
   if (pipeline_of(loop).getNumStages() > 0) return pipeline_of(loop).getNumStages();
-  int64_t step_bytes = 1;
-  for (const size_t load : loads)
-    step_bytes += slot_bytes(tile::root_of(graph.statements[load].op->getOperand(1)));
-  int64_t spare = target_of(loop).shared_bytes / blocks_per_sm(kernel_of(loop));
-  for (tile::AllocOp alloc : kernel_of(loop).getOps<tile::AllocOp>())
-    if (is_shared(alloc)) spare -= slot_bytes(alloc);
-  return 4 * step_bytes <= spare ? 3 : step_bytes <= spare ? 2 : 1;
+  if (spare_shared_bytes(kernel_of(loop), 4) >= 0) return 3;
+  return spare_shared_bytes(kernel_of(loop), 2) >= 0 ? 2 : 1;
 }
 
 void plan_running_ahead(DependenceGraph& graph, scf::ForOp loop) {
@@ -99,7 +94,7 @@ void plan_running_ahead(DependenceGraph& graph, scf::ForOp loop) {
     auto copy = dyn_cast<tile::CopyOp>(statement.op);
     if (copy && copy.getUnit() == tile::CopyUnit::CpAsync && !is_channel_load(copy)) loads.push_back(index);
   }
-  const int64_t distance = loads.empty() ? 0 : stages_for_loads(loop, loads, graph) - 1;
+  const int64_t distance = loads.empty() ? 0 : stages_for_loads(loop) - 1;
   if (distance == 0) return;
   for (Statement& statement : graph.statements) statement.placement.stage += distance;
   for (const size_t index : loads) {

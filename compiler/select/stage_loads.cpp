@@ -15,18 +15,8 @@ namespace {
 
 class Staging {
  public:
-  explicit Staging(tile::KernelOp kernel)
-      : kernel_(kernel), spare_(target_of(kernel).shared_bytes / blocks_per_sm(kernel) - kReserve) {
-    // The loads that the program pipelines itself come first, with the slots that it asks for or two.
-    for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>()) {
-      if (!is_shared(alloc)) continue;
-      int64_t slots = 1;
-      for (const Access& access : accesses_to(alloc))
-        if (auto loop = access.op->getParentOfType<scf::ForOp>(); loop && access.writes)
-          slots = std::max(slots, slots_in(loop, 2));
-      spare_ -= slots * bytes_of(alloc);
-    }
-  }
+  // The loads that the program pipelines itself come first.
+  explicit Staging(tile::KernelOp kernel) : kernel_(kernel), spare_(spare_shared_bytes(kernel, 2)) {}
 
   void run(scf::ForOp loop) {
     for (tile::CopyOp copy : llvm::to_vector(loop.getOps<tile::CopyOp>())) {
@@ -39,20 +29,10 @@ class Staging {
   }
 
  private:
-  // For alignment, mbarriers and the compiler's own small tiles.
-  static constexpr int64_t kReserve = 3072;
-
-  static int64_t bytes_of(Value buffer) {
-    return tile::buffer_type(buffer).elements() * element_bytes(buffer);
-  }
-  static int64_t slots_in(scf::ForOp loop, int64_t otherwise) {
-    return pipeline_of(loop) && pipeline_of(loop).getNumStages() > 0 ? pipeline_of(loop).getNumStages()
-                                                                     : otherwise;
-  }
-
   Value stage(Value slice, Operation* reader) {
     const View view(slice);
-    const int64_t bytes = bytes_of(slice) * slots_in(cast<scf::ForOp>(reader->getParentOp()), 1);
+    const int64_t bytes = tile::buffer_type(slice).elements() * element_bytes(slice) *
+                          std::max<int64_t>(pipeline_of(reader->getParentOp()).getNumStages(), 1);
     const int inner_dim =
         static_cast<int>(llvm::find(view.dims, contiguous_dim(view.root)) - view.dims.begin());
     if (view.shape.size() != 2 || inner_dim == 2 || bytes > spare_ || writes(kernel_, view.root) ||

@@ -147,6 +147,14 @@ TEST_P(Scalars, SpecialValues) {
   }
 }
 
+TEST_P(Scalars, DivisionIsRightOverTheWholeRange) {
+  const Numbers numbers = {0,          -0.0,     1,         -3,       6,         7,         49,
+                           0x1.8p-140, 0x1p-126, 0x1.cp-70, 0x1.4p70, 0x1.8p127, -INFINITY, NAN};
+  expect_same(f32, numbers, numbers,
+              {FUNCTION(a / b, a / b), FUNCTION(a / 49, a / 49),
+               FUNCTION(1 / (a / b) < 0, 1.0F / static_cast<float>(a / b) < 0)});
+}
+
 TEST_P(Scalars, HalvesRoundAtEachStep) {
   expect_same(f16, {2048}, {1}, {FUNCTION(a + b + b, 2048), FUNCTION(a + cast(f32, b) + b, 2050)});
 }
