@@ -45,14 +45,16 @@ Program retention(const RetentionConfig& config) {
     copy(M(h, block(m, block_m), block(n, block_n)), mask);
     for (auto [i, j] : parallel(block_m, block_n)) s(i, j) *= mask(i, j);
     reduce_abssum(s, row_sum, 1, {.clear = false});
+    fill(rescale, 1);
     for (const Expr i : parallel(block_m)) {
       const Expr sum = row_sum(i) * unit(i);
-      rescale(i) = if_then_else(sum > kLargestSum, kRestartSum / sum, 1);
-      unit(i) *= rescale(i);
+      when(sum > kLargestSum, [&] {
+        rescale(i) = kRestartSum / sum;
+        unit(i) *= rescale(i);
+      });
     }
-    for (auto [i, j] : parallel(block_m, block_n)) s(i, j) *= unit(i);
-    copy(s, weights);
-    for (auto [i, j] : parallel(block_m, Dv)) when(rescale(i) != 1, [&] { acc(i, j) *= rescale(i); });
+    for (auto [i, j] : parallel(block_m, block_n)) weights(i, j) = s(i, j) * unit(i);
+    for (auto [i, j] : parallel(block_m, Dv)) acc(i, j) *= rescale(i);
     copy(V(b, block(n, block_n), h, all), values);
     gemm(weights, values, acc);
   }

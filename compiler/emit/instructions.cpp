@@ -29,12 +29,12 @@ class Instructions {
 
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
-        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, BoundaryOp, PackOp, UnpackOp,
-              RoundPairOp, PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp,
-              LoadGlobalOp, StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp,
-              CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp,
-              BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp,
-              MbarrierWaitOp, SetMaxRegistersOp, PrintOp, CheckOp>([&](auto op) { return print(op); })
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
+              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, LoadGlobalOp,
+              StoreGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp,
+              TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp,
+              FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp,
+              PrintOp, CheckOp>([&](auto op) { return print(op); })
         .Default([](Operation* op) { return op->emitOpError("cannot be printed as CUDA"); });
   }
 
@@ -80,6 +80,7 @@ class Instructions {
       case Special::ThreadIndex: return define({"threadIdx.x"}, wish);
       case Special::BlockIndex: return define({"blockIdx.x"}, wish);
       case Special::BlockCount: return define({"gridDim.x"}, wish);
+      case Special::BlockRow: return define({"blockIdx.y"}, wish);
       case Special::SharedBase: break;
     }
     return define(call(printer_.wrapper("shared_base", R"(TL_INLINE u32 shared_base() {
@@ -154,13 +155,6 @@ class Instructions {
     Expression word = printer_[op.getWord()];
     if (op.getIndex() > 0) word = binary(word, ">>", {std::to_string(op.getIndex() * width)});
     return define(call(scalar_type(op.getType()), word));
-  }
-
-  // ptxas cannot know that the grid has one dimension, and cannot turn a loop into predicates.
-  LogicalResult print(BoundaryOp) {
-    return assembly({"boundary",
-                     ".reg .pred flat; .reg .b32 row; mov.u32 row, %ctaid.y; setp.eq.u32 flat, row, 0; "
-                     "@flat bra done; never: nanosleep.u32 0; bra never; done:"});
   }
 
   LogicalResult print(RoundPairOp op) {

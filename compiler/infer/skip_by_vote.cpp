@@ -16,7 +16,7 @@ namespace {
 
 using tile::ParallelOp;
 
-// A vote costs about as much as this many writes for each flag.
+// A vote costs about as much as this many writes, or one division, for each flag.
 constexpr int64_t kLeastSaving = 4;
 
 bool is_accumulator(Value fragment) {
@@ -71,9 +71,11 @@ void skip(ParallelOp loop, bool forced) {
     if (varies && layout.extent(kept.back()) != shape.back()) return;
   }
   const Layout rows = layout.project(kept);
-  int64_t writes = 0;
-  loop.walk([&](tile::StoreOp) { ++writes; });
-  if (!forced && layout.size(Axis::Register) * writes < kLeastSaving * rows.size(Axis::Register)) return;
+  int64_t cost = 0;
+  loop.walk([&](Operation* op) {
+    cost += isa<tile::StoreOp>(op) ? 1 : isa<arith::DivFOp>(op) ? kLeastSaving : 0;
+  });
+  if (!forced && layout.size(Axis::Register) * cost < kLeastSaving * rows.size(Axis::Register)) return;
 
   OpBuilder builder(loop);
   const Location location = loop.getLoc();

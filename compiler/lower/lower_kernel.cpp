@@ -30,6 +30,22 @@ void lower_turn(Lowering& code, bool pass) {
                                pass);
 }
 
+// A loop that would change the fragments, and that ptxas cannot know never runs. Their values must be
+// complete before it, and it cannot be turned into predicates.
+void lower_boundary(Lowering& code, tile::BoundaryOp boundary) {
+  const Value zero = code.i32(0);
+  const Value count = code.make<thread::SpecialOp>(thread::Special::BlockRow);
+  auto loop = code.make<scf::ForOp>(zero, count, code.i32(1));
+  const OpBuilder::InsertionGuard guard(code);
+  code.setInsertionPointToStart(loop.getBody());
+  for (const Value fragment : boundary.getFragments()) {
+    code.repeat(layout_of(fragment).size(Axis::Register), [&](Int place) {
+      const Value value = read_register(code, fragment, place);
+      write_register(code, fragment, place, code.make<arith::AddFOp>(value, value));
+    });
+  }
+}
+
 Address scalar_address(Lowering& code, Value buffer, ValueRange indices) {
   return address_of(code, buffer,
                     llvm::map_to_vector(indices, [&](Value index) { return code.index(index); }));
@@ -96,15 +112,12 @@ void lower_statement(Lowering& code, Operation* statement) {
       })
       .Case([&](tile::PublishOp op) { lower_publish(code, op.getTile()); })
       .Case([&](tile::ReceiveOp op) { lower_receive(code, op); })
-      .Case([&](tile::ReleaseOp op) { lower_release(code, op.getTile()); })
+      .Case([&](tile::ReleaseOp op) { lower_release(code, op); })
       .Case([&](tile::TurnOp op) { lower_turn(code, op.getPass()); })
       .Case([&](tile::CommitOp op) { code.make<thread::CommitOp>(lower_queue(op.getQueue())); })
       .Case([&](tile::ClusterRankOp op) { code.values.map(op.getResult(), code.cluster_rank().to_i64()); })
       .Case([&](tile::ClusterBarrierOp) { code.make<thread::ClusterSyncOp>(); })
-      .Case([&](tile::BoundaryOp op) {
-        for (const Value fragment : op.getFragments()) code.make<thread::PinOp>(code.registers(fragment));
-        code.make<thread::BoundaryOp>();
-      })
+      .Case([&](tile::BoundaryOp op) { lower_boundary(code, op); })
       .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
       .Case([&](tile::BarrierOp) {
         code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);

@@ -127,13 +127,18 @@ void lower_receive(Lowering& code, tile::ReceiveOp receive) {
   if (needs_fence(receive) && !needs_fence(next)) code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
 }
 
-void lower_release(Lowering& code, Value slot) {
+void lower_release(Lowering& code, tile::ReleaseOp release) {
+  const Value slot = release.getTile();
   const Value channel = tile::root_of(slot);
+  Operation* before = release->getPrevNode();
+  while (llvm::isa_and_present<tile::ReleaseOp>(before)) before = before->getPrevNode();
+  const bool fenced = llvm::isa_and_present<tile::BarrierOp>(before) &&
+                      llvm::isa_and_present<tile::FenceOp>(before->getPrevNode());
   // Without the fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
-  if (is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
+  if (!fenced && is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
     code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
   // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
-  if (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma)))
+  if (!fenced && (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma))))
     code.make<thread::SyncWarpOp>();
   const Int empty = Ring::of(code, channel).empty(View(slot).age);
   if (!is_multicast(channel)) {

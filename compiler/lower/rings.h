@@ -42,6 +42,6 @@ void declare_cursors(Lowering& code);
 void lower_acquire(Lowering& code, Value channel);
 void lower_publish(Lowering& code, Value channel);
 void lower_receive(Lowering& code, tile::ReceiveOp receive);
-void lower_release(Lowering& code, Value slot);
+void lower_release(Lowering& code, tile::ReleaseOp release);
 
 }  // namespace tlc

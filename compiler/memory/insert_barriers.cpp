@@ -47,7 +47,14 @@ void publish_rings(tile::RoleOp role) {
     if (!fills_ring) continue;
     OpBuilder builder(loop->getBlock(), std::next(loop->getIterator()));
     tile::FenceOp::create(builder, loop.getLoc());
-    tile::BarrierOp::create(builder, loop.getLoc());
+    Operation* barrier = tile::BarrierOp::create(builder, loop.getLoc());
+    // The release of a tile that threads have read needs a fence too, and can share this one.
+    for (Operation* op = loop; op != nullptr && !contains<tile::ReceiveOp, tile::AwaitOp>(op);) {
+      auto release = dyn_cast<tile::ReleaseOp>(std::exchange(op, op->getPrevNode()));
+      if (release && llvm::any_of(accesses_to(tile::root_of(release.getTile())),
+                                  [](const Access& use) { return isa<tile::LoadOp>(use.op); }))
+        release->moveAfter(barrier);
+    }
   }
 }
 

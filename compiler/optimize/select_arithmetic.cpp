@@ -91,6 +91,32 @@ Value divide(Code& code, Value dividend, Value divisor) {
                                     estimate);
 }
 
+// factor * x. Inside a sigmoid, which saturates, the factor can go into the terms of `a * b + c`, where it
+// is usually applied once for a whole tile. Elsewhere large terms may have to cancel exactly.
+Value scaled(Code& code, Value x, float factor, bool distribute) {
+  if (auto negation = x.getDefiningOp<arith::NegFOp>())
+    return scaled(code, negation.getOperand(), -factor, distribute);
+  auto times = [&](Value value, float by) {
+    return code.fold<arith::MulFOp>(value, code.make<arith::ConstantOp>(code.getF32FloatAttr(by)));
+  };
+  Operation* sum = x.getDefiningOp();
+  auto product = distribute && llvm::isa_and_present<arith::AddFOp, arith::SubFOp>(sum)
+                     ? sum->getOperand(0).getDefiningOp<arith::MulFOp>()
+                     : nullptr;
+  if (!product) return times(x, factor);
+  const Value slope = times(product.getRhs(), factor);
+  return code.make<math::FmaOp>(product.getLhs(), slope,
+                                times(sum->getOperand(1), isa<arith::AddFOp>(sum) ? factor : -factor));
+}
+
+bool is_in_sigmoid(Operation* exponential) {
+  Operation* sum = exponential->hasOneUse() ? *exponential->user_begin() : nullptr;
+  return llvm::isa_and_present<arith::AddFOp>(sum) &&
+         llvm::all_of(sum->getUsers(), llvm::IsaPred<arith::DivFOp>) &&
+         llvm::any_of(sum->getOperands(),
+                      [](Value term) { return mlir::matchPattern(term, mlir::m_OneFloat()); });
+}
+
 void promote(Code& code, Operation* op) {
   if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
       isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
@@ -112,8 +138,8 @@ void select_instruction(Code& code, Operation* op) {
   if (isa<math::Exp2Op, math::ExpOp>(op)) {
     Value exponent = op->getOperand(0);
     if (isa<math::ExpOp>(op))
-      exponent = code.make<arith::MulFOp>(
-          exponent, code.make<arith::ConstantOp>(code.getF32FloatAttr(std::numbers::log2e_v<float>)));
+      exponent = scaled(code, exponent, std::numbers::log2e_v<float>,
+                        is_in_sigmoid(op) && thread::allows(op, thread::kFusedMath));
     replace(op, code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent));
   } else if (isa<arith::DivFOp>(op) && is_one_plus_exponential(op->getOperand(1))) {
     const Value reciprocal =

@@ -109,7 +109,8 @@ void choose_cluster(tile::KernelOp kernel) {
 }
 
 void choose_persistence(tile::KernelOp kernel) {
-  if (kernel.getPersistence() || !register_plan(kernel).rebalances()) return;
+  // Clusters of more than two do not fit every multiprocessor, so how many are resident is not known.
+  if (kernel.getPersistence() || !register_plan(kernel).rebalances() || cluster_size(kernel) > 2) return;
   const bool queue = cluster_size(kernel) == 1 && has_uneven_points(kernel);
   kernel.setPersistence(queue ? Persistence::Queue : Persistence::RoundRobin);
   kernel->setAttr(kPersistentByChoice, mlir::UnitAttr::get(kernel.getContext()));

@@ -5,7 +5,6 @@
 //   tl.gemm %a, %b, %c   ->   tl.gemm %a, %b, %c by wgmma {layout = #tl.layout<...>}
 #include "compiler/select/products.h"
 
-#include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
@@ -88,16 +87,20 @@ void stage_in_shared(GemmOp gemm, mlir::OpOperand& operand) {
   operand.set(staged);
 }
 
-// Whether A is a copy of an accumulator whose rows are spread over several teams.
+// Whether A is made from an accumulator whose rows are spread over several teams.
 bool needs_exchange(GemmOp gemm) {
-  return llvm::any_of(copies_into(gemm.getA()), [](tile::CopyOp copy) {
-    return llvm::any_of(accesses_to(tile::root_of(copy.getSource())), [](const Access& access) {
-      auto source = dyn_cast<GemmOp>(access.op);
-      return access.writes && source && source.getLayout() &&
-             llvm::is_contained(llvm::map_range(source.getLayoutAttr().getValue().digits(Axis::Warp),
-                                                std::mem_fn(&Digit::dim)),
-                                1);
-    });
+  auto splits_rows = [](const Access& access) {
+    auto source = dyn_cast<GemmOp>(access.op);
+    return access.writes && source && source.getLayout() &&
+           llvm::is_contained(llvm::map_range(source.getLayoutAttr().getValue().digits(Axis::Warp),
+                                              std::mem_fn(&Digit::dim)),
+                              1);
+  };
+  return llvm::any_of(accesses_to(gemm.getA()), [&](const Access& write) {
+    Operation* loop = write.op->getParentOfType<tile::ParallelOp>();
+    return write.writes && llvm::any_of(accesses(loop != nullptr ? loop : write.op), [&](const Access& read) {
+             return !read.writes && llvm::any_of(accesses_to(read.root), splits_rows);
+           });
   });
 }
 

@@ -30,7 +30,8 @@ class Case<string symbol, int value, string text> : I32EnumAttrCase<symbol, valu
 
 def Special : ThreadEnum<"Special", "a special register; blocks and grids have one dimension", [
   Case<"ThreadIndex", 0, "thread_index">, Case<"BlockIndex", 1, "block_index">,
-  Case<"BlockCount", 2, "block_count">, Case<"SharedBase", 3, "shared_base">]>;
+  Case<"BlockCount", 2, "block_count">, Case<"SharedBase", 3, "shared_base">,
+  Case<"BlockRow", 4, "block_row">]>;
 def Queue : ThreadEnum<"Queue", "a stream of asynchronous operations that complete in groups, in order", [
   Case<"Wgmma", 0, "wgmma">, Case<"CpAsync", 1, "cp_async">, Case<"TmaStore", 2, "tma_store">]>;
 def Fence : ThreadEnum<"Fence", "fence.proxy.async.shared::cta, fence.mbarrier_init or wgmma.fence", [

@@ -79,7 +79,7 @@ def KernelOp : ThreadOp<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]
 // ---- Values and registers
 
 def SpecialOp : ThreadOp<"special", [Pure]> {
-  let summary = "reads a special register; the shared base is a multiple of 1024";
+  let summary = "reads a special register; the shared base is a multiple of 1024, and the block row is 0";
   let arguments = (ins Special:$kind);
   let results = (outs I32:$result);
   let assemblyFormat = "$kind attr-dict";
@@ -124,10 +124,6 @@ def SetOp : ThreadOp<"set", [HoldsElement<"value">]> {
 def PinOp : ThreadOp<"pin"> {
   let summary = "no instruction: keeps the CUDA compiler from moving uses of 32-bit registers across it";
   let arguments = (ins Registers:$registers);
-}
-
-def BoundaryOp : NullaryOp<"boundary"> {
-  let summary = "a branch that is never taken, which ends a basic block of ptxas";
 }
 
 def PackOp : ThreadOp<"pack", [Pure]> {

@@ -17,7 +17,7 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::PackOp::getOperationName(), &Warp::pack},
       {thread::UnpackOp::getOperationName(), &Warp::unpack},
       {thread::RoundPairOp::getOperationName(), &Warp::round_pair},
-      {thread::BoundaryOp::getOperationName(), &Warp::ignore},
+
       {thread::PairOp::getOperationName(), &Warp::pair},
       {thread::ShuffleOp::getOperationName(), &Warp::shuffle},
       {thread::VoteAnyOp::getOperationName(), &Warp::vote_any},
@@ -200,6 +200,7 @@ void Warp::special(const Instruction& at) {
       break;
     case thread::Special::BlockIndex: value.bits.fill(block_.index); break;
     case thread::Special::BlockCount: value.bits.fill(launch_.blocks); break;
+    case thread::Special::BlockRow: value.bits.fill(0); break;
     case thread::Special::SharedBase: value.bits.fill(kSharedBase); break;
   }
 }

@@ -48,10 +48,11 @@ std::vector<tl::Candidate> combinations(const std::vector<tl::Parameters::Axis>&
                 tl::kMaxCandidates);
   }
   std::vector<tl::Candidate> candidates(static_cast<size_t>(count));
-  for (size_t index = 0; index < candidates.size(); ++index) {
-    size_t rest = index;
+  size_t index = 0;
+  for (tl::Candidate& candidate : candidates) {
+    size_t rest = index++;
     for (const tl::Parameters::Axis& axis : std::views::reverse(axes)) {
-      candidates[index].settings[axis.name] = axis.values[rest % axis.values.size()];
+      candidate.settings[axis.name] = axis.values[rest % axis.values.size()];
       rest /= axis.values.size();
     }
   }

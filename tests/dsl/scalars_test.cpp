@@ -155,6 +155,30 @@ TEST_P(Scalars, DivisionIsRightOverTheWholeRange) {
                FUNCTION(1 / (a / b) < 0, 1.0F / static_cast<float>(a / b) < 0)});
 }
 
+TEST_P(Scalars, SigmoidOfAScaledSumIsAccurateInItsTails) {
+  constexpr int64_t kCount = 2048;
+  Kernel k("sigmoid");
+  auto X = k.input("x", f32, {kCount});
+  auto Y = k.output("y", f32, {kCount});
+  k.grid(1);
+  auto x = alloc_fragment(f32, {kCount});
+  copy(X, x);
+  for (const Expr i : parallel(kCount)) x(i) = sigmoid(x(i) * 0.5 - 3);
+  copy(x, Y);
+  Numbers inputs = {INFINITY, INFINITY, -INFINITY, -INFINITY, NAN, NAN, -1000, -1000};
+  while (inputs.size() < kCount) inputs.push_back((static_cast<double>(inputs.size()) - 1024) / 16);
+  const HostTensor y(f32, {kCount});
+  compile(k.finish()).run({HostTensor(f32, {kCount}, inputs), y});
+  const Numbers got = y.values();
+  for (int64_t i = 0; i < kCount; ++i) {
+    const double want = 1 / (1 + std::exp(3 - inputs[i] / 2));
+    if (std::isnan(want))
+      EXPECT_TRUE(std::isnan(got[i]));
+    else
+      EXPECT_NEAR(got[i], want, want * 1e-5) << inputs[i];
+  }
+}
+
 TEST_P(Scalars, HalvesRoundAtEachStep) {
   expect_same(f16, {2048}, {1}, {FUNCTION(a + b + b, 2048), FUNCTION(a + cast(f32, b) + b, 2050)});
 }

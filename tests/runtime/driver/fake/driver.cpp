@@ -26,8 +26,8 @@ CUresult give_handle(Handle* destination) {
 }
 
 void* host(CUdeviceptr pointer) {
-  return reinterpret_cast<void*>(pointer);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
 
 CUresult done(void*) { return CUDA_SUCCESS; }
 
