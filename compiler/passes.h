@@ -10,6 +10,7 @@ namespace tlc {
 // prepare/
 LogicalResult normalize(tile::KernelOp kernel);
 LogicalResult check_parallel_loops(tile::KernelOp kernel);
+LogicalResult wrap_in_points(tile::KernelOp kernel);
 LogicalResult read_schedules(tile::KernelOp kernel);
 
 // select/

@@ -43,9 +43,10 @@ std::vector<MakePass> sequence() {
   const MakePass canonicalize = [] { return mlir::createCanonicalizerPass(); };
   return {
       pass<read_schedules>("tl-read-schedules", "Write each explicit schedule onto its statements"),
-      pass<normalize>("tl-normalize", "Hoist allocations, fold slices and apply annotations"),
+      pass<normalize>("tl-normalize", "Fold slices and apply annotations"),
       pass<check_parallel_loops>("tl-check-parallel-loops", "Refuse parallel loops whose iterations collide"),
       cse,
+      pass<wrap_in_points>("tl-wrap-in-points", "Put allocations first and the rest in a tl.points"),
       pass<choose_threads>("tl-choose-threads", "Choose the number of consumer threads"),
       pass<partition_products>("tl-partition-products", "Divide each product among the warps"),
       pass<hold_operands>("tl-hold-operands", "Keep in registers an operand that a loop never changes"),
@@ -84,8 +85,21 @@ std::vector<MakePass> sequence() {
   };
 }
 
-void add_passes(mlir::OpPassManager& manager) {
-  for (const MakePass& make : sequence()) manager.addPass(make());
+// Whether one of the passes is `last`, after which no more are added.
+bool add_passes(mlir::OpPassManager& manager, StringRef last = "") {
+  for (const MakePass& make : sequence()) {
+    manager.addPass(make());
+    if (std::prev(manager.end())->getArgument() == last) return true;
+  }
+  return false;
+}
+
+LogicalResult parse_pipeline(mlir::OpPassManager& manager, StringRef options,
+                             llvm::function_ref<LogicalResult(const llvm::Twine&)> refuse) {
+  StringRef last = options;
+  const bool stops = last.consume_front("until=") && add_passes(manager, last);
+  if (options.empty()) add_passes(manager);
+  return stops || options.empty() ? success() : refuse("tl-compile takes until=PASS, not " + options + "\n");
 }
 
 }  // namespace
@@ -99,8 +113,8 @@ mlir::DialectRegistry dialects() {
 
 void register_passes() {
   for (const MakePass& make : sequence()) mlir::registerPass(make);
-  const mlir::PassPipelineRegistration<> all("tl-compile", "Run every pass, from tile IR to thread IR",
-                                             add_passes);
+  mlir::registerPassPipeline("tl-compile", "Run every pass, from tile IR to thread IR or until=PASS",
+                             parse_pipeline, [](auto) {});
 }
 
 LogicalResult lower_to_threads(mlir::ModuleOp module) {

@@ -17,6 +17,10 @@ LogicalResult check_registers(tile::KernelOp kernel) {
     Pressure operands{kBelowOperands + count(gemm.getC()), gemm, {gemm.getC()}};
     if (is_wgmma(gemm) && operands.weight > std::max<int64_t>(peak.weight, budget)) peak = operands;
   });
+  // A fragment that no later statement reads is never live, but all of its registers are declared.
+  for (const Access& access : accesses(kernel))
+    if (peak.weight <= budget && is_fragment(access.root) && count(access.root) > kMaxRegisters)
+      peak = {count(access.root), access.op, {access.root}};
   if (peak.weight <= budget) return success();
 
   std::vector<std::string> parts;

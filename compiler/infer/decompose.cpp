@@ -90,13 +90,17 @@ void decompose_reduction(tile::ReduceOp reduce) {
   OpBuilder builder(reduce);
   const Location location = reduce.getLoc();
   Value source = reduce.getSource();
-  if (!is_fragment(source) || !View(source).is_whole()) {
-    const Value held = tile::allocate_like(reduce, source, Space::Fragment, "_held");
-    tile::build_copy_loop(builder, location, std::exchange(source, held), held);
-  }
   const Value destination = reduce.getDestination();
   const Type element = element_of(destination);
   const Type working = isa<mlir::FloatType>(element) ? builder.getF32Type() : element;
+  // Terms take the destination's type before they are widened again to be combined.
+  const Type term = working == element ? element_of(source) : element;
+  if (!is_fragment(source) || !View(source).is_whole() || term != element_of(source)) {
+    const Value held =
+        tile::allocate_for(reduce, tile::BufferType::get(shape_of(source), term, Space::Fragment),
+                           tile::name_of(source) + "_held");
+    tile::build_copy_loop(builder, location, std::exchange(source, held), held);
+  }
   const uint64_t axis = reduce.getAxis();
   SmallVector<int64_t> shape(shape_of(source));
   shape[axis] = 1;

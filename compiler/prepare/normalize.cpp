@@ -1,13 +1,13 @@
-// Puts a kernel in the form that the other passes rely on: allocations first and the rest in a tl.points,
-// element accesses straight on their roots, no slices of slices, annotations on their allocations, and
-// no clear before a product that can do it itself.
+// Puts a kernel in the form that the other passes rely on: element accesses straight on their roots, no
+// slices of slices, annotations on their allocations, loop bounds that cannot wrap, and no clear before a
+// product that can do it itself.
 //
-//   ^bb0(%m):                                  %acc = tl.alloc {layout = #l}
-//     %acc = tl.alloc                          tl.points {
-//     tl.annotate_layout %acc as #l     ->     ^bb0(%m):
-//     tl.fill %zero, %acc                        tl.gemm %a, %b, %acc {clear}
-//     tl.gemm %a, %b, %acc                     }
+//   %acc = tl.alloc
+//   tl.annotate_layout %acc as #l     ->     %acc = tl.alloc {layout = #l}
+//   tl.fill %zero, %acc                      tl.gemm %a, %b, %acc {clear}
+//   tl.gemm %a, %b, %acc
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
 #include "compiler/schedule/placement.h"
@@ -22,18 +22,6 @@ LogicalResult resolve_target(tile::ProgramOp program) {
   if (find_target(name) == nullptr)
     return mlir::emitError(program.getLoc()) << "unknown architecture " << name;
   return success();
-}
-
-void wrap_in_points(tile::KernelOp kernel) {
-  Block* body = kernel.getBody();
-  Block& outer = kernel.getRegion().emplaceBlock();
-  for (const mlir::BlockArgument argument : body->getArguments())
-    outer.addArgument(argument.getType(), argument.getLoc());
-  auto builder = OpBuilder::atBlockBegin(&outer);
-  auto points = tile::PointsOp::create(builder, kernel.getLoc());
-  body->moveBefore(&points.getRegion(), points.getRegion().end());
-  for (tile::AllocOp alloc : all_in<tile::AllocOp>(points))
-    if (!alloc->getParentOfType<tile::ParallelOp>()) alloc->moveBefore(points);
 }
 
 void fold_slice(tile::SliceOp slice) {
@@ -86,11 +74,41 @@ void fuse_clear(tile::FillOp fill) {
   fill.erase();
 }
 
+// Steps, peeling and splitting all compute with a loop's bounds. Where that could wrap, it counts from 0.
+void count_from_zero(scf::ForOp loop, Ranges& ranges) {
+  constexpr int64_t kFar = int64_t{1} << 61;  // more iterations than can ever run
+  const auto is_near = [&](Value bound) { return ranges.of(bound).within(-kFar, kFar); };
+  if ((!pipeline_of(loop) && mlir::isOneInteger(loop.getStep())) ||
+      llvm::all_of(loop->getOperands(), is_near))
+    return;
+  OpBuilder builder(loop);
+  const Location location = loop.getLoc();
+  const Value zero = tile::index_constant(builder, location, 0);
+  const Value one = tile::index_constant(builder, location, 1);
+  const Value start = loop.getLowerBound();
+  const Value span = arith::SubIOp::create(builder, location, loop.getUpperBound(), start);
+  Value last = arith::SubIOp::create(builder, location, span, one);
+  last = builder.createOrFold<arith::DivUIOp>(location, last, loop.getStep());
+  last = arith::MinUIOp::create(builder, location, last, tile::index_constant(builder, location, kFar));
+  const Value count = arith::AddIOp::create(builder, location, last, one);
+  const Value runs =
+      arith::CmpIOp::create(builder, location, arith::CmpIPredicate::slt, start, loop.getUpperBound());
+  const Value end = arith::SelectOp::create(builder, location, runs, count, zero);
+
+  builder.setInsertionPointToStart(loop.getBody());
+  auto travelled = arith::MulIOp::create(builder, location, loop.getInductionVar(), loop.getStep());
+  loop.getInductionVar().replaceAllUsesExcept(arith::AddIOp::create(builder, location, travelled, start),
+                                              travelled);
+  loop->setOperands({zero, end, one});
+  ranges = Ranges();
+}
+
 }  // namespace
 
 LogicalResult normalize(tile::KernelOp kernel) {
   if (failed(resolve_target(kernel.getParentOp()))) return failure();
-  wrap_in_points(kernel);
+  Ranges ranges;
+  kernel.walk<mlir::WalkOrder::PreOrder>([&](scf::ForOp loop) { count_from_zero(loop, ranges); });
   kernel.walk(fold_slice);
   kernel.walk(fold_into_access<tile::LoadOp>);
   kernel.walk(fold_into_access<tile::StoreOp>);

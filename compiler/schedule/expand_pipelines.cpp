@@ -26,6 +26,8 @@ class Expansion {
     for (const Value buffer : graph.versioned()) make_versions(buffer);
   }
 
+  [[nodiscard]] int64_t depth() const { return depth_; }
+
   void run() {
     const Value span =
         builder_.createOrFold<arith::SubIOp>(location_, loop_.getUpperBound(), loop_.getLowerBound());
@@ -154,8 +156,21 @@ class Expansion {
 }  // namespace
 
 LogicalResult expand_pipelines(tile::KernelOp kernel) {
-  for (const scf::ForOp loop : all_in<scf::ForOp>(kernel))
-    if (pipeline_of(loop)) Expansion(loop, DependenceGraph(loop)).run();
+  // Each stage is one more copy of the body, so nested loops multiply.
+  constexpr int64_t kMostAddedOperations = 20'000;
+  for (scf::ForOp loop : all_in<scf::ForOp>(kernel)) {
+    if (!pipeline_of(loop)) continue;
+    const DependenceGraph graph(loop);
+    Expansion expansion(loop, graph);
+    if (const int64_t added = expansion.depth() * std::ssize(all_in<Operation*>(loop));
+        added > kMostAddedOperations) {
+      return mlir::emitError(loop.getLoc())
+             << "the " << expansion.depth() + 1 << " stages of this loop would add " << added
+             << " operations, and the limit is " << kMostAddedOperations
+             << "; lower num_stages, or make outer loops serial";
+    }
+    expansion.run();
+  }
   return success();
 }
 

@@ -9,6 +9,8 @@ namespace tlc::tile {
 // Limits on a program as it is written. The compiler's own results may exceed them.
 inline constexpr int64_t kMaxOperations = 100'000;
 inline constexpr int kMaxNesting = 32;
+inline constexpr int kMaxChain =
+    10'000;  // of operations that each use the one before; analyses recurse along it
 inline constexpr int kMaxArguments = 256;
 
 // Setting `target` hands a program to the compiler, which may then use forms that a user may not.
@@ -26,6 +28,7 @@ class PlacementVerifier {
   LogicalResult verify_formulas(Operation* op, StringRef what);
 
   int64_t operations_ = 0;
+  DenseMap<Value, int> depths_;
   llvm::StringSet<> names_;
   DenseSet<Value> integer_formulas_;
 };

@@ -107,6 +107,17 @@ LogicalResult PlacementVerifier::verify(Operation* op) {
                                   kMaxOperations));
   }
   if (failed(verify_types(op, compiled))) return failure();
+  if (!compiled && op->getNumResults() > 0) {
+    int depth = 0;
+    for (const Value operand : op->getOperands()) depth = std::max(depth, depths_.lookup(operand));
+    if (depth >= kMaxChain)
+      return reject(
+          op,
+          fmt::format(
+              "a value is computed by a chain of more than {} operations; keep a part of it in a variable",
+              kMaxChain));
+    for (const Value result : op->getResults()) depths_[result] = depth + 1;
+  }
   return isa<ProgramOp>(op->getParentOp()) ? verify_host(op) : verify_in_kernel(op, compiled);
 }
 

@@ -40,6 +40,7 @@ bool is_program_type(Type type) {
 }
 
 SmallVector<StringRef> compiler_attributes(Operation* op) {
+  if (isa<tile::ProgramOp>(op)) return {"target"};
   if (isa<tile::TensorOp>(op)) return {"wanted_alignment"};
   if (isa<tile::AllocOp>(op)) return {"layout", "reason", "slots", "offset"};
   if (isa<tile::CopyOp, tile::GemmOp, tile::ParallelOp>(op)) return {"unit", "layout"};
