@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tests/dsl/devices.h"
+#include "tests/kernels/threads.h"
 
 namespace tl::test {
 namespace {
@@ -30,8 +31,9 @@ struct Problem {
     const int64_t rows = ceildiv(q.shape()[1], step);
     const HostTensor want_o(f32, {q.shape()[0], rows, q.shape()[2], q.shape()[3]});
     const HostTensor want_lse(f32, {q.shape()[0], q.shape()[2], rows});
-    for (int64_t b = 0; b < q.shape()[0]; ++b)
-      for (int64_t h = 0; h < q.shape()[2]; ++h) solve_head(b, h, step, want_o, want_lse);
+    const int64_t heads = q.shape()[2];
+    on_all_cores(q.shape()[0] * heads,
+                 [&](int64_t at) { solve_head(at / heads, at % heads, step, want_o, want_lse); });
     EXPECT_TRUE(agrees(o.slice(1, 0, rows, step), want_o));
     EXPECT_TRUE(agrees(lse.slice(2, 0, rows, step), want_lse, 1e-4));
   }

@@ -2,6 +2,7 @@
 #include <tl/kernels.h>
 
 #include "tests/dsl/devices.h"
+#include "tests/kernels/threads.h"
 
 namespace tl::test {
 namespace {
@@ -14,10 +15,11 @@ HostTensor product(const TensorView& a, const TensorView& b, int64_t step) {
   const std::vector<double> left = a.slice(0, 0, rows, step).values();
   const std::vector<double> right = b.values();
   std::vector<double> sums(rows * columns);
-  for (int64_t i = 0; i < rows; ++i)
+  on_all_cores(rows, [&](int64_t i) {
     for (int64_t n = 0; n < depth; ++n)
       for (int64_t j = 0; j < columns; ++j)
         sums[(i * columns) + j] += left[(i * depth) + n] * right[(n * columns) + j];
+  });
   return {f32, {rows, columns}, sums};
 }
 
@@ -65,6 +67,41 @@ TEST_P(Gemm, OtherTiles) {
 TEST_P(Gemm, ManyTiles) {
   expect_right({},
                {on_gpu() ? std::array<int64_t, 3>{4096, 4096, 4096} : std::array<int64_t, 3>{640, 512, 128}});
+}
+
+TEST_P(Gemm, FewRows) {
+  for (const int64_t m : {1, 24, 64}) expect_right({.m = m}, {{m, 264, 200}, {70, 40, 8}});
+}
+
+TEST_P(Gemm, SplitsALongDepthByItself) {
+  const kernels::GemmConfig config{.m = 128, .n = 128};
+  expect_right(config, {{128, 128, 1032}, {130, 72, 8}, {8, 8, 0}});
+  if (GetParam() == Device::ref) return;
+  EXPECT_EQ(compile(kernels::gemm(config)).kernels().front().cluster, 2);
+}
+
+TEST_P(Gemm, SplitsIntoUnevenAndEmptyParts) {
+  for (const int parts : {3, 8}) {
+    expect_right({.tiles = {64, 64, 32}, .schedule = {.grid = {.split_k = parts}}},
+                 {{72, 136, 328}, {64, 64, 40}, {8, 8, 0}});
+  }
+}
+
+TEST_P(Gemm, PadsRaggedRows) {
+  for (const bool transpose_a : {false, true}) {
+    for (const bool transpose_b : {false, true}) {
+      const kernels::GemmConfig config{
+          .transpose_a = transpose_a, .transpose_b = transpose_b, .m = 257, .n = 259, .k = 261};
+      EXPECT_EQ(compile(kernels::gemm(config)).signature().tensors.size(), 5) << "a, b, c and two workspaces";
+      expect_right(config, {{257, 259, 261}, {9, 3, 1}, {9, 3, 0}});
+    }
+  }
+}
+
+TEST(GemmTiles, FollowTheRows) {
+  EXPECT_EQ(kernels::gemm_tiles(f16, 1, 4096).m, 16);
+  EXPECT_EQ(kernels::gemm_tiles(f16, 24, 4096).m, 32);
+  EXPECT_EQ(kernels::gemm_tiles(f16, 4096, 4096).m, 128);
 }
 
 TEST(GemmConfig, IsChecked) {

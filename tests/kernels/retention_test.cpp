@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "tests/dsl/devices.h"
+#include "tests/kernels/threads.h"
 
 namespace tl::test {
 namespace {
@@ -18,14 +19,16 @@ struct Problem {
         q(HostTensor::random(config.dtype, {batch, length, heads, config.key_dim}, 1)),
         k(HostTensor::random(config.dtype, {batch, length, heads, config.key_dim}, 2)),
         v(HostTensor::random(config.dtype, {batch, length, heads, config.value_dim}, 3)),
-        mask(HostTensor::random(config.dtype, {heads, length, length}, 4)) {}
+        mask(config.dtype, {heads, length, length}) {
+    on_all_cores(heads, [&](int64_t h) { mask.slice(0, h, 1).fill_random(4 + h); });
+  }
 
   // Every `step`-th row of the result.
   [[nodiscard]] HostTensor solve(int64_t step) const {
     const int64_t length = q.shape()[1];
     HostTensor o(f32, {q.shape()[0], ceildiv(length, step), q.shape()[2], config.value_dim});
     for (int64_t b = 0; b < q.shape()[0]; ++b) {
-      for (int64_t h = 0; h < q.shape()[2]; ++h) {
+      on_all_cores(q.shape()[2], [&](int64_t h) {
         const auto head = [&](const TensorView& tensor) { return tensor.slice(0, b, 1).slice(2, h, 1); };
         const std::vector<double> keys = head(k).values();
         const std::vector<double> values = head(v).values();
@@ -35,7 +38,7 @@ struct Problem {
               .assign(solve_row(head(q).slice(1, i, 1).values(), keys, values,
                                 mask.slice(0, h, 1).slice(1, i, 1).values()));
         }
-      }
+      });
     }
     return o;
   }

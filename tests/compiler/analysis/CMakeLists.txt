@@ -1,0 +1,1 @@
+tlc_test(analysis_test tlc_internal)

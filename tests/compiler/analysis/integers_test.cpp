@@ -1,0 +1,108 @@
+// Holds range analysis and table lookups against enumeration. MLIR's constant folder is the oracle.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "compiler/analysis/ranges.h"
+#include "compiler/driver/pipeline.h"
+#include "compiler/lower/code.h"
+
+namespace tlc {
+namespace {
+
+class Integers : public testing::Test {
+ protected:
+  Integers() {
+    context.loadAllAvailableDialects();
+    code.setInsertionPointToStart(module->getBody());
+  }
+
+  int64_t draw(int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(random); }
+
+  // A value of which only its bounds are known.
+  Value between(int64_t low, int64_t high) { return code.make<thread::AssumeOp>(code.i32(low), low, high); }
+
+  // Nothing if an operation is undefined for its operands.
+  std::optional<int64_t> evaluate(Value value, const DenseMap<Value, int64_t>& inputs) {
+    if (inputs.contains(value)) return inputs.at(value);
+    if (const std::optional<int64_t> constant = mlir::getConstantIntValue(value)) return constant;
+    Operation* op = value.getDefiningOp();
+    SmallVector<mlir::Attribute> operands;
+    for (const Value operand : op->getOperands()) {
+      const std::optional<int64_t> known = evaluate(operand, inputs);
+      if (!known) return std::nullopt;
+      operands.push_back(code.getIntegerAttr(operand.getType(), *known));
+    }
+    SmallVector<mlir::OpFoldResult> results;
+    if (failed(op->fold(operands, results)) || results.empty()) return std::nullopt;
+    const auto same = dyn_cast<Value>(results[0]);
+    for (auto [operand, known] : llvm::zip_equal(op->getOperands(), operands))
+      if (operand == same) return mlir::getConstantIntValue(known);
+    return same ? evaluate(same, inputs) : mlir::getConstantIntValue(results[0]);
+  }
+
+  template <typename... Ops>
+  SmallVector<Value> each_of(Value a, Value b) {
+    return {code.make<Ops>(a, b)...};
+  }
+
+  mlir::MLIRContext context{dialects(), mlir::MLIRContext::Threading::DISABLED};
+  Code code{mlir::UnknownLoc::get(&context)};
+  mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(code.location);
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+};
+
+TEST_F(Integers, RangesHoldEveryResult) {
+  constexpr int64_t kWidth = 5;
+  const std::vector<int64_t> starts = {INT32_MIN, -46343, -9, -3, 0, 1, 6, 125, 46339, INT32_MAX - kWidth};
+  int64_t bounded = 0;
+  for (const int64_t a_low : starts) {
+    for (const int64_t b_low : starts) {
+      const Value a = between(a_low, a_low + kWidth);
+      const Value b = between(b_low, b_low + kWidth);
+      SmallVector<Value> results =
+          each_of<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::DivSIOp, arith::DivUIOp,
+                  arith::FloorDivSIOp, arith::CeilDivSIOp, arith::RemSIOp, arith::RemUIOp, arith::MinSIOp,
+                  arith::MaxSIOp, arith::MinUIOp, arith::MaxUIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
+                  arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(a, b);
+      const Value quotient = code.make<arith::FloorDivSIOp>(a, b);
+      results.push_back(code.make<arith::SubIOp>(a, code.make<arith::MulIOp>(quotient, b)));
+      results.push_back(code.make<arith::ExtUIOp>(code.getI64Type(), a));
+      results.push_back(code.make<arith::TruncIOp>(code.getI8Type(), a));
+      for (const Value result : results) {
+        const Range range = Ranges().of(result);
+        bounded += range.high - range.low < 100 ? 1 : 0;
+        for (int64_t x = a_low; x <= a_low + kWidth; ++x) {
+          for (int64_t y = b_low; y <= b_low + kWidth; ++y) {
+            const int64_t got = evaluate(result, {{a, x}, {b, y}}).value_or(range.low);
+            ASSERT_TRUE(got >= range.low && got <= range.high)
+                << result.getDefiningOp()->getName().getStringRef().str() << " of " << x << " and " << y;
+          }
+        }
+      }
+    }
+  }
+  EXPECT_GT(bounded, 500) << "the widest range would hold every result too";
+}
+
+TEST_F(Integers, LookupGivesEveryEntry) {
+  for (int trial = 0; trial < 300; ++trial) {
+    SmallVector<int64_t> table = {draw(-9, 9)};
+    for (int64_t digits = draw(0, 3); digits > 0; --digits) {
+      const int64_t weight = draw(-4, 16);
+      const int64_t place = std::ssize(table);
+      for (int64_t more = place * draw(1, 3); more > 0; --more)
+        table.push_back(*(table.end() - place) + weight);
+    }
+    const bool has_digits = trial % 3 != 0;
+    if (!has_digits) table[draw(0, std::ssize(table) - 1)] += 1;
+    const Value index = between(0, std::ssize(table) - 1);
+    const Value entry = code.lookup(code.integer(index), table);
+    for (auto [at, want] : llvm::enumerate(table))
+      ASSERT_EQ(evaluate(entry, {{index, static_cast<int64_t>(at)}}), want) << "trial " << trial;
+    EXPECT_FALSE(has_digits && entry.getDefiningOp<arith::SelectOp>()) << "trial " << trial;
+  }
+}
+
+}  // namespace
+}  // namespace tlc

@@ -1,0 +1,20 @@
+// RUN: %attention 'OPTIONS=overlap = false' | %until defer-sums | FileCheck %s
+// CHECK: tl.alloc "sum_parts" {{.*}} !tl.buffer<128x4xf32, fragment>
+// CHECK: tl.role consumer
+// CHECK: scf.for
+// CHECK: tl.partial_reduce sum %s, %s_sum_parts
+// CHECK: } {tl.pipeline
+// CHECK-NEXT: tl.partial_reduce sum %sum_parts
+
+// RUN: %attention 'OPTIONS=defer_sums = false' | %until defer-sums | FileCheck %s --check-prefix=KEPT
+// RUN: %kernel %s | %until defer-sums | FileCheck %s --check-prefix=KEPT
+// KEPT-NOT: _parts
+// KEPT: tl.partial_reduce sum
+
+// The loop needs the whole sum.
+%seen = tl.alloc "seen" : !R
+scf.for %k = %c0 to %N step %c1 : i64 {
+  tl.gemm %s, %s, %f : !S, !S, !F
+  tl.reduce sum %f, %row axis 1 {accumulate} : !F, !R
+  tl.copy %row, %seen : !R, !R
+}

@@ -1,0 +1,32 @@
+// Attention needs no conversion.
+// RUN: %attention 'OPTIONS=overlap = false' | %until infer-layouts 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=CHAIN '--implicit-check-not={{remark|_staged|_converted}}'
+// CHAIN: tl.alloc "s" {{.*}} reason = "accumulator of a product"
+// CHAIN: tl.alloc "p" {{.*}} reason = "first operand of a product"
+// CHAIN: tl.alloc "top" {layout = #tl.layout<register = [2:d0*8], lane = [4:replica, 8:d0*1], warp = [8:d0*16]>
+
+// A reduction across warps meets in shared memory.
+// RUN: %attention 'POLICY=policy full_column' | %until infer-layouts | FileCheck %s --check-prefix=ACROSS
+// ACROSS: tl.alloc "s_max_partials" {{.*}} !tl.buffer<128x2xf32, shared>
+
+// RUN: %kernel %s | %until infer-layouts --verify-diagnostics | FileCheck %s
+// CHECK: tl.alloc "h" {layout = #tl.layout<register = [8:d1*1, {{.*}} lane = [8:d1*8, {{.*}} coalesced
+tl.copy %xs, %h : !XS, !H
+// -----
+// A transpose between fragments that nothing else binds is free.
+// CHECK: tl.kernel
+// CHECK-NOT: _staged
+// CHECK: tl.points
+tl.gemm %s, %s, %f : !S, !S, !F
+tl.parallel [64, 64] {
+^bb0(%i: i64, %j: i64):
+  %value = tl.load %f[%i, %j] : !F
+  tl.store %value, %g[%j, %i] : !F
+}
+// -----
+// An annotation stands, so the product gets an accumulator of its own.
+// CHECK: tl.alloc "f" {{.*}} reason = "annotated"
+// CHECK: tl.gemm %s, %s, %f_converted
+tl.annotate_layout %f : !F as #tl.layout<register = [32:d1*1], lane = [32:d0*1], warp = [2:d0*32, 2:d1*32]>
+// expected-remark @+1 {{'f_converted' is converted to another layout here, through 16384 bytes}}
+tl.gemm %s, %s, %f {clear} : !S, !S, !F

@@ -1,0 +1,27 @@
+// DEFINE: %{check} = %until allocate-shared 2>&1 | FileCheck %s --check-prefix
+// RUN: %gemm N=256 | %{check} SPENT
+// SPENT: tl.alloc "a" {{.*}} slots = 4
+// SPENT: tl.staged_store %c through %c_staging
+// RUN: %gemm STAGES=2 | %{check} GIVEN
+// GIVEN: tl.alloc "a" {{.*}} slots = 2
+// RUN: %gemm STAGES=7 | %{check} FULL
+// FULL: remark: this store does not use TMA: no shared memory is left to stage it
+// FULL-NOT: tl.staged_store
+// RUN: %gemm STAGES=8 | not %{check} OVER
+// OVER: error: shared memory needs 256.{{[0-9]}} KiB, sm_90a has 227 (a: 8 x 16 KiB, b: 8 x 16 KiB); lower num_stages
+// RUN: %gemm M=64 STAGES=5 'OPTIONS=blocks_per_sm = 2' | not %{check} CROWDED
+// CROWDED: error: {{.*}} has 113 for each block {{.*}} or blocks_per_sm
+
+// Tiles share bytes unless they are live together, which a loop can cause.
+// RUN: %kernel %s | %until allocate-shared | FileCheck %s
+// CHECK: tl.alloc "s" {{.*}} offset = 0
+// CHECK: tl.alloc "t" {{.*}} offset = 0
+tl.copy %s, %h : !S, !H
+tl.copy %h, %t : !H, !S
+// -----
+// CHECK: tl.alloc "s" {{.*}} offset = 0
+// CHECK: tl.alloc "t" {{.*}} offset = 8192
+scf.for %k = %c0 to %N step %c1 : i64 {
+  tl.copy %s, %h : !S, !H
+  tl.copy %h, %t : !H, !S
+}

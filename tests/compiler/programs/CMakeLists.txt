@@ -1,0 +1,1 @@
+tlc_test(programs_test tlc)

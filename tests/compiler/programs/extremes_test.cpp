@@ -1,0 +1,252 @@
+// Legal programs at the ends of the ranges of numbers, loops and thread counts.
+#include <algorithm>
+
+#include "tests/compiler/programs/against_ref.h"
+
+namespace tl::test {
+namespace {
+
+constexpr int64_t kLeast = INT64_MIN;
+constexpr int64_t kMost = INT64_MAX;
+
+class Extremes : public AgainstRef {};
+TL_ON_SIM_AND_GPU(Extremes);
+
+std::vector<std::vector<Argument>> pairs_of(const std::vector<std::pair<int64_t, int64_t>>& values) {
+  std::vector<std::vector<Argument>> launches;
+  launches.reserve(values.size());
+  for (const auto& [a, b] : values) launches.push_back({{"a", a}, {"b", b}});
+  return launches;
+}
+
+TEST_P(Extremes, MasksWithBoundsThatWrap) {
+  Kernel k("masks");
+  const Expr a = k.scalar("a", i64);
+  const Expr b = k.scalar("b", i64);
+  auto X = k.input("x", f32, {16, 16});
+  auto Y = k.output("y", f32, {4, 16, 16});
+  k.grid(1);
+  for (auto [i, j] : parallel(16, 16)) Y(0, i, j) = if_then_else(a + j < b, X(i, j), 0);
+  for (auto [i, j] : parallel(16, 16)) Y(1, i, j) = if_then_else(a + i - j >= b, X(i, j), 0);
+  for (auto [i, j] : parallel(16, 16)) Y(2, i, j) = if_then_else(a - j > kMost - 1, X(i, j), 0);
+  for (auto [i, j] : parallel(16, 16)) Y(3, i, j) = if_then_else((a * 128) + j <= b, X(i, j), 0);
+  expect_as_ref(k.finish(), pairs_of({{0, 8},
+                                      {0, 99},
+                                      {0, kLeast},
+                                      {-20, kMost},
+                                      {kMost - 7, 0},
+                                      {kLeast + 7, 0},
+                                      {kMost, kLeast},
+                                      {kLeast, kMost},
+                                      {int64_t{1} << 55, -(int64_t{1} << 62) - 9}}));
+}
+
+TEST_P(Extremes, LoopBounds) {
+  Kernel k("bounds");
+  const Expr a = k.scalar("a", i64);
+  const Expr b = k.scalar("b", i64);
+  auto X = k.input("x", f32, {8, 64});
+  auto Y = k.output("y", f32, {64});
+  auto Count = k.output("count", i64, {33});
+  k.grid(1, {.warp_specialize = false});
+  auto tile = alloc_shared(f32, {64});
+  auto sum = alloc_fragment(f32, {64});
+  clear(sum);
+  for (const Expr step : pipelined(a, b, {.num_stages = 3})) {
+    copy(X(step % 8, all), tile);
+    for (const Expr j : parallel(64)) sum(j) += tile(j);
+  }
+  copy(sum, Y(all));
+  const auto count = [&] {
+    Var total(i64, 0);
+    for (const Expr step : serial(a, b, 3)) total += (step % 5) + 1;
+    return Expr(total);
+  };
+  Count(32) = count();
+  for (const Expr j : parallel(32)) Count(j) = count();
+  expect_as_ref(k.finish(), pairs_of({{-7, -2},
+                                      {3, 3},
+                                      {4, -4},
+                                      {kLeast, kLeast + 4},
+                                      {INT32_MAX - 2, int64_t{INT32_MAX} + 3},
+                                      {5, kLeast},
+                                      {kMost, -5},
+                                      {kMost - 4, kMost}}));
+}
+
+TEST_P(Extremes, SplitProductBounds) {
+  for (const int parts : {1, 3}) {
+    Kernel k("split");
+    const Expr a = k.scalar("a", i64);
+    const Expr b = k.scalar("b", i64);
+    auto X = k.input("x", f16, {8, 64, 16});
+    auto Y = k.inout("y", f32, {64, 64});
+    k.grid(1, {.split_k = parts});
+    auto tile = alloc_shared(f16, {64, 16});
+    auto acc = alloc_fragment(f32, {64, 64});
+    copy(Y(all, all), acc);
+    for (const Expr step : pipelined(a, b)) {
+      copy(X(step % 8, all, all), tile);
+      gemm(tile, tile, acc, {.transpose_b = true});
+    }
+    copy(acc, Y(all, all));
+    expect_as_ref(k.finish(), pairs_of({{-7, -2},
+                                        {0, 0},
+                                        {0, 1},
+                                        {4, -4},
+                                        {kLeast, kLeast + 4},
+                                        {5, kLeast},
+                                        {kMost, -5},
+                                        {kMost - 4, kMost}}));
+  }
+}
+
+TEST_P(Extremes, IndexArithmetic) {
+  Kernel k("indices");
+  const Expr a = k.scalar("a", i64);
+  const Expr b = k.scalar("b", i64);
+  auto X = k.input("x", f16, {64});
+  auto Y = k.output("y", i64, {8, 64});
+  auto Z = k.output("z", f16, {2, 64});
+  k.grid(1);
+  for (const Expr j : parallel(64)) {
+    const Expr word = cast(i32, a + j);
+    const Expr byte = cast(u8, a - j);
+    Y(0, j) = (cast(i64, word) - 32) / (j + 1);
+    Y(1, j) = ceildiv(cast(i64, word), -j - 1);
+    Y(2, j) = cast(i64, cast(u32, word)) % (j + 1);
+    Y(3, j) = (byte * byte) + cast(i64, cast(i8, byte));
+    Y(4, j) = (j - 32) % (cast(i64, byte) + 1);
+    Y(5, j) = (j << b) + ((j - 32) >> b);
+    Y(6, j) = (cast(u64, j - 32) / 3) > cast(u64, b);
+    Y(7, j) = (cast(i64, word) * j) ^ (j - 9);
+    Z(0, j) = X((a * 8) + j);
+    Z(1, j) = X(cast(i64, cast(u8, b * 8)) + j - 200);
+  }
+  expect_as_ref(
+      k.finish(),
+      pairs_of(
+          {{0, 0}, {-3, 29}, {INT32_MAX - 9, 63}, {INT32_MIN, -1}, {int64_t{1} << 29, 33}, {kLeast, kMost}}));
+}
+
+TEST_P(Extremes, AReductionRoundsToItsDestinationFirst) {
+  Kernel k("reduce");
+  auto X = k.input("x", f32, {2});
+  auto Y = k.output("y", f16, {1});
+  k.grid(1);
+  auto x = alloc_fragment(f32, {2});
+  auto y = alloc_fragment(f16, {1});
+  copy(X(all), x);
+  reduce_sum(x, y, 0);
+  copy(y, Y(all));
+  const HostTensor sum(f16, {1});
+  compile(k.finish()).run({HostTensor(f32, {2}, {4097, -4096}), sum});
+  EXPECT_EQ(sum.get({0}), 0);
+}
+
+TEST_P(Extremes, AKernelWithoutEffects) {
+  Kernel k("idle");
+  auto Y = k.inout("y", f32, {4});
+  k.grid(2);
+  k.grid(1);
+  Y(0) += 1;
+  expect_as_ref(k.finish());
+}
+
+TEST_P(Extremes, AMillionIterations) {
+  Kernel k("million");
+  auto X = k.input("x", f32, {3, 1024});
+  auto Y = k.output("y", f32, {1024, 3});
+  k.grid(1, {.threads = 32});
+  for (auto [i, j] : parallel(1024, 1024)) Y(i, j) = X(j, i);
+  expect_as_ref(k.finish());
+}
+
+TEST_P(Extremes, AMaskThatReusesItsParts) {
+  Kernel k("shared_parts");
+  const Expr a = k.scalar("a", i64, 9);
+  auto X = k.input("x", f32, {16, 16});
+  auto Y = k.output("y", f32, {16, 16});
+  k.grid(1);
+  for (auto [i, j] : parallel(16, 16)) {
+    std::vector<std::pair<Expr, Expr>> parts = {{i < a, j < a}};
+    while (parts.size() < 50) {
+      const auto [first, second] = parts.back();
+      parts.emplace_back(first && second, first || second);
+    }
+    Y(i, j) = if_then_else(parts.back().first, X(i, j), 0);
+  }
+  expect_as_ref(k.finish());
+}
+
+TEST_P(Extremes, ThreadCounts) {
+  for (const int threads : {32, 96, 160, 384, 896, 1024}) {
+    SCOPED_TRACE(threads);
+    Kernel k("threads");
+    auto X = k.input("x", f16, {3, 64, 32});
+    auto Y = k.output("y", f32, {64});
+    k.grid(1, {.threads = threads, .ping_pong = true});
+    auto tile = alloc_shared(f16, {64, 32});
+    auto acc = alloc_fragment(f32, {64, 64});
+    auto sum = alloc_fragment(f32, {64});
+    clear(sum);
+    for (const Expr step : pipelined(3)) {
+      copy(X(step, all, all), tile);
+      gemm(tile, tile, acc, {.transpose_b = true, .clear = true});
+      reduce_abssum(acc, sum, 1, {.clear = false});
+    }
+    copy(sum, Y(all));
+    expect_as_ref(k.finish());
+  }
+}
+
+TEST_P(Extremes, BranchesAndLoopsThatDifferWithinAVector) {
+  Kernel k("control");
+  auto X = k.input("x", i32, {24, 40});
+  auto Y = k.inout("y", i32, {24, 40});
+  k.grid(1, {.vote = true});
+  auto held = alloc_fragment(i16, {24, 40});
+  copy(X(all, all), held);
+  for (auto [i, j] : parallel(24, 40)) {
+    Var total(i32, 0);
+    for (const Expr step : serial(-X(i, j), j % 3)) {
+      when((step + i) % 2 == 0, [&] { total += X(i, j + step); },
+           [&] { when(total > 0, [&] { held(i, j) += 1; }, [&] { Y(i, j) += total; }); });
+    }
+    when(j < 37, [&] { Y(i, j) += total + held(i, j); });
+  }
+  expect_as_ref(k.finish());
+}
+
+TEST_P(Extremes, EachPointPrintsOnceUnderAnySchedule) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU prints to standard output";
+  for (const GridOptions& options :
+       {GridOptions{.cluster = 2}, GridOptions{.split_k = 2}, GridOptions{.threads = 384},
+        GridOptions{.persistence = Persistence::queue}}) {
+    Kernel k("prints");
+    auto X = k.input("x", f16, {4, 64, 16});
+    const Expr m = k.grid(3, options);
+    auto tile = alloc_shared(f16, {64, 16});
+    auto acc = alloc_fragment(f32, {64, 64});
+    auto top = alloc_fragment(f32, {64});
+    clear(acc);
+    for (const Expr step : pipelined(4)) {
+      copy(X(step, all, all), tile);
+      gemm(tile, tile, acc, {.transpose_b = true});
+    }
+    reduce_max(acc, top, 1);
+    for (const Expr i : parallel(64)) {
+      top(i) += 1;
+      print("{} {} {}", m, i, top(i));
+    }
+    print("{}", m);
+    int64_t lines = 0;
+    const auto count = [&](std::string_view text) { lines += std::ranges::count(text, '\n'); };
+    CompiledProgram(k.finish(), {.device = GetParam(), .print = count})
+        .run({HostTensor::random(f16, {4, 64, 16}, 1)});
+    EXPECT_EQ(lines, 3 * 65);
+  }
+}
+
+}  // namespace
+}  // namespace tl::test
