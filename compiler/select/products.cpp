@@ -107,8 +107,14 @@ bool needs_exchange(GemmOp gemm) {
 // Only a whole A can stay in registers, and only on the tensor cores. One that would have to pass through
 // shared memory anyway is read from there.
 void stage_operands(GemmOp gemm) {
-  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole() || needs_exchange(gemm)))
+  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole())) {
     stage_in_shared(gemm, gemm.getAMutable());
+  } else if (is_fragment(gemm.getA()) && needs_exchange(gemm)) {
+    mlir::emitRemark(gemm.getLoc())
+        << "'" << tile::name_of(gemm.getA())
+        << "' goes through shared memory here: several warps hold each of its rows";
+    stage_in_shared(gemm, gemm.getAMutable());
+  }
   if (is_fragment(gemm.getB())) stage_in_shared(gemm, gemm.getBMutable());
 }
 

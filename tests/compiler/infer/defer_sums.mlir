@@ -4,17 +4,26 @@
 // CHECK: scf.for
 // CHECK: tl.partial_reduce sum %s, %s_sum_parts
 // CHECK: } {tl.pipeline
-// CHECK-NEXT: tl.partial_reduce sum %sum_parts
 
+// RUN: %kernel %s | %until defer-sums | FileCheck %s --check-prefix=BODY
 // RUN: %attention 'OPTIONS=defer_sums = false' | %until defer-sums | FileCheck %s --check-prefix=KEPT
-// RUN: %kernel %s | %until defer-sums | FileCheck %s --check-prefix=KEPT
 // KEPT-NOT: _parts
 // KEPT: tl.partial_reduce sum
 
-// The loop needs the whole sum.
-%seen = tl.alloc "seen" : !R
+// BODY: scf.for
+// BODY: tl.partial_reduce sum %f, %f_sum_parts
+// BODY: tl.partial_reduce sum %row_parts
 scf.for %k = %c0 to %N step %c1 : i64 {
   tl.gemm %s, %s, %f : !S, !S, !F
   tl.reduce sum %f, %row axis 1 {accumulate} : !F, !R
-  tl.copy %row, %seen : !R, !R
+}
+tl.copy %row, %out : !R, !RS
+// -----
+// This loop needs the whole sum.
+// BODY: tl.kernel
+// BODY-NOT: _parts
+scf.for %k = %c0 to %N step %c1 : i64 {
+  tl.gemm %s, %s, %f : !S, !S, !F
+  tl.reduce sum %f, %row axis 1 {accumulate} : !F, !R
+  tl.copy %row, %out : !R, !RS
 }

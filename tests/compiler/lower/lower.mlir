@@ -20,12 +20,12 @@
 // QUEUE: thread.take_ticket
 
 // RUN: %kernel %s | %until lower | FileCheck %s
-// CHECK: thread.load_global {{.*}} i32, i32, i32, i32
+// CHECK: thread.load_global {{.*}} -> (i32, i32, i32, i32)
 tl.copy %xs, %h : !XS, !H
 // -----
 // A slice that may start anywhere is read element by element.
 // CHECK: thread.kernel
-// CHECK-NOT: thread.load_global {{.*}} i32, i32
+// CHECK-NOT: thread.load_global {{.*}} -> (i32
 // CHECK: thread.load_global {{.*}} f16{{$}}
 %box = tl.slice %x[%c0, %any] [64, 64] : !X to !XS
 tl.copy %box, %h : !XS, !H

@@ -14,10 +14,12 @@ tl.parallel [64, 64] {
 // CHECK: thread.round_pair
 tl.copy %f, %h : !F, !H
 
-// Only a division by 1 + exp(x) is approximate.
+// A division by 1 + exp(x) is one reciprocal. Any other is also scaled and corrected.
 // CHECK: thread.approximate ex2
 // CHECK: thread.approximate rcp
-// CHECK: arith.divf
+// CHECK-NOT: math.fma
+// CHECK: thread.approximate rcp
+// CHECK: math.fma
 %value = tl.load %y[%c0, %c0] : !Y
 %one = arith.constant 1.0 : f32
 %power = math.exp %value : f32

@@ -15,6 +15,8 @@
 // RUN: %gemm TYPE=f32 | %until partition-products 2>&1 | FileCheck %s --check-prefix=F32
 // F32: remark: this product does not use tensor cores, {{.*}} it is f32 128 x 128 x 64
 // F32: tl.gemm %a, %b, %c :
+// RUN: %attention 'POLICY=policy full_column' | %until partition-products 2>&1 | FileCheck %s --check-prefix=SPREAD
+// SPREAD: remark: 'p' goes through shared memory here: several warps hold each of its rows
 
 // Only the first operand can come from registers.
 // RUN: %kernel %s | %until partition-products | FileCheck %s
