@@ -59,8 +59,7 @@ Program retention(const RetentionConfig& config) {
     gemm(weights, values, acc);
   }
 
-  for (const Expr i : parallel(block_m)) rescale(i) = 1 / (max(row_sum(i), 1) * unit(i));
-  for (auto [i, j] : parallel(block_m, Dv)) acc(i, j) *= rescale(i);
+  for (auto [i, j] : parallel(block_m, Dv)) acc(i, j) *= 1 / (max(row_sum(i), 1) * unit(i));
   copy(acc, O(b, block(m, block_m), h, all));
   return k.finish();
 }

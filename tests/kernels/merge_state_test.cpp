@@ -50,6 +50,7 @@ State merged(const State& a, const State& b, double base) {
 class MergeState : public OnDevice {
  protected:
   static void expect_right(LogBase base, const State& a, const State& b) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): its elements are overwritten.
     const State got = a;
     got.v.poison();
     got.s.poison();
