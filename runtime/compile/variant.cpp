@@ -9,6 +9,14 @@
 namespace tlc {
 namespace {
 
+// Launches are bound to the signature before lowering, and passed on by position.
+bool same_arguments(const plan::Signature& before, const plan::Signature& after) {
+  return before.sizes == after.sizes && before.scalars == after.scalars &&
+         std::ranges::equal(before.tensors, after.tensors, {}, &plan::Tensor::name, &plan::Tensor::name);
+}
+
+}  // namespace
+
 void specialize(tile::ProgramOp program, const Specialization& specialization) {
   program.setTarget(StringRef(specialization.target));
   program.setWide(specialization.wide);
@@ -18,14 +26,6 @@ void specialize(tile::ProgramOp program, const Specialization& specialization) {
     tensor.setAlignmentAttr(builder.getI64IntegerAttr(facts.alignment));
   }
 }
-
-// Launches are bound to the signature before lowering, and passed on by position.
-bool same_arguments(const plan::Signature& before, const plan::Signature& after) {
-  return before.sizes == after.sizes && before.scalars == after.scalars &&
-         std::ranges::equal(before.tensors, after.tensors, {}, &plan::Tensor::name, &plan::Tensor::name);
-}
-
-}  // namespace
 
 Specialization::Specialization(std::string_view target, const Launch& launch)
     : target(target), wide(is_wide(launch)) {

@@ -18,6 +18,9 @@ struct Specialization {
   Specialization(std::string_view target, const Launch& launch);
 };
 
+// States it on the program, for the compiler.
+void specialize(tile::ProgramOp program, const Specialization& specialization);
+
 // Safe to use from several threads.
 class Variant {
  public:

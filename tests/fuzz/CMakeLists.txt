@@ -1,7 +1,8 @@
 tlc_test(fuzz_test tlc_fuzz)
 
-# The quick seeded set, through the tool. Its GPU half is in fuzz_test, which can skip.
-add_test(NAME fuzz_seeds_on_sim COMMAND tlc-fuzz --count 300 --jobs 2)
+# The quick seeded set, through the tool, which must use every technique.
+# Its GPU half is in fuzz_test, which can skip.
+add_test(NAME fuzz_seeds_on_sim COMMAND tlc-fuzz --count 300 --coverage --jobs 2)
 add_test(NAME fuzz_seeds_to_cubin COMMAND tlc-fuzz --seed 300 --count 30 --cubin --jobs 2)
 set_tests_properties(fuzz_seeds_on_sim fuzz_seeds_to_cubin PROPERTIES PROCESSORS 2)
 

@@ -59,6 +59,7 @@ TEST(Fuzzer, ProgramsAreValidAndUseTheWholeLanguage) {
                               "Var ",
                               "k.inout",
                               "k.scalar",
+                              "k.workspace",
                               "strides",
                               "off alignment",
                               ".threads = 32,",
@@ -91,6 +92,21 @@ TEST(Fuzzer, FindsAPlantedFaultAndShrinksIt) {
   const Sketch small = shrink(failing[0], 1, find_failing);
   EXPECT_EQ(with_planted_fault(small).kind, kFailed);
   EXPECT_LE(statements(small), 6) << print(small);
+}
+
+TEST(Fuzzer, CountsATechniqueOnlyWhereItIsUsed) {
+  const auto uses = [](const Sketch& sketch, std::string_view name) {
+    const std::vector<std::string_view> names = technique_names();
+    return examine(sketch, {.device = tl::Device::ref, .surveyed = true})
+        .techniques.test(std::ranges::find(names, name) - names.begin());
+  };
+  uint64_t seed = 0;
+  while (seed < 200 && !uses(generate(seed), "vote skips")) seed += 4;
+  ASSERT_LT(seed, 200U);
+  Sketch forbidden = generate(seed);
+  forbidden.options.vote = false;
+  EXPECT_FALSE(uses(forbidden, "vote skips"));
+  EXPECT_EQ(examine(forbidden, {}).kind, kPassed);
 }
 
 TEST(Fuzzer, ACrashOrAHangCostsOnlyItsOwnTask) {

@@ -14,14 +14,18 @@ class Builder {
     for (const int64_t id : arguments(sketch_)) {
       const Name& name = sketch_.names[id];
       const std::string text = sketch_.scalar_name(id);
-      names_.emplace(id, name.kind == Name::Kind::kSize ? kernel_.dims(tl::Size(text.c_str(), name.value))
-                                                        : kernel_.scalar(text, name.dtype, name.value));
+      names_.emplace(id, name.kind == Name::Kind::kSize
+                             ? kernel_.dims(tl::Size(text.c_str(), name.example.value_or(name.value)))
+                             : kernel_.scalar(text, name.dtype, name.value));
     }
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
+    for (const auto& [id, given] : relayed_) relay(id, given, buffers_.at(id));
     begin_grid();
     for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
     run(sketch_.body);
+    for (const auto& [id, access] : accesses(sketch_.body))
+      if (access.writes && relayed_.contains(id)) relay(id, buffers_.at(id), relayed_.at(id));
     return kernel_.finish();
   }
 
@@ -35,9 +39,21 @@ class Builder {
                                                 : tl::Expr(tensor.shape[dim]));
     }
     const std::string name = sketch_.buffer_name(id);
-    buffers_.emplace(id, !access.writes ? kernel_.input(name, tensor.dtype, shape)
-                         : access.reads ? kernel_.inout(name, tensor.dtype, shape)
-                                        : kernel_.output(name, tensor.dtype, shape));
+    (tensor.relay ? relayed_ : buffers_)
+        .emplace(id, !access.writes                 ? kernel_.input(name, tensor.dtype, shape)
+                     : access.reads || tensor.relay ? kernel_.inout(name, tensor.dtype, shape)
+                                                    : kernel_.output(name, tensor.dtype, shape));
+    if (tensor.relay) buffers_.emplace(id, kernel_.workspace(name + "_copy", tensor.dtype, shape));
+  }
+
+  void relay(int64_t id, const tl::Buffer& from, const tl::Buffer& to) {
+    const Buffer& tensor = sketch_.buffers[id];
+    const int64_t point = tensor.relay.value_or(0);
+    names_.emplace(point, kernel_.grid(relay_points(tensor)));
+    const View part = relay_part(sketch_, id);
+    const tl::Buffer source = slice(from, part);
+    tl::copy(source, slice(to, part));
+    names_.erase(point);
   }
 
   void declare_tile(int64_t id) {
@@ -110,19 +126,19 @@ class Builder {
 
   // The language takes subscripts as C++ arguments of two types, so they are gathered one at a time.
   template <class... Done>
-  tl::Buffer slice(const View& view, const Done&... done) {
+  tl::Buffer slice(const tl::Buffer& whole, const View& view, const Done&... done) {
     if constexpr (sizeof...(Done) < kMaxRank) {
       if (sizeof...(Done) < view.subscripts.size()) {
         const Subscript& next = view.subscripts[sizeof...(Done)];
         const tl::Expr offset = value(next.offset);
-        return next.size > 0 ? slice(view, done..., tl::range(offset, next.size))
-                             : slice(view, done..., offset);
+        return next.size > 0 ? slice(whole, view, done..., tl::range(offset, next.size))
+                             : slice(whole, view, done..., offset);
       }
     }
     if constexpr ((std::same_as<Done, tl::Range> || ...))
-      return buffers_.at(view.buffer)(done...);
+      return whole(done...);
     else
-      return buffers_.at(view.buffer);
+      return whole;
   }
 
   template <class Loop>
@@ -153,7 +169,7 @@ class Builder {
 
   void run_operation(const Statement& statement) {
     std::vector<tl::Buffer> views;
-    for (const View& view : statement.views) views.push_back(slice(view));
+    for (const View& view : statement.views) views.push_back(slice(buffers_.at(view.buffer), view));
     const std::vector<tl::Expr> x = values(statement.terms);
     constexpr std::array kReductions = {tl::reduce_sum, tl::reduce_max, tl::reduce_min, tl::reduce_abssum,
                                         tl::reduce_absmax};
@@ -194,6 +210,7 @@ class Builder {
   tl::Kernel kernel_{"fuzz"};
   std::map<int64_t, tl::Expr> names_;
   std::map<int64_t, tl::Buffer> buffers_;
+  std::map<int64_t, tl::Buffer> relayed_;  // the tensors whose workspaces are in `buffers_`
   std::map<int64_t, tl::Var> variables_;
 };
 

@@ -10,6 +10,7 @@ namespace tlc::fuzz {
 namespace {
 
 constexpr size_t kMaxTensorRank = 4;
+constexpr int64_t kLargestRelay = 16384;
 constexpr int64_t kAligned = 8;  // elements, for 16 bytes of f16
 
 Term plus(Term a, Term b) { return apply(Op::kAdd, {std::move(a), std::move(b)}); }
@@ -17,9 +18,13 @@ Term times(Term a, int64_t b) { return apply(Op::kMultiply, {std::move(a), const
 
 }  // namespace
 
-Draft::Draft(uint64_t seed) : friendly_(seed % 2 == 0), engine_(seed) {
+Draft::Draft(uint64_t seed) : friendly_(seed % 2 == 0), idiomatic_(seed % 4 == 0), engine_(seed) {
   sketch_.seed = seed;
-  if (friendly_) {
+  if (idiomatic_) {
+    const int64_t rows = any_of({32, 64, 64, 128, 128, 128, 128, 192, 256});
+    extents_ = {rows, any_of({16, 32, 32, rows > 128 ? 16 : 64}),
+                rows > 128 ? any_of({16, 32}) : any_of({16, 32, 32, 48, 64, 64, 96})};
+  } else if (friendly_) {
     extents_ = {any_of({64, 64, 64, 64, 128, 128, 16, 32, 48, 192, 256}),
                 any_of({16, 32, 32, 64, 64, 64, 48, 96, 128}),
                 any_of({8, 16, 24, 32, 32, 40, 56, 64, 64, 72, 80, 104, 128})};
@@ -75,7 +80,7 @@ Place Draft::new_tile(Space space, DType dtype, const Shape& shape) {
 
 void Draft::choose_storage(Buffer& tensor, bool writable) {
   tensor.magnitude = tensor.dtype == tl::boolean ? 1 : any_of({1, 2, 4});
-  if (percent(friendly_ ? 75 : 45)) return;
+  if (percent(idiomatic_ ? 88 : friendly_ ? 75 : 45)) return;
   const int64_t rank = std::ssize(tensor.shape);
   Shape order(rank);
   std::iota(order.rbegin(), order.rend(), 0);
@@ -101,7 +106,8 @@ Place Draft::new_box(DType dtype, const Shape& shape, bool writable) {
   std::vector<Dimension> dimensions;
   for (const int64_t size : shape) dimensions.push_back({size});
   for (const Counter& counter : counters_) {
-    if (!(writable && counter.of_grid) && percent(counter.of_grid ? 35 : 15)) continue;
+    const int ignored = !counter.of_grid ? 15 : shares_loads_ && &counter == counters_.data() ? 75 : 35;
+    if (!(writable && counter.of_grid) && percent(ignored)) continue;
     auto dimension = dimensions.begin() + between(0, std::ssize(dimensions) - 1);
     if (dimensions.size() < kMaxTensorRank && percent(30))
       dimension = dimensions.insert(dimension + (percent(5) ? 1 : 0), {0});
@@ -114,7 +120,7 @@ Place Draft::new_box(DType dtype, const Shape& shape, bool writable) {
   View view;
   for (const auto& [size, slot, slots] : dimensions) {
     const int64_t length = std::max<int64_t>(size, 1);
-    const int64_t grain = friendly_ && length > kAligned && percent(75) ? kAligned : 1;
+    const int64_t grain = friendly_ && length > kAligned && percent(idiomatic_ ? 92 : 75) ? kAligned : 1;
     const int64_t shift = length > 3 && percent(10) ? between(-2, 3) * grain : 0;
     view.subscripts.push_back({plus(times(slot, length), constant(shift)), size});
     int64_t extent = slots * length;
@@ -124,6 +130,8 @@ Place Draft::new_box(DType dtype, const Shape& shape, bool writable) {
     tensor.shape.push_back(extent);
   }
   choose_storage(tensor, writable);
+  if (elements(tensor.shape) > 0 && elements(tensor.shape) <= kLargestRelay && between(0, 99) == 0)
+    tensor.relay = new_name(Name::Kind::kIndex).number;
   view.buffer = new_buffer(tensor);
   return {view, writable};
 }

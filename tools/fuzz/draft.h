@@ -68,7 +68,9 @@ class Draft {
   Term uniform_index(int64_t limit);
 
   Sketch sketch_;
-  bool friendly_;  // whether sizes and types suit the tensor cores and TMA
+  bool friendly_;              // whether sizes and types suit the tensor cores and TMA
+  bool idiomatic_;             // whether the program is built around an idiom
+  bool shares_loads_ = false;  // whether few loads follow the first axis of the grid
   int64_t budget_ = 0;
   Shape extents_;
   Block* block_ = &sketch_.body;

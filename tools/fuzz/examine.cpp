@@ -45,7 +45,7 @@ Tensor make_tensor(const Sketch& sketch, int64_t id, Access access) {
   return tensor;
 }
 
-void run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tensors) {
+Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tensors) {
   if (subject.plant_fault) subject.plant_fault(sketch);
   std::map<std::string, int64_t> sizes;
   for (const int64_t id : arguments(sketch))
@@ -57,6 +57,7 @@ void run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tenso
                                     {.device = subject.device, .arch = subject.arch, .seed = sketch.seed});
   if (subject.to_cubin) std::ignore = program.emit(tl::Form::cubin, all);
   program.run(all);
+  return subject.surveyed ? survey(build(sketch), all, subject.arch) : Techniques();
 }
 
 std::optional<std::string> difference(const Tensor& got, const Tensor& want) {
@@ -82,10 +83,10 @@ Verdict examine(const Sketch& sketch, const Subject& subject) {
     run(sketch, {.device = tl::Device::ref}, want);
 
     blame = Verdict::Kind::kFailed;
-    run(sketch, subject, got);
+    const Techniques techniques = run(sketch, subject, got);
     for (size_t index = 0; index < got.size(); ++index)
       if (const auto message = difference(got[index], want[index])) return {blame, *message};
-    return {};
+    return {.techniques = techniques};
   } catch (const std::exception& error) {
     return {blame, error.what()};
   }

@@ -3,6 +3,7 @@
 
 #include <tl/runtime.h>
 
+#include "tools/fuzz/coverage.h"
 #include "tools/fuzz/sketch.h"
 
 namespace tlc::fuzz {
@@ -15,6 +16,7 @@ struct Verdict {
   };
   Kind kind = Kind::kPassed;
   std::string message;
+  Techniques techniques;
 };
 
 // What is held against ref.
@@ -22,6 +24,7 @@ struct Subject {
   tl::Device device = tl::Device::sim;
   std::string arch;
   bool to_cubin = false;  // whether NVRTC must accept the code too, which the GPU implies
+  bool surveyed = false;  // whether to find out its techniques
   std::function<void(Sketch&)> plant_fault;
 };
 

@@ -5,22 +5,28 @@
 #include <numeric>
 #include <span>
 
-#include "tools/fuzz/operations.h"
+#include "tools/fuzz/idioms.h"
 #include "tools/fuzz/validity.h"
 
 namespace tlc::fuzz {
 namespace {
 
 constexpr int64_t kWork = 250'000;
+constexpr int64_t kIdiomWork = 8;  // times as much
+constexpr int64_t kLongLoop = 64;
 constexpr int kDeepestNesting = 3;
 
-class Generator : Operations {
+class Generator final : Idioms {
  public:
-  explicit Generator(uint64_t seed) : Operations(seed) {}
+  explicit Generator(uint64_t seed) : Idioms(seed) {}
 
   Sketch generate() {
     choose_launch();
-    const int64_t wanted = between(1, 4);
+    if (idiomatic_) {
+      if (percent(12)) any_statement();
+      idiom();
+    }
+    const int64_t wanted = !idiomatic_ ? between(1, 4) : percent(20) ? 1 : 0;
     for (int64_t tries = 0; tries < wanted || (sketch_.body.size() < 2 && tries < 20); ++tries)
       any_statement();
     observe(0);
@@ -30,25 +36,57 @@ class Generator : Operations {
  private:
   // ---- The launch
 
-  std::optional<bool> maybe_flag() { return percent(25) ? std::optional(percent(50)) : std::nullopt; }
+  std::optional<bool> maybe_flag() {
+    return percent(idiomatic_ ? 14 : 25) ? std::optional(percent(50)) : std::nullopt;
+  }
+
+  // Split products, multicast and deferred stores rule out most other launches, and each other.
+  void make_way(Shape& grid) {
+    tl::GridOptions& options = sketch_.options;
+    attends_ = percent(48);
+    const bool splits = !attends_ && percent(35);
+    const bool persists = !splits && percent(attends_ ? 25 : 70);
+    const bool pairs = !splits && percent(25);
+    if (splits) {
+      options.persistence.reset();
+      options.split_k = percent(55) ? 0 : static_cast<int>(between(2, 4));
+      long_loops_ = true;
+    }
+    if (persists) {
+      grid = percent(50) ? Shape{between(5, 9)} : Shape{3, 2};
+      if (percent(60)) options.persistence = any_of({tl::Persistence::round_robin, tl::Persistence::queue});
+    }
+    if (splits || (persists && percent(75))) options.cluster = splits ? 0 : 1;
+    if (pairs) {
+      options.cluster = any_of({0, 0, 0, 2, 2, 3, 4});
+      if (options.cluster == 0) grid[0] += grid[0] % 2;
+      if (options.persistence == tl::Persistence::queue) options.persistence.reset();
+      shares_loads_ = true;
+    }
+  }
 
   void choose_launch() {
     tl::GridOptions& options = sketch_.options;
-    if (percent(70))
+    if (idiomatic_ && percent(80))
+      options.threads = percent(60) ? static_cast<int>(2 * extents_[0]) : 0;
+    else if (percent(70))
       options.threads = friendly_ && percent(75) ? any_of({128, 128, 256, 256, 256, 384, 512})
                                                  : 32 * static_cast<int>(between(1, 16));
     if (percent(15)) options.blocks_per_sm = 1;
     if (percent(20)) options.cluster = percent(80) ? 2 : 1;
-    if (percent(25)) options.split_k = static_cast<int>(between(1, 4));
+    if (percent(20)) options.split_k = static_cast<int>(between(1, 4));
     if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
     for (const auto& option : tl::kGridSwitches) options.*option.field = maybe_flag();
 
     Shape grid = percent(50)   ? Shape{between(1, 4)}
                  : percent(85) ? Shape{between(1, 3), between(1, 2)}
                                : Shape{2, between(1, 2), 2};
+
+    if (idiomatic_) make_way(grid);
     budget_ = kWork * (friendly_ ? 2 : 1);
     // Only with more points than a GPU has multiprocessors does a persistent block there take a second.
-    if (options.persistence.value_or(tl::Persistence::off) != tl::Persistence::off && percent(6)) {
+    if (options.persistence.value_or(tl::Persistence::off) != tl::Persistence::off && !attends_ &&
+        percent(idiomatic_ ? 4 : 6)) {
       grid[0] = between(140, 280) / elements(grid) * grid[0];
       budget_ *= 16;
     }
@@ -138,8 +176,12 @@ class Generator : Operations {
 
   // At most `most`, and known when the program is built, at launch, for each grid point, or from data.
   Term trip_count(int64_t most) {
-    if (percent(30)) return constant(most);
-    if (percent(60)) return new_name(Name::Kind::kSize, most);
+    if (!long_loops_ && percent(30)) return constant(most);
+    if (percent(long_loops_ ? 90 : 60)) {
+      const Term size = new_name(Name::Kind::kSize, most);
+      if (long_loops_ || percent(10)) sketch_.names[size.number].example = kLongLoop;
+      return size;
+    }
     if (percent(50)) return uniform_index(most + 1);
     return apply(Op::kMin,
                  {apply(Op::kAdd, {any_of(counters_).index, constant(between(0, 2))}), constant(most)});
@@ -200,17 +242,7 @@ class Generator : Operations {
       ready_.push_back(new_box(dtype, any_shape(), true));
     }
 
-    const Term index = new_name(Name::Kind::kIndex);
-    const int64_t most = percent(4) ? 0 : between(1, counters_.back().of_grid ? 6 : 3);
-    Statement header = {.kind = percent(75) ? Kind::kPipelined : Kind::kSerial,
-                        .terms = {percent(85) ? constant(0) : slice_index(3), trip_count(most)},
-                        .indices = {index.number}};
-    if (header.kind == Kind::kSerial && percent(20)) header.step = 2;
-    if (header.kind == Kind::kPipelined) header.num_stages = static_cast<int>(between(0, 4));
-    if (!emit(header)) return;
-    Statement& statement = block_->back();
-    counters_.push_back({index, std::max<int64_t>(most, 1), false});
-    inside(statement.body, [&] {
+    repeat(between(1, counters_.back().of_grid ? 6 : 3), 75, [&] {
       const auto step = [&] {
         if (percent(20)) update(*sum);
         gemm(shape, sum);
@@ -222,13 +254,38 @@ class Generator : Operations {
         step();
       some_statements(sum ? 0 : 1, sum ? 1 : 3);
     });
+  }
+
+  void repeat(int64_t most, int pipelined_chance, const std::function<void()>& body) override {
+    const Term index = new_name(Name::Kind::kIndex);
+    if (percent(4)) most = 0;
+    Statement header = {.kind = percent(pipelined_chance) ? Kind::kPipelined : Kind::kSerial,
+                        .terms = {percent(85) ? constant(0) : slice_index(3), trip_count(most)},
+                        .indices = {index.number}};
+    if (header.kind == Kind::kSerial && percent(20)) header.step = 2;
+    if (header.kind == Kind::kPipelined && percent(80)) header.num_stages = static_cast<int>(between(0, 4));
+    if (!emit(header)) return;
+    Statement& statement = block_->back();
+    counters_.push_back({index, std::max<int64_t>(most, 1), false});
+    inside(statement.body, body);
     counters_.pop_back();
 
-    if (statement.kind == Kind::kPipelined && percent(40)) schedule(statement);
+    if (statement.kind == Kind::kPipelined && percent(idiomatic_ ? 15 : 40)) schedule(statement);
     if (statement.body.empty()) block_->pop_back();
   }
 
-  void any_statement() {
+  // What follows it has a budget of its own.
+  void idiom() {
+    const int64_t budget = std::exchange(budget_, budget_ * (idiomatic_ ? kIdiomWork : 1));
+    if (idiomatic_ ? attends_ : percent(55))
+      attention_loop();
+    else
+      product_loop();
+    budget_ = std::max(budget, idiomatic_ ? exact_work(sketch_).value_or(0) + kWork : 0);
+  }
+
+  void any_statement() override {
+    if (nesting_ < 2 && !idiomatic_ && percent(4)) return idiom();
     if (nesting_ < kDeepestNesting && percent(nesting_ == 0 ? 42 : 14)) return loop();
     if (nesting_ < kDeepestNesting && percent(12)) return branch([&] { some_statements(1, 2); });
     if (percent(10)) return scalar_statement();
@@ -260,6 +317,8 @@ class Generator : Operations {
   }
 
   int nesting_ = 0;
+  bool attends_ = false;     // which idiom the program is built around
+  bool long_loops_ = false;  // whether the compiler is to expect them
 };
 
 }  // namespace

@@ -5,7 +5,8 @@
 
 namespace tlc::fuzz {
 
-// Even seeds have the shapes and types of the tensor cores, and odd seeds any.
+// Even seeds have the shapes and types of the tensor cores, and odd seeds any. Multiples of 4 are built
+// around an idiom.
 Sketch generate(uint64_t seed);
 
 }  // namespace tlc::fuzz

@@ -22,6 +22,21 @@ struct Options {
   Workers workers;
 };
 
+// Gives the number of techniques that no program used.
+size_t report_coverage(const std::vector<Verdict>& verdicts, uint64_t first) {
+  const std::vector<std::string_view> names = technique_names();
+  size_t unused = 0;
+  for (size_t bit = 0; bit < names.size(); ++bit) {
+    const auto uses = [&](const Verdict& verdict) { return verdict.techniques[bit]; };
+    const auto count = std::ranges::count_if(verdicts, uses);
+    const auto example = std::ranges::find_if(verdicts, uses) - verdicts.begin();
+    fmt::print("{:5} use {}{}\n", count, names[bit],
+               count > 0 ? fmt::format("  [seed {}]", first + example) : "");
+    unused += count == 0 ? 1 : 0;
+  }
+  return unused;
+}
+
 int run_range(const Options& options) {
   const Clock::time_point start = Clock::now();
   const std::vector<Verdict> verdicts = options.workers.run(
@@ -33,6 +48,8 @@ int run_range(const Options& options) {
     groups[symptom(verdicts[index])].push_back(options.first + index);
     ++failures;
   }
+  const size_t unused = options.subject.surveyed ? report_coverage(verdicts, options.first) : 0;
+  if (unused > 0) fmt::print("{} techniques were never used\n", unused);
   constexpr size_t kShownSeeds = 12;
   for (const auto& [text, seeds] : groups) {
     fmt::print("{:5} x {}  [seeds {}{}]\n", seeds.size(), text,
@@ -43,7 +60,7 @@ int run_range(const Options& options) {
   fmt::print("{} of {} programs from seed {} failed on {}, in {:.1f} s\n", failures, verdicts.size(),
              options.first, tl::device_name(options.subject.device),
              std::chrono::duration<double>(Clock::now() - start).count());
-  return failures == 0 ? 0 : 1;
+  return failures + unused == 0 ? 0 : 1;
 }
 
 void write(const std::string& path, const std::string& text) {
@@ -93,6 +110,9 @@ int run(int argc, char** argv) {
       ->check(CLI::IsMember({"sim", "gpu", "ref"}));
   app.add_option("--arch", options.subject.arch, "The target, such as sm_80");
   app.add_flag("--cubin", options.subject.to_cubin, "Also compile each program with NVRTC");
+  app.add_flag(
+      "--coverage", options.subject.surveyed,
+      "Count the programs that use each of the compiler's techniques, and fail if one is never used");
   app.add_option("--jobs", options.workers.jobs, "Programs at once, each in a process")
       ->check(CLI::Range(1, 256));
   app.add_option("--timeout", options.workers.timeout_seconds, "Seconds for one program")

@@ -46,24 +46,24 @@ class Operations : protected Draft {
   DType working_type(DType dtype);
   MaybePlace update(const Place& to);
   MaybePlace compute(const Shape& shape);
+  Iterations iterations(const Shape& extents);
+  bool emit_parallel(const Iterations& loop, Block body);
+  DType factor_type(bool integer);
+  // As in a causal mask, or at the end of a sequence.
+  Term mask(const Iterations& loop);
 
  private:
   Space any_space() { return percent(60) ? Space::kFragment : Space::kShared; }
   // Somewhere to write: a tile that is in use or has been, a slice of one, a box of a tensor, or a new tile.
   Place destination(const Shape& shape, DType dtype, Space space, bool strict = false);
-  Iterations iterations(const Shape& extents);
-  bool emit_parallel(const Iterations& loop, Block body);
   MaybePlace tile_of(const Place& place);
   MaybePlace copy(const Shape& shape);
   MaybePlace factor(const Shape& shape, DType dtype, int in_registers, int chained);
-  DType factor_type(bool integer);
   MaybePlace reduce(const Shape& from_shape, int axis, const Shape& shape);
   Term irregular_index(const Iterations& loop, int64_t extent);
   // An element that follows some of the loop's indices: all, all in another order, or all but one.
   Term aligned_element(const Iterations& loop);
   Term leaf(const Iterations& loop);
-  // As in a causal mask, or at the end of a sequence.
-  Term mask(const Iterations& loop);
   // The statements that lead up to `value`: a sum in a variable, over a serial loop.
   Block summation(Term& value);
   MaybePlace elementwise(const Shape& shape);

@@ -33,17 +33,22 @@ class Printer {
     for (const int64_t id : arguments(sketch_)) {
       const Name& name = sketch_.names[id];
       if (name.kind == Name::Kind::kSize)
-        line(R"(Expr {0} = k.dims(Size{{"{0}", {1}}});)", sketch_.scalar_name(id), name.value);
+        line(R"(Expr {0} = k.dims(Size{{"{0}", {1}}});{2})", sketch_.scalar_name(id),
+             name.example.value_or(name.value),
+             name.example ? fmt::format("  // {} at launch", name.value) : "");
       else
         line(R"(Expr {0} = k.scalar("{0}", {1}, {2});)", sketch_.scalar_name(id), type_name(name.dtype),
              name.value);
     }
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
+    for (const auto& [id, access] : accesses(sketch_.body)) relay(id, true);
     line("auto [{}] = k.grid({}{});", names(sketch_.point), fmt::join(values(sketch_.grid), ", "),
          grid_options());
     for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
     for (const Statement& statement : sketch_.body) print(statement);
+    for (const auto& [id, access] : accesses(sketch_.body))
+      if (access.writes) relay(id, false);
     line("return k.finish();");
     return text_ + "}\nTL_PROGRAM(fuzz, \"a random program\", fuzz);\n";
   }
@@ -66,11 +71,23 @@ class Printer {
     if (!tensor.strides.empty()) notes.push_back("strides " + list(tensor.strides));
     if (tensor.misalignment != 0)
       notes.push_back(fmt::format("{} elements off alignment", tensor.misalignment));
-    line(R"(auto {0} = k.{1}("{0}", {2}, {3});{4}{5})", sketch_.buffer_name(id),
-         !access.writes ? "input"
-         : access.reads ? "inout"
-                        : "output",
+    const std::string name = sketch_.buffer_name(id);
+    line(R"(auto {1}{0} = k.{2}("{0}", {3}, {4});{5}{6})", name, tensor.relay ? "given_" : "",
+         !access.writes                 ? "input"
+         : access.reads || tensor.relay ? "inout"
+                                        : "output",
          type_name(tensor.dtype), list(shape), notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
+    if (tensor.relay)
+      line(R"(auto {0} = k.workspace("{0}_copy", {1}, {2});)", name, type_name(tensor.dtype),
+           list(tensor.shape));
+  }
+
+  void relay(int64_t id, bool inwards) {
+    const Buffer& tensor = sketch_.buffers[id];
+    if (!tensor.relay) return;
+    const std::string part = slice(relay_part(sketch_, id));
+    line("{{ Expr {} = k.grid({}); copy({}{}, {}{}); }}", sketch_.scalar_name(*tensor.relay),
+         relay_points(tensor), inwards ? "given_" : "", part, inwards ? "" : "given_", part);
   }
 
   void declare_tile(int64_t id) {

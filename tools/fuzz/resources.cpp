@@ -15,10 +15,6 @@ constexpr int64_t kSharedBytes = int64_t{200} * 1024;
 constexpr int64_t kRegisterFile = 65536;
 constexpr int64_t kScratchRegisters = 56;
 
-int64_t threads_of(const Sketch& sketch) {
-  return sketch.options.threads != 0 ? sketch.options.threads : kWarpgroup;
-}
-
 // How many copies of each tile a pipeline may keep. With num_stages open, the compiler takes what fits.
 std::vector<int64_t> versions(const Sketch& sketch) {
   std::vector<int64_t> counts(sketch.buffers.size(), 1);
@@ -37,49 +33,59 @@ std::vector<int64_t> versions(const Sketch& sketch) {
   return counts;
 }
 
-// Among how few threads a product may spread a fragment, the rest holding replicas. Layouts pass between
+// Among how few threads the products may spread a fragment, the rest holding replicas. Layouts pass between
 // tiles of one shape, so this goes by the number of elements.
-std::map<int64_t, int64_t> fewest_holders(const Sketch& sketch) {
-  std::map<int64_t, int64_t> holders;
-  const int64_t threads = threads_of(sketch);
-  walk(sketch.body, [&](const Statement& gemm) {
-    if (gemm.kind != Kind::kGemm || !suits_tensor_cores(sketch, gemm)) return;
+class Holders {
+ public:
+  Holders(const Sketch& sketch, int64_t threads) : threads_(threads) {
+    walk(sketch.body, [&](const Statement& statement) {
+      if (statement.kind == Kind::kGemm && suits_tensor_cores(sketch, statement)) add(sketch, statement);
+    });
+    for (const auto& [id, access] : accesses(sketch.body)) {
+      const Buffer& tile = sketch.buffers[id];
+      if (tile.space == Space::kFragment && tile.shape.size() > 1) of_rows_.erase(tile.shape.back());
+    }
+  }
+
+  [[nodiscard]] int64_t registers(const Buffer& tile) const {
+    const int64_t count = elements(tile.shape);
+    const int64_t words = tl::dtype_bytes(tile.dtype) > 4 ? 2 : 1;
+    // A value for each column of a matrix is held by as few as 4 lanes, and one for each row by one in 4.
+    if (std::ranges::count(tile.shape, 1) + 1 >= std::ssize(tile.shape))
+      return words * tl::ceildiv(count, of_rows_.contains(count) ? of_rows_.at(count) / 4 : 4);
+    const int64_t each = tl::ceildiv(count, of_matrix_.contains(count) ? of_matrix_.at(count) : threads_);
+    const bool padded = std::ranges::any_of(tile.shape, [](int64_t extent) { return extent % 8 != 0; });
+    return words * each * (padded ? 2 : 1);
+  }
+
+ private:
+  static void lower(std::map<int64_t, int64_t>& holders, int64_t count, int64_t threads) {
+    int64_t& least = holders.try_emplace(count, threads).first->second;
+    least = std::min(least, threads);
+  }
+
+  // A team is a warpgroup or a warp. As many work as the accumulator has blocks for.
+  void add(const Sketch& sketch, const Statement& gemm) {
     const Shape c = sketch.shape_of(gemm.views[2]);
-    const bool wgmma = sketch.options.wgmma.value_or(true) && threads % kWarpgroup == 0 && c[0] % 64 == 0;
-    const int64_t blocks = gemm.gemm.policy == tl::WarpPolicy::full_column ? c[1] / 8 : c[0] / 16;
-    const int64_t of_c = kWarp * std::gcd(threads / kWarp, blocks);
-    const std::array fewest = {wgmma ? kWarpgroup : kWarp, kWarp, wgmma ? kWarpgroup : of_c};
+    const bool wgmma = sketch.options.wgmma.value_or(true) && threads_ % kWarpgroup == 0 && c[0] % 64 == 0;
+    const int64_t team = wgmma ? kWarpgroup : kWarp;
+    const int64_t row_blocks = c[0] / (team / 2);
+    const bool by_rows = gemm.gemm.policy ? gemm.gemm.policy == tl::WarpPolicy::full_row : wgmma;
+    const int64_t down_rows = team * (by_rows ? std::gcd(threads_ / team, row_blocks) : 1);
+    lower(of_rows_, c[0], down_rows);
+    const std::array fewest = {down_rows, kWarp, team * std::gcd(threads_ / team, row_blocks * c[1] / 8)};
     for (size_t operand = 0; operand < fewest.size(); ++operand) {
       const Buffer& tile = sketch.buffers[gemm.views[operand].buffer];
-      if (tile.space != Space::kFragment) continue;
-      int64_t& count = holders.try_emplace(elements(tile.shape), threads).first->second;
-      count = std::min(count, fewest[operand]);
+      if (tile.space == Space::kFragment) lower(of_matrix_, elements(tile.shape), fewest[operand]);
     }
-  });
-  return holders;
-}
+  }
 
-int64_t registers(const Sketch& sketch, const Buffer& tile, const std::map<int64_t, int64_t>& holders) {
-  const int64_t count = elements(tile.shape);
-  const int64_t words = tl::dtype_bytes(tile.dtype) > 4 ? 2 : 1;
-  // A row or column that goes with a matrix is held by as few as 4 lanes.
-  if (std::ranges::count(tile.shape, 1) + 1 >= std::ssize(tile.shape)) return words * tl::ceildiv(count, 4);
-  const auto found = holders.find(count);
-  const int64_t each = tl::ceildiv(count, found != holders.end() ? found->second : threads_of(sketch));
-  const bool padded = std::ranges::any_of(tile.shape, [](int64_t extent) { return extent % 8 != 0; });
-  return words * each * (padded ? 2 : 1);
-}
+  int64_t threads_;
+  std::map<int64_t, int64_t> of_matrix_;
+  std::map<int64_t, int64_t> of_rows_;
+};
 
-}  // namespace
-
-bool suits_tensor_cores(const Sketch& sketch, const Statement& gemm) {
-  const DType dtype = sketch.buffers[gemm.views[0].buffer].dtype;
-  const Shape a = sketch.shape_of(gemm.views[0]);
-  return (dtype == tl::f16 || dtype == tl::bf16) && a[0] % 16 == 0 && a[1] % 16 == 0 &&
-         sketch.shape_of(gemm.views[2])[1] % 8 == 0;
-}
-
-bool fits_hardware(const Sketch& sketch) {
+bool fits_with(const Sketch& sketch, int64_t threads) {
   // A fragment lives from the first outermost statement that touches it to the last.
   std::map<int64_t, std::pair<size_t, size_t>> lives;
   for (size_t position = 0; position < sketch.body.size(); ++position)
@@ -87,7 +93,7 @@ bool fits_hardware(const Sketch& sketch) {
       lives.try_emplace(buffer, position, position).first->second.second = position;
 
   const std::vector<int64_t> copies = versions(sketch);
-  const std::map<int64_t, int64_t> holders = fewest_holders(sketch);
+  const Holders holders(sketch, threads);
   std::vector<int64_t> pressure(sketch.body.size());
   int64_t shared = 0;
   int64_t largest = 0;
@@ -99,15 +105,29 @@ bool fits_hardware(const Sketch& sketch) {
     if (tile.space == Space::kShared) shared += bytes * copies[id];
     if (tile.space != Space::kFragment) continue;
     for (size_t position = life.first; position <= life.second; ++position)
-      pressure[position] += registers(sketch, tile, holders) * copies[id];
+      pressure[position] += holders.registers(tile) * copies[id];
   }
   // A producer warpgroup may take its share of the registers, and a statement may pass three tiles through
   // shared memory.
-  const int64_t warpgroups = tl::ceildiv(threads_of(sketch), kWarpgroup) + 1;
-  const int64_t budget =
-      std::min<int64_t>(kRegisterFile / (warpgroups * kWarpgroup), 232) - kScratchRegisters;
+  const int64_t warpgroups = tl::ceildiv(threads, kWarpgroup) + 1;
+  const int64_t registers = std::min<int64_t>(kRegisterFile / (warpgroups * kWarpgroup), 232);
+  const int64_t budget = registers - std::min(kScratchRegisters, registers * 2 / 5);
   return shared + 3 * largest <= kSharedBytes &&
          std::ranges::all_of(pressure, [&](int64_t n) { return n <= budget; });
+}
+
+}  // namespace
+
+bool suits_tensor_cores(const Sketch& sketch, const Statement& gemm) {
+  const DType dtype = sketch.buffers[gemm.views[0].buffer].dtype;
+  const Shape a = sketch.shape_of(gemm.views[0]);
+  return (dtype == tl::f16 || dtype == tl::bf16) && a[0] % 16 == 0 && a[1] % 16 == 0 &&
+         sketch.shape_of(gemm.views[2])[1] % 8 == 0;
+}
+
+// Left to itself, the compiler must do as well as with one warpgroup.
+bool fits_hardware(const Sketch& sketch) {
+  return fits_with(sketch, sketch.options.threads != 0 ? sketch.options.threads : kWarpgroup);
 }
 
 }  // namespace tlc::fuzz

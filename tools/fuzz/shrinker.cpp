@@ -110,6 +110,7 @@ class Edits {
 
   void add_buffer(Buffer& buffer) {
     reset(buffer.annotation);
+    reset(buffer.relay);
     reset(buffer.dynamic);
     reset(buffer.strides);
     reset(buffer.misalignment);

@@ -10,6 +10,8 @@
 namespace tlc::fuzz {
 namespace {
 
+constexpr int64_t kRelayedRows = 16;
+
 void add_own_accesses(const Statement& statement, Accesses& found) {
   if (statement.kind == Kind::kDeclare) return;
   const bool assigns = statement.kind == Kind::kAssign || statement.kind == Kind::kVariable;
@@ -109,6 +111,17 @@ std::vector<int64_t> outermost_tiles(const Sketch& sketch) {
     if (statement.kind == Kind::kDeclare) std::erase(tiles, statement.views[0].buffer);
   });
   return tiles;
+}
+
+int64_t relay_points(const Buffer& tensor) { return tl::ceildiv(tensor.shape[0], kRelayedRows); }
+
+View relay_part(const Sketch& sketch, int64_t tensor) {
+  const Buffer& buffer = sketch.buffers[tensor];
+  View view = {tensor};
+  for (const int64_t extent : buffer.shape) view.subscripts.push_back({constant(0), extent});
+  const Term point = {Op::kName, tl::i64, buffer.relay.value_or(0)};
+  view.subscripts[0] = {apply(Op::kMultiply, {point, constant(kRelayedRows)}), kRelayedRows};
+  return view;
 }
 
 tl::PipelineOptions pipeline_options(const Statement& loop) {

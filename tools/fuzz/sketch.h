@@ -53,7 +53,8 @@ struct Name {
   enum class Kind : uint8_t { kSize, kScalar, kIndex };
   Kind kind;
   DType dtype = tl::i64;
-  int64_t value = 0;  // at launch, unless it is an index
+  int64_t value = 0;               // at launch, unless it is an index
+  std::optional<int64_t> example;  // what the compiler is told of a size, if not its value
 };
 
 enum class Space : uint8_t { kTensor, kShared, kFragment, kVariable };
@@ -71,6 +72,9 @@ struct Buffer {
   Shape strides;             // none if it is dense
   int64_t misalignment = 0;  // in elements
   int64_t magnitude = 0;     // of the elements that it starts with
+  // If the statements use a workspace in its place, which launches before and after copy it to and from:
+  // the name of their index.
+  std::optional<int64_t> relay;
 
   [[nodiscard]] bool is_dynamic(size_t dim) const { return (dynamic >> dim & 1) != 0; }
 };
@@ -190,6 +194,10 @@ std::vector<int64_t> arguments(const Sketch& sketch);
 // The tiles that it uses and no statement declares.
 std::vector<int64_t> outermost_tiles(const Sketch& sketch);
 tl::PipelineOptions pipeline_options(const Statement& loop);
+
+// The grid of a launch that relays a tensor, and the part that one of its points copies.
+int64_t relay_points(const Buffer& tensor);
+View relay_part(const Sketch& sketch, int64_t tensor);
 
 // Runs the language on a sketch.
 tl::Program build(const Sketch& sketch);

@@ -1,0 +1,164 @@
+// Recognises each technique by the operations that a pass adds or leaves.
+#include "tools/fuzz/coverage.h"
+
+#include "compiler/analysis/channels.h"
+#include "compiler/analysis/ranges.h"
+#include "compiler/analysis/resources.h"
+#include "compiler/driver/pipeline.h"
+#include "compiler/plan/extract.h"
+#include "compiler/schedule/placement.h"
+#include "compiler/thread/ops.h"
+#include "runtime/compile/variant.h"
+#include "runtime/sim/simulator.h"
+
+namespace tlc::fuzz {
+namespace {
+
+using Matcher = std::function<bool(Operation*)>;
+
+enum class Sign : uint8_t {
+  kAdds,    // the pass makes more operations match
+  kLeaves,  // some operation matches after it
+};
+
+struct Technique {
+  std::string_view name;
+  StringRef pass;
+  Sign sign;
+  Matcher matches;
+};
+
+template <class Op>
+Matcher any() {
+  return [](Operation* op) { return isa<Op>(op); };
+}
+
+template <class Test>
+Matcher where(Test test) {
+  using Op = typename llvm::function_traits<Test>::template arg_t<0>;
+  return [test](Operation* op) { return isa<Op>(op) && static_cast<bool>(test(cast<Op>(op))); };
+}
+
+Matcher tile_named(StringRef suffix) {
+  return where([suffix](tile::AllocOp alloc) { return alloc.getName().ends_with(suffix); });
+}
+
+Matcher wgmma_in_warpgroups(int warpgroups) {
+  return where([=](tile::GemmOp gemm) {
+    return is_wgmma(gemm) && gemm->getParentOfType<tile::RoleOp>() &&
+           threads_at(gemm) == warpgroups * kWarpgroupSize;
+  });
+}
+
+// Persistence shows only once a block takes a second point.
+bool outnumbers_blocks(tile::KernelOp kernel) {
+  int64_t points = 1;
+  for (const Value extent : kernel.getGrid()) points *= Ranges::typical(extent).value_or(0);
+  return points > sim::kMultiprocessors;
+}
+
+Matcher persistent(tile::Persistence kind) {
+  return where(
+      [=](tile::KernelOp kernel) { return kernel.getPersistence() == kind && outnumbers_blocks(kernel); });
+}
+
+// Whether a later statement of the same loop, which `is_kind` accepts, is at a later stage.
+bool runs_ahead(Operation* op, llvm::function_ref<bool(Operation*)> is_kind) {
+  const std::optional<Placement> own = placement_of(op);
+  for (Operation* next = op; own && next != nullptr; next = next->getNextNode())
+    if (is_kind(next) && placement_of(next).value_or(Placement()).stage > own->stage) return true;
+  return false;
+}
+
+const std::vector<Technique>& techniques() {
+  using enum Sign;
+  static const std::vector<Technique> kAll = {
+      {"wgmma, A in shared memory", "tl-lower", kAdds,
+       where([](thread::WgmmaOp op) { return op.getALow(); })},
+      {"wgmma, A in registers", "tl-lower", kAdds,
+       where([](thread::WgmmaOp op) { return op.getARegisters(); })},
+      {"mma.sync", "tl-lower", kAdds, any<thread::MmaSyncOp>()},
+      {"a product one stage late", "tl-plan-stages", kAdds,
+       where([](tile::GemmOp gemm) { return is_wgmma(gemm) && runs_ahead(gemm, is_wgmma); })},
+      {"a token carried over a back edge", "tl-await-products", kAdds, any<scf::IfOp>()},
+      {"ping-pong turns", "tl-take-turns", kAdds, any<tile::TurnOp>()},
+      {"3 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(3)},
+      {"4 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(4)},
+      {"round-robin persistence", "tl-take-turns", kLeaves, persistent(tile::Persistence::RoundRobin)},
+      {"queue persistence", "tl-take-turns", kLeaves, persistent(tile::Persistence::Queue)},
+      {"persistence by choice", "tl-plan-grid", kAdds,
+       where([](tile::KernelOp kernel) { return is_persistent(kernel) && outnumbers_blocks(kernel); })},
+      {"multicast", "tl-lower", kAdds, where([](thread::TmaLoadOp load) { return load.getMulticast(); })},
+      {"multicast by choice", "tl-plan-grid", kAdds,
+       where([](tile::KernelOp kernel) { return cluster_size(kernel) > 1; })},
+      {"split products", "tl-split-products", kAdds, any<tile::ClusterBarrierOp>()},
+      {"split products by choice", "tl-split-products", kAdds,
+       where([](tile::KernelOp kernel) { return split_parts(kernel) > 1; })},
+      {"held operands", "tl-hold-operands", kAdds, any<tile::AllocOp>()},
+      {"mask guards", "tl-guard-masks", kAdds, any<scf::IfOp>()},
+      {"vote skips", "tl-skip-by-vote", kAdds, any<tile::WarpAnyOp>()},
+      {"deferred sums", "tl-defer-sums", kAdds, any<tile::AllocOp>()},
+      {"deferred stores", "tl-defer-stores", kAdds,
+       where([](tile::StagedStoreOp store) { return outnumbers_blocks(kernel_of(store)); })},
+      {"staged stores", "tl-take-turns", kLeaves, any<tile::StagedStoreOp>()},
+      {"stmatrix", "tl-lower", kAdds, any<thread::StoreMatrixOp>()},
+      {"TMA stores from shared tiles", "tl-take-turns", kLeaves, where([](tile::CopyOp copy) {
+         return copy.getUnit() == tile::CopyUnit::Tma && is_shared(copy.getSource());
+       })},
+      {"a producer that uses TMA", "tl-lower", kAdds, any<thread::TmaLoadOp>()},
+      {"a producer that uses cp.async", "tl-lower", kAdds, any<thread::CpAsyncArriveOp>()},
+      {"a producer that uses plain loads", "tl-choose-copy-units", kLeaves,
+       where([](tile::CopyOp copy) { return is_channel_load(copy) && !copy.getUnit(); })},
+      {"cp.async running ahead", "tl-plan-stages", kAdds, where([](tile::CopyOp copy) {
+         return copy.getUnit() == tile::CopyUnit::CpAsync && !is_channel_load(copy) &&
+                runs_ahead(copy, is_statement);
+       })},
+      {"versioned shared tiles", "tl-expand-pipelines", kAdds, any<tile::RotateOp>()},
+      {"versioned fragments", "tl-expand-pipelines", kAdds,
+       where([](tile::AllocOp alloc) { return is_fragment(alloc); })},
+      {"split operand loops", "tl-split-operand-loops", kAdds, any<tile::AllocOp>()},
+      {"boundaries", "tl-cover-waits", kAdds, any<tile::BoundaryOp>()},
+      {"paired arithmetic", "tl-select-arithmetic", kAdds, any<thread::PairOp>()},
+      {"reductions across warps", "tl-infer-layouts", kAdds, tile_named("_partial")},
+      {"layout conversions", "tl-infer-layouts", kAdds, tile_named("_staged")},
+      {"several launches", "tl-lower", kLeaves,
+       where([](tile::TensorOp tensor) { return tensor.getUse() == tile::TensorUse::Workspace; })},
+  };
+  return kAll;
+}
+
+int64_t count(mlir::ModuleOp module, const Technique& technique) {
+  int64_t found = 0;
+  module.walk([&](Operation* op) { found += technique.matches(op) ? 1 : 0; });
+  return found;
+}
+
+}  // namespace
+
+std::vector<std::string_view> technique_names() {
+  std::vector<std::string_view> names;
+  for (const Technique& technique : techniques()) names.push_back(technique.name);
+  return names;
+}
+
+Techniques survey(const tl::Program& program, tl::Arguments arguments, std::string_view arch) {
+  ParsedModule parsed(program);
+  const mlir::ModuleOp module = parsed.module();
+  const plan::Signature signature = parsed.take(plan::extract_signature(parsed.program()));
+  specialize(parsed.program(), Specialization(arch.empty() ? "sm_90a" : arch, bind(signature, arguments)));
+  Techniques seen;
+  module->getContext()->registerActionHandler(
+      [&](llvm::function_ref<void()> run, const mlir::tracing::Action& action) {
+        const auto* execution = dyn_cast<mlir::PassExecutionAction>(&action);
+        std::map<size_t, int64_t> before;
+        for (const auto& [index, technique] : llvm::enumerate(techniques()))
+          if (execution != nullptr && technique.pass == execution->getPass().getArgument())
+            before[index] = technique.sign == Sign::kAdds ? count(module, technique) : 0;
+        run();
+        for (const auto& [index, old] : before) seen[index] = count(module, techniques()[index]) > old;
+      });
+  parsed.check(lower_to_threads(module));
+  return seen;
+}
+
+}  // namespace tlc::fuzz

@@ -1,0 +1,232 @@
+// Loops like those of matrix products and attention, in whole numbers.
+#include "tools/fuzz/idioms.h"
+
+#include "tools/fuzz/validity.h"
+
+namespace tlc::fuzz {
+namespace {
+
+constexpr int64_t kStirredWork = 150'000;
+
+Term real(int64_t number) { return constant(number, tl::f32); }
+Shape oriented(int64_t rows, int64_t columns, bool transposed) {
+  return transposed ? Shape{columns, rows} : Shape{rows, columns};
+}
+
+}  // namespace
+
+// What attention keeps for each row.
+struct Idioms::Rows {
+  MaybePlace top;
+  MaybePlace factor;
+  MaybePlace total;
+};
+
+void Idioms::stir(int chance) {
+  if (!percent(chance)) return;
+  const int64_t budget = std::exchange(budget_, exact_work(sketch_).value_or(0) + kStirredWork);
+  any_statement();
+  budget_ = budget;
+}
+
+// A vector follows the rows.
+Term Idioms::own(const Place& place, const Iterations& loop) const {
+  return element_of(place, {loop.indices.begin(), loop.indices.begin() + std::ssize(shape_of(place))});
+}
+
+bool Idioms::assign(const Place& to, const Formula& value, const Formula& guard) {
+  const Iterations loop = iterations(shape_of(to));
+  Statement statement = assignment(own(to, loop), converted(value(loop), buffer_of(to).dtype));
+  if (guard) statement = {.kind = Kind::kWhen, .terms = {guard(loop)}, .body = {statement}};
+  return written(emit_parallel(loop, {statement}), to).has_value();
+}
+
+Place Idioms::filled(const Shape& shape, int64_t value) {
+  const Place tile = new_tile(Space::kFragment, tl::f32, shape);
+  written(emit({.kind = Kind::kFill, .views = {tile.view}, .terms = {real(value)}}), tile);
+  return tile;
+}
+
+Place Idioms::loaded(DType dtype, const Shape& shape, int in_registers) {
+  const Place box = new_box(percent(97) ? dtype : any_dtype(), shape, false);
+  const Place tile = new_tile(percent(in_registers) ? Space::kFragment : Space::kShared, dtype, shape);
+  transfer(box, tile);
+  return tile;
+}
+
+tl::GemmOptions Idioms::any_gemm_options(int transpose_a) {
+  tl::GemmOptions options = {.transpose_a = percent(transpose_a), .transpose_b = percent(50)};
+  if (percent(10)) options.policy = static_cast<tl::WarpPolicy>(between(0, 2));
+  return options;
+}
+
+void Idioms::multiply(const Place& a, const Place& b, const Place& c, const tl::GemmOptions& options) {
+  written(emit({.kind = Kind::kGemm, .views = {a.view, b.view, c.view}, .gemm = options}), c);
+  stir();
+}
+
+void Idioms::reduce_rows(Reduction reduction, const Place& from, const Place& to, bool accumulate) {
+  written(emit({.kind = Kind::kReduce,
+                .views = {from.view, to.view},
+                .reduction = reduction,
+                .axis = 1,
+                .accumulate = accumulate}),
+          to);
+}
+
+// ---- The parts of attention
+
+void Idioms::apply_mask(const Place& scores) {
+  const Formula visible = [&](const Iterations& loop) {
+    const Term first = percent(15) ? apply(Op::kNot, {mask(loop)}) : mask(loop);
+    return percent(30) ? apply(any_of({Op::kAnd, Op::kOr}), {first, mask(loop)}) : first;
+  };
+  const Term hidden = real(between(-9, 0));
+  if (percent(25)) {
+    assign(scores, [&](const Iterations&) { return hidden; }, visible);
+    return;
+  }
+  assign(scores, [&](const Iterations& loop) {
+    const Term kept = percent(70) ? own(scores, loop) : apply(Op::kAdd, {own(scores, loop), real(1)});
+    return apply(Op::kSelect, percent(70) ? std::vector{visible(loop), kept, hidden}
+                                          : std::vector{visible(loop), hidden, kept});
+  });
+}
+
+// A row whose maximum grows by enough takes a factor other than 1.
+void Idioms::follow_maximum(const Place& scores, const Rows& rows) {
+  const Shape shape = shape_of(*rows.top);
+  if (!rows.factor) return reduce_rows(Reduction::kMax, scores, *rows.top, true);
+  const Place highest = new_tile(Space::kFragment, tl::f32, shape);
+  reduce_rows(any_of({Reduction::kMax, Reduction::kMax, Reduction::kAbsMax}), scores, highest, false);
+  const Iterations loop = iterations(shape);
+  const Term factor = own(*rows.factor, loop);
+  const Term top = own(*rows.top, loop);
+  const Term grows = apply(Op::kLess, {apply(Op::kAdd, {top, real(between(0, 12))}), own(highest, loop)});
+  const Term other = real(any_of({2, 2, -1, 0}));
+  const bool branches = percent(60);
+  Block body = {assignment(factor, branches ? other : apply(Op::kSelect, {grows, other, real(1)})),
+                assignment(top, apply(Op::kMax, {top, own(highest, loop)}))};
+  if (rows.total) {
+    const Term total = own(*rows.total, loop);
+    body.push_back(assignment(total, apply(Op::kMultiply, {total, factor})));
+  }
+  if (branches) {
+    emit({.kind = Kind::kFill, .views = {rows.factor->view}, .terms = {real(1)}});
+    body = {{.kind = Kind::kWhen, .terms = {grows}, .body = body}};
+  }
+  emit_parallel(loop, body);
+}
+
+// The scores as an operand, rounded by a copy or by the loop that computes them.
+Place Idioms::weigh(const Place& scores, const Rows& rows, DType dtype) {
+  const Formula weight = [&](const Iterations& loop) {
+    const Term score = own(scores, loop);
+    const Term small = tamed(rows.top ? apply(Op::kSubtract, {score, own(*rows.top, loop)}) : score, tl::f32);
+    return percent(85) ? apply(Op::kAbs, {small}) : small;
+  };
+  const Place weights = new_tile(percent(88) ? Space::kFragment : Space::kShared, dtype, shape_of(scores));
+  const bool direct = percent(rows.total ? 45 : 85);
+  assign(direct ? weights : scores, weight);
+  if (rows.total) reduce_rows(percent(70) ? Reduction::kSum : Reduction::kAbsSum, scores, *rows.total, true);
+  if (!direct) transfer(scores, weights);
+  return weights;
+}
+
+void Idioms::rescale(const Place& sum, const Place& factor) {
+  const Formula differs = [&](const Iterations& loop) {
+    return apply(Op::kNot, {apply(Op::kEqual, {own(factor, loop), real(1)})});
+  };
+  assign(
+      sum, [&](const Iterations& loop) { return apply(Op::kMultiply, {own(sum, loop), own(factor, loop)}); },
+      percent(35) ? differs : Formula());
+}
+
+// ---- Whole loops
+
+void Idioms::finish(Place sum) {
+  const Shape shape = shape_of(sum);
+  stir(12);
+  if (percent(20)) {
+    const Place bias = new_box(any_of({tl::f16, tl::f32}), {shape[1]}, false);
+    assign(sum, [&](const Iterations& loop) {
+      return apply(Op::kAdd, {own(sum, loop), converted(element_of(bias, {loop.indices[1]}), tl::f32)});
+    });
+  }
+  const DType dtype = any_of({tl::f16, tl::f16, tl::bf16, tl::f32});
+  // A prime remainder keeps a result within every float type, and hides few faults.
+  if (dtype != tl::f32) {
+    assign(sum, [&](const Iterations& loop) {
+      return apply(Op::kModulo, {converted(own(sum, loop), tl::i32), constant(61, tl::i32)});
+    });
+  }
+  if (percent(25)) {
+    const Place rounded = new_tile(percent(50) ? Space::kShared : Space::kFragment, dtype, shape);
+    sum = transfer(sum, rounded).value_or(sum);
+    if (percent(50)) {
+      assign(sum, [&](const Iterations& loop) {
+        const Op op = any_of({Op::kAdd, Op::kSubtract, Op::kMultiply, Op::kMin, Op::kMax});
+        return apply(op, {own(sum, loop), constant(between(2, 4), dtype)});
+      });
+    }
+  }
+  transfer(sum, new_box(dtype, shape, true));
+}
+
+void Idioms::product_loop() {
+  const int64_t rows = extents_[0];
+  const int64_t columns = extents_[2];
+  const DType dtype = factor_type(false);
+  const tl::GemmOptions options = any_gemm_options(25);
+  const auto load_a = [&] { return loaded(dtype, oriented(rows, extents_[1], options.transpose_a)); };
+  const MaybePlace constant_a = percent(12) ? MaybePlace(load_a()) : std::nullopt;
+  const Place sum = filled({rows, columns}, percent(85) ? 0 : 1);
+  const MaybePlace second = percent(10) ? MaybePlace(filled({rows, columns}, 0)) : std::nullopt;
+  repeat(between(1, 7), 95, [&] {
+    const Place a = constant_a ? *constant_a : load_a();
+    for (const MaybePlace& to : {MaybePlace(sum), second})
+      if (to) multiply(a, loaded(dtype, oriented(extents_[1], columns, options.transpose_b)), *to, options);
+  });
+  finish(sum);
+}
+
+void Idioms::attention_loop() {
+  const int64_t count = extents_[0];
+  const int64_t keys = extents_[1];
+  const int64_t depth = friendly_ ? any_of({16, 32, 64}) : extents_[2];
+  const DType dtype = factor_type(false);
+  tl::GemmOptions first = any_gemm_options(8);
+  first.clear = true;
+  const tl::GemmOptions second = any_gemm_options(0);
+  const Place queries = loaded(dtype, oriented(count, depth, first.transpose_a), 10);
+  const Place sum = filled({count, extents_[2]}, 0);
+  Rows rows;
+  if (percent(65)) rows.top = filled({count}, between(-9, 0));
+  if (rows.top && percent(80)) rows.factor = filled({count}, 1);
+  if (percent(rows.top ? 85 : 35)) rows.total = filled({count}, between(0, 1));
+
+  repeat(between(1, 5), 95, [&] {
+    const Place scores = new_tile(Space::kFragment, tl::f32, {count, keys});
+    const auto load_values = [&] { return loaded(dtype, oriented(keys, extents_[2], second.transpose_b)); };
+    const MaybePlace early_values = percent(30) ? MaybePlace(load_values()) : std::nullopt;
+    multiply(queries, loaded(dtype, oriented(depth, keys, first.transpose_b)), scores, first);
+    if (percent(15)) {
+      const Place decay = loaded(dtype, {count, keys});
+      assign(scores, [&](const Iterations& loop) {
+        return apply(Op::kMultiply, {own(scores, loop), converted(own(decay, loop), tl::f32)});
+      });
+    }
+    if (percent(55)) apply_mask(scores);
+    if (rows.top) follow_maximum(scores, rows);
+    stir();
+    const Place weights = weigh(scores, rows, dtype);
+    if (rows.factor) rescale(sum, *rows.factor);
+    stir();
+    multiply(weights, early_values ? *early_values : load_values(), sum, second);
+  });
+  for (const MaybePlace& row : {rows.top, rows.total})
+    if (row && percent(80)) transfer(*row, new_box(tl::f32, {count}, true));
+  finish(sum);
+}
+
+}  // namespace tlc::fuzz

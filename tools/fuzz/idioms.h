@@ -1,0 +1,48 @@
+// Draws the loops that real kernels are made of. The compiler's best techniques each need several statements
+// that fit together, which independent draws would almost never give. Every part of an idiom may be left out
+// or varied, and any other statement may come between two of them.
+#pragma once
+
+#include "tools/fuzz/operations.h"
+
+namespace tlc::fuzz {
+
+class Idioms : protected Operations {
+ public:
+  virtual ~Idioms() = default;
+
+ protected:
+  using Operations::Operations;
+
+  // Products summed over a loop, then a few steps on the sum and its store.
+  void product_loop();
+  // Scores, a mask, row statistics that rescale what has been summed, and a product of the weights.
+  void attention_loop();
+
+  virtual void any_statement() = 0;
+  // A loop of at most `most` trips around what `body` emits.
+  virtual void repeat(int64_t most, int pipelined_chance, const std::function<void()>& body) = 0;
+
+ private:
+  using Formula = std::function<Term(const Iterations&)>;
+  struct Rows;
+
+  // Now and then, a statement of any kind.
+  void stir(int chance = 4);
+  Term own(const Place& place, const Iterations& loop) const;
+  // Assigns each element, where `guard` holds if there is one.
+  bool assign(const Place& to, const Formula& value, const Formula& guard = {});
+  Place filled(const Shape& shape, int64_t value);
+  Place loaded(DType dtype, const Shape& shape, int in_registers = 3);
+  tl::GemmOptions any_gemm_options(int transpose_a);
+  void multiply(const Place& a, const Place& b, const Place& c, const tl::GemmOptions& options);
+  void reduce_rows(Reduction reduction, const Place& from, const Place& to, bool accumulate);
+
+  void apply_mask(const Place& scores);
+  void follow_maximum(const Place& scores, const Rows& rows);
+  Place weigh(const Place& scores, const Rows& rows, DType dtype);
+  void rescale(const Place& sum, const Place& factor);
+  void finish(Place sum);
+};
+
+}  // namespace tlc::fuzz
