@@ -44,6 +44,14 @@ Value modulus_of(arith::SubIOp difference) {
   return matches ? product.getRhs() : Value();
 }
 
+// An empty tensor has no contiguous dimension, and so gets code of its own.
+bool is_extent_of_nonempty_tensor(Operation* size) {
+  return llvm::any_of(size->getUsers(), [](Operation* user) {
+    auto tensor = dyn_cast<tile::TensorOp>(user);
+    return tensor && tensor.getContiguousDimAttr() && tensor.getContiguousDimAttr().getInt() >= 0;
+  });
+}
+
 // A zero divisor is a fault of the program, so it need not be bounded.
 Range quotient_range(Operation* op, Range a, Range b) {
   const Type type = op->getResult(0).getType();
@@ -116,7 +124,8 @@ Range Ranges::of_result(Operation* op) {
     return {size.getExampleAttr().getInt(), size.getExampleAttr().getInt()};
   if (isa<tile::ClusterRankOp>(op)) return {0, kMaxClusterBlocks - 1};
   if (isa<tile::SizeOp>(op))
-    return {0, op->getParentOfType<tile::ProgramOp>().getWide() ? INT64_MAX : kNarrowSizeLimit};
+    return {is_extent_of_nonempty_tensor(op) ? 1 : 0,
+            op->getParentOfType<tile::ProgramOp>().getWide() ? INT64_MAX : kNarrowSizeLimit};
   if (auto difference = dyn_cast<arith::SubIOp>(op)) {
     if (const Value modulus = modulus_of(difference); modulus && of(modulus).low >= 0)
       return {0, std::max<int64_t>(of(modulus).high - 1, 0)};

@@ -190,14 +190,20 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   const int64_t piece_registers = width / 2;
   const int64_t pieces = layout.size(Axis::Register) / piece_registers;
   const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle());
+  const bool runs_again = is_persistent(code.kernel) || store->getParentOfType<scf::ForOp>();
 
-  auto store_piece = [&](Int piece, Int first_register) {
-    // The stores of an earlier run of this statement may have ended in either buffer.
-    code.when(piece.equals(0), [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, 0); });
-    if (pieces > buffers)
-      code.when(code.negate(piece.below(buffers)),
-                [&] { code.make<thread::WaitOp>(thread::Queue::TmaStore, buffers - 1); });
+  auto await_buffer = [&](int64_t pending) {
+    code.make<thread::WaitOp>(thread::Queue::TmaStore, pending);
     code.make<thread::SyncWarpOp>();
+  };
+  auto store_piece = [&](Int piece, Int first_register) {
+    if (runs_again && pieces % buffers == 0) {
+      await_buffer(buffers - 1);
+    } else {
+      // An earlier run of this statement has ended in the buffer with which this one begins.
+      if (runs_again) code.when(piece.equals(0), [&] { await_buffer(0); });
+      if (pieces > buffers) code.when(code.negate(piece.below(buffers)), [&] { await_buffer(buffers - 1); });
+    }
     write_piece(code, store, first_register, piece % buffers, warp_rows);
     code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
     code.make<thread::SyncWarpOp>();

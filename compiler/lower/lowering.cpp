@@ -1,5 +1,6 @@
 #include "compiler/lower/lowering.h"
 
+#include "compiler/analysis/ranges.h"
 #include "compiler/schedule/grid.h"
 #include "mlir/IR/OperationSupport.h"
 
@@ -41,8 +42,8 @@ Value Lowering::import(Operation* host_op) {
   setInsertionPoint(prologue_end_);
   auto size = dyn_cast<tile::SizeOp>(host_op);
   if (!size) return clone(*host_op, values)->getResult(0);
-  return make<thread::AssumeOp>(argument(size, size.getName()), 0,
-                                kernel.getParentOp().getWide() ? INT64_MAX : kNarrowSizeLimit);
+  const Range range = Ranges().of(size);
+  return make<thread::AssumeOp>(argument(size, size.getName()), range.low, range.high);
 }
 
 Value Lowering::argument(Value host_value, const llvm::Twine& name) {

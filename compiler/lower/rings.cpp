@@ -22,6 +22,39 @@ bool needs_fence(Operation* op) {
          has_reader(receive.getTile(), reads_asynchronously);
 }
 
+// Whether the producer may yet wait for the slot.
+bool is_awaited(tile::ReleaseOp release) {
+  if (is_persistent(kernel_of(release))) return true;
+  const Value channel = tile::root_of(release.getTile());
+  auto receives = [&](Operation* scope) {
+    return llvm::any_of(all_in<tile::ReceiveOp>(scope),
+                        [&](tile::ReceiveOp op) { return op.getTile() == channel; });
+  };
+  for (Operation* op = release; !isa<tile::PointsOp>(op); op = op->getParentOp()) {
+    if (isa<scf::ForOp>(op)) return true;
+    for (Operation* later = op->getNextNode(); later != nullptr; later = later->getNextNode())
+      if (receives(later)) return true;
+  }
+  return false;
+}
+
+// Without a fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
+bool follows_plain_reads(tile::ReleaseOp release) {
+  const Value channel = tile::root_of(release.getTile());
+  return is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously));
+}
+
+// One fence serves a run of releases, as does one that the consumers have just met behind.
+bool is_fenced_already(tile::ReleaseOp release) {
+  for (Operation* op = release->getPrevNode(); op != nullptr; op = op->getPrevNode()) {
+    auto earlier = dyn_cast<tile::ReleaseOp>(op);
+    if (earlier && follows_plain_reads(earlier) && is_awaited(earlier)) return true;
+    if (!earlier && !mlir::isMemoryEffectFree(op))
+      return isa<tile::BarrierOp>(op) && llvm::isa_and_present<tile::FenceOp>(op->getPrevNode());
+  }
+  return false;
+}
+
 }  // namespace
 
 Value Ring::declare_cursor(Lowering& code, const llvm::Twine& name, int64_t slots) {
@@ -128,18 +161,15 @@ void lower_receive(Lowering& code, tile::ReceiveOp receive) {
 }
 
 void lower_release(Lowering& code, tile::ReleaseOp release) {
+  if (!is_awaited(release)) return;
   const Value slot = release.getTile();
   const Value channel = tile::root_of(slot);
-  Operation* before = release->getPrevNode();
-  while (llvm::isa_and_present<tile::ReleaseOp>(before)) before = before->getPrevNode();
-  const bool fenced = llvm::isa_and_present<tile::BarrierOp>(before) &&
-                      llvm::isa_and_present<tile::FenceOp>(before->getPrevNode());
-  // Without the fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
-  if (!fenced && is_filled_by_tma(channel) && has_reader(channel, std::not_fn(reads_asynchronously)))
-    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
-  // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
-  if (!fenced && (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma))))
-    code.make<thread::SyncWarpOp>();
+  if (!is_fenced_already(release)) {
+    if (follows_plain_reads(release)) code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+    // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
+    if (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma)))
+      code.make<thread::SyncWarpOp>();
+  }
   const Int empty = Ring::of(code, channel).empty(View(slot).age);
   if (!is_multicast(channel)) {
     code.make<thread::MbarrierArriveOp>(empty, code.lane().equals(0), Value());

@@ -7,6 +7,7 @@
 //                                            tl.gemm %a, %b, %c by wgmma
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/hazards.h"
+#include "compiler/memory/shared_map.h"
 #include "compiler/passes.h"
 
 namespace tlc {
@@ -25,12 +26,30 @@ std::optional<Queue> queue_of(Operation* op) {
 }
 
 // A guarded copy is committed outside its guard, so that every path has the same number of tokens.
+Operation* with_guard(tile::CopyOp copy) {
+  auto guard = dyn_cast<scf::IfOp>(copy->getParentOp());
+  return guard && accesses(guard).size() == accesses(copy).size() ? guard : copy.getOperation();
+}
+
+// Loads of the two operands of a product are awaited together, so one token does for both.
+bool share_token(tile::CopyOp copy, tile::CopyOp next) {
+  Operation* op = with_guard(copy)->getNextNode();
+  while (op != nullptr && mlir::isMemoryEffectFree(op)) op = op->getNextNode();
+  const Value first = tile::root_of(copy.getDestination());
+  const Value second = tile::root_of(next.getDestination());
+  return op == with_guard(next) && queue_of(next) == Queue::CpAsync && first != second &&
+         !share_bytes(first, second) && llvm::all_of(accesses_to(first), [&](const Access& access) {
+           return access.writes || touches(access.op, second);
+         });
+}
+
 void commit_copies(tile::RoleOp role) {
-  for (const tile::CopyOp copy : all_in<tile::CopyOp>(role)) {
-    if (queue_of(copy) != Queue::CpAsync) continue;
-    Operation* statement = copy;
-    auto guard = dyn_cast<scf::IfOp>(copy->getParentOp());
-    if (guard && accesses(guard).size() == accesses(copy).size()) statement = guard;
+  const auto copies = all_in<tile::CopyOp>(role);
+  for (const auto [index, copy] : llvm::enumerate(copies)) {
+    if (queue_of(copy) != Queue::CpAsync ||
+        (index + 1 < copies.size() && share_token(copy, copies[index + 1])))
+      continue;
+    Operation* statement = with_guard(copy);
     OpBuilder builder(statement->getBlock(), std::next(statement->getIterator()));
     tile::CommitOp::create(builder, copy->getLoc(), Queue::CpAsync);
   }
@@ -138,6 +157,8 @@ class Analysis {
   SmallVector<Footprint> footprints_of(Operation* op) const {
     SmallVector<Footprint> footprints;
     for (const Access& access : accesses(op)) {
+      // A peer's tile takes none of this block's memory, and is not written after the cluster has met.
+      if (View(access.buffer).base.getDefiningOp<tile::PeerOp>()) continue;
       if (is_shared(access.root)) footprints.push_back({access.root, View(access.buffer).age, access.writes});
       if (is_global(access.root) && written_.contains(access.root))
         footprints.push_back({access.root, 0, access.writes,

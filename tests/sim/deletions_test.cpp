@@ -19,26 +19,22 @@ struct Inputs {
   double deviation = 1;
 };
 
-// One operation whose text starts like this may go unreported.
-using Allowance = std::string_view;
+// The start of the text of one operation whose deletion must go unreported. docs/simulator.md lists them.
+using Exception = std::string_view;
 
 // Precautions against what the hardware does not document, and the simulator therefore cannot see.
 // The first warpgroup takes the last turn of a ping-pong, so that no barrier is left half full at exit.
-constexpr Allowance kLastTurn = "thread.barrier";
+constexpr Exception kLastTurn = "thread.barrier";
 // A thread does not exit before its own cp.async have landed, even if others have waited for them.
-constexpr Allowance kLastCopyCommit = "thread.commit cp_async";
-constexpr Allowance kLastCopyWait = "thread.wait cp_async pending 0";
+constexpr Exception kLastCopyCommit = "thread.commit cp_async";
+constexpr Exception kLastCopyWait = "thread.wait cp_async pending 0";
 
-// Needed after a loop of no iterations. The compiler does not know that the grid is then empty too.
-// Otherwise the ring of K implies the release of Q, and the loop has waited for the last tile's TMA stores.
-constexpr Allowance kReleaseOfQ = "thread.mbarrier_arrive";
-constexpr Allowance kAcquireOfQ = "thread.mbarrier_wait";
-constexpr Allowance kFirstStoreWait = "thread.wait tma_store";
-
-// Redundant. A product of two cp.async tiles fences after each, and the first two loads of a cp.async
-// pipeline are groups of their own although one wait covers both.
-constexpr Allowance kFenceOfFirstOperand = "thread.fence async_proxy";
-constexpr Allowance kFirstCopyCommit = "thread.commit cp_async";
+// Redundant in one configuration, for reasons that the compiler does not follow.
+// The parts of a split sum take the memory of a ring, and each warp happens to write only bytes that it read.
+constexpr Exception kBarrierBeforeParts = "thread.barrier";
+// Before the producer refills a slot of retention's mask, it has waited for a later release of another ring.
+constexpr Exception kFenceOfMask = "thread.fence async_proxy";
+constexpr Exception kLanesOfMask = "thread.sync_warp";
 
 bool synchronizes(Operation* op) {
   return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::SyncWarpOp, thread::FenceOp, thread::CommitOp,
@@ -50,9 +46,13 @@ bool synchronizes(Operation* op) {
 class Trial {
  public:
   Trial(const tl::CompiledProgram& reference, const Inputs& inputs) {
+    std::vector<size_t> outputs;
     const tl::Shapes shapes = reference.shapes(inputs.sizes);
-    for (const tl::Signature::TensorEntry& entry : reference.signature().tensors)
+    for (const tl::Signature::TensorEntry& entry : reference.signature().tensors) {
+      if (entry.use == tl::Use::workspace) continue;
       tensors_.push_back(tl::HostTensor::random(entry.dtype, shapes.tensors.at(entry.name), tensors_.size()));
+      if (entry.use == tl::Use::output) outputs.push_back(tensors_.size() - 1);
+    }
     for (const tl::HostTensor& tensor : tensors_) {
       std::vector<double> values = tensor.values();
       for (double& value : values) value *= inputs.deviation;
@@ -60,8 +60,7 @@ class Trial {
     }
     reference.run(arguments());
     expected_ = tensors_;
-    for (auto [entry, tensor] : llvm::zip(reference.signature().tensors, tensors_))
-      if (entry.use == tl::Use::output) tensor.poison();
+    for (const size_t output : outputs) tensors_[output].poison();
   }
 
   Launch launch(const plan::Signature& signature) const { return tlc::bind(signature, arguments()); }
@@ -94,7 +93,7 @@ std::string text_of(Operation* op) {
 
 // Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
 void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,
-                 std::vector<Allowance> allowances = {}) {
+                 std::vector<Exception> exceptions = {}) {
   const tl::CompiledProgram reference(program, {.device = tl::Device::ref});
   std::vector<Trial> trials;
   for (const Inputs& inputs : all_inputs) trials.emplace_back(reference, inputs);
@@ -120,50 +119,79 @@ void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inpu
     block->getOperations().insert(place, op);
     if (reported) continue;
     const std::string text = text_of(op);
-    const auto allowance =
-        llvm::find_if(allowances, [&](Allowance start) { return text.starts_with(start); });
-    if (allowance != allowances.end()) {
-      allowances.erase(allowance);
+    const auto exception =
+        llvm::find_if(exceptions, [&](Exception start) { return text.starts_with(start); });
+    if (exception != exceptions.end()) {
+      exceptions.erase(exception);
     } else {
       ADD_FAILURE() << cpu::line_of(op) << ": nothing is reported without " << text
                     << ", synchronising operation " << number << " of " << candidates.size();
     }
   }
+  for (const Exception exception : exceptions) ADD_FAILURE() << "no longer an exception: " << exception;
   testing::Test::RecordProperty("deletions", static_cast<int>(candidates.size()));
 }
 
-TEST(Deletions, Gemm) { delete_each(kernels::gemm(), {{{{"M", 1100}, {"N", 48}, {"K", 320}}}}); }
+// The simulator has 4 multiprocessors.
+const Inputs kManyTiles = {{{"M", 1100}, {"N", 48}, {"K", 320}}};
+
+// A deferred store has more pieces than these tiles have steps.
+const Inputs kShortTiles = {{{"M", 1600}, {"N", 48}, {"K", 64}}};
+
+TEST(Deletions, LargeGemm) { delete_each(kernels::gemm(), {kManyTiles, kShortTiles}); }
 
 TEST(Deletions, GemmInClusters) {
-  delete_each(kernels::gemm({.schedule = {.grid = {.cluster = 2}}}),
-              {{{{"M", 1100}, {"N", 48}, {"K", 320}}}});
+  delete_each(kernels::gemm({.schedule = {.grid = {.cluster = 2}}}), {kManyTiles});
+}
+
+TEST(Deletions, SkinnyGemm) {
+  delete_each(kernels::gemm({.m = 16}), {{{{"M", 16}, {"N", 48}, {"K", 4096}}}});
+}
+
+TEST(Deletions, SplitGemm) {
+  delete_each(kernels::gemm({.m = 128}), {{{{"M", 100}, {"N", 48}, {"K", 2560}}}}, {kBarrierBeforeParts});
+}
+
+TEST(Deletions, PaddedGemm) {
+  delete_each(kernels::gemm({.m = 4097, .n = 4097, .k = 4097}),
+              {{{{"M", 1100}, {"N", 49}, {"K", 321}}}, {{{"M", 1600}, {"N", 49}, {"K", 33}}}});
 }
 
 TEST(Deletions, GemmFromAQueue) {
   delete_each(kernels::gemm({.schedule = {.grid = {.persistence = tl::Persistence::queue}}}),
-              {{{{"M", 1100}, {"N", 48}, {"K", 320}}}, {{{"M", 2100}, {"N", 48}, {"K", 64}}}});
+              {kManyTiles, kShortTiles});
 }
 
 TEST(Deletions, GemmWithoutTma) {
   delete_each(kernels::gemm({.tiles = {128, 128, 64}, .schedule = {.grid = {.tma = false}}}),
-              {{{{"M", 1100}, {"N", 48}, {"K", 448}}}},
-              {kFenceOfFirstOperand, kLastCopyCommit, kLastCopyWait});
+              {{{{"M", 1100}, {"N", 48}, {"K", 448}}}}, {kLastCopyCommit, kLastCopyWait});
 }
 
 TEST(Deletions, GemmWithoutWgmma) {
   const tl::GridOptions grid = {.warp_specialize = false, .tma = false, .wgmma = false};
   delete_each(kernels::gemm({.tiles = {128, 128, 64}, .schedule = {.grid = grid}}),
-              {{{{"M", 100}, {"N", 48}, {"K", 448}}}}, {kFirstCopyCommit, kLastCopyWait});
+              {{{{"M", 100}, {"N", 48}, {"K", 448}}}}, {kLastCopyWait});
 }
 
-TEST(Deletions, Attention) {
-  delete_each(kernels::attention(), {{{{"B", 1}, {"H", 5}, {"Sq", 200}, {"Sk", 600}}}}, {kLastTurn});
+// Few rows in many heads give each block several points, at little cost.
+void delete_in_attention(int64_t head_dim, kernels::Causal causal) {
+  const kernels::AttentionConfig config = {.head_dim = head_dim, .causal = causal};
+  const Inputs many_points = {{{"B", 1}, {"H", 13}, {"Sq", 8}, {"Sk", 8}}};
+  const Inputs long_rows = {{{"B", 1}, {"H", 1}, {"Sq", 8}, {"Sk", 10 * config.block_n}}};
+  const Inputs both = {{{"B", 1}, {"H", 9}, {"Sq", 8}, {"Sk", 5 * config.block_n}}};
+  std::vector<Inputs> inputs = {long_rows, many_points, both};
+  // Most of these rows see no key.
+  if (causal != kernels::Causal::none)
+    inputs.push_back({{{"B", 1}, {"H", 5}, {"Sq", 3 * config.block_m}, {"Sk", 8}}});
+  delete_each(kernels::attention(config), inputs, {kLastTurn});
 }
 
-TEST(Deletions, CausalAttention) {
-  delete_each(kernels::attention({.head_dim = 64, .causal = kernels::Causal::bottom_right}),
-              {{{{"B", 1}, {"H", 2}, {"Sq", 800}, {"Sk", 600}}}}, {kLastTurn});
-}
+TEST(Deletions, Attention64) { delete_in_attention(64, kernels::Causal::none); }
+TEST(Deletions, Attention128) { delete_in_attention(128, kernels::Causal::none); }
+TEST(Deletions, Attention256) { delete_in_attention(256, kernels::Causal::none); }
+TEST(Deletions, CausalAttention64) { delete_in_attention(64, kernels::Causal::bottom_right); }
+TEST(Deletions, CausalAttention128) { delete_in_attention(128, kernels::Causal::bottom_right); }
+TEST(Deletions, CausalAttention256) { delete_in_attention(256, kernels::Causal::bottom_right); }
 
 TEST(Deletions, MergeState) {
   delete_each(kernels::merge_state(kernels::LogBase::e), {{{{"T", 37}, {"H", 4}}}});
@@ -171,13 +199,11 @@ TEST(Deletions, MergeState) {
 
 // At this deviation, rows pass the sum at which they are rescaled in the last two blocks of keys.
 TEST(Deletions, Retention) {
-  delete_each(kernels::retention(), {{{{"B", 1}, {"S", 208}, {"H", 3}}, 2.5}},
-              {kReleaseOfQ, kAcquireOfQ, kFirstStoreWait});
+  delete_each(kernels::retention(), {{{{"B", 1}, {"S", 208}, {"H", 3}}, 2.5}}, {kFenceOfMask, kLanesOfMask});
 }
 
 TEST(Deletions, RetentionScheduled) {
-  delete_each(kernels::retention_scheduled(), {{{{"B", 1}, {"S", 208}, {"H", 3}}}},
-              {kReleaseOfQ, kAcquireOfQ});
+  delete_each(kernels::retention_scheduled(), {{{{"B", 1}, {"S", 208}, {"H", 3}}}});
 }
 
 }  // namespace
