@@ -342,6 +342,30 @@ TEST_P(HardCase, AnAccumulatorInAnotherLayoutIsConvertedWithARemark) {
   EXPECT_TRUE(contains(remarks, "shared memory"));
 }
 
+TEST_P(HardCase, AReductionOfASharedTileThatOutgrowsTheRegisters) {
+  constexpr int64_t kRows = 51;
+  constexpr int64_t kColumns = 247;
+  Kernel k("column_sums");
+  auto X = k.input("x", f32, {kRows, kColumns});
+  auto Y = k.output("y", f32, {1, kColumns});
+  k.grid(1, {.threads = 32});
+  auto tile = alloc_shared(f32, {kRows, kColumns});
+  auto sums = alloc_fragment(f32, {1, kColumns});
+  copy(X, tile);
+  reduce_abssum(tile, sums, 0);
+  copy(sums, Y);
+
+  const HostTensor x = integers(f32, {kRows, kColumns}, 1);
+  const HostTensor y(f32, {1, kColumns});
+  compile(k.finish()).run({x, y});
+  const std::vector<double> values = x.values();
+  EXPECT_TRUE(equal(y, matrix(1, kColumns, [&](int64_t, int64_t j) {
+                      double sum = 0;
+                      for (int64_t i = 0; i < kRows; ++i) sum += std::abs(values[i * kColumns + j]);
+                      return sum;
+                    })));
+}
+
 TEST_P(HardCase, ElementwiseWorkOnASizeThatTheThreadsDoNotDivide) {
   Kernel k("odd_row");
   auto X = k.input("x", f32, {1, 229});
