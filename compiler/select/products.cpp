@@ -81,9 +81,6 @@ void partition(GemmOp gemm) {
 }
 
 void stage_in_shared(GemmOp gemm, mlir::OpOperand& operand) {
-  mlir::emitRemark(gemm.getLoc())
-      << "'" << tile::name_of(operand.get())
-      << "' goes through shared memory here: the product cannot read it from registers";
   OpBuilder builder(gemm);
   const Value staged = tile::allocate_like(gemm, operand.get(), tile::Space::Shared, "_staged");
   place_like(tile::CopyOp::create(builder, gemm.getLoc(), operand.get(), staged), gemm);

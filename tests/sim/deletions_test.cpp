@@ -29,12 +29,9 @@ constexpr Exception kLastTurn = "thread.barrier";
 constexpr Exception kLastCopyCommit = "thread.commit cp_async";
 constexpr Exception kLastCopyWait = "thread.wait cp_async pending 0";
 
-// Redundant in one configuration, for reasons that the compiler does not follow.
+// Redundant in one configuration, for a reason that the compiler does not follow.
 // The parts of a split sum take the memory of a ring, and each warp happens to write only bytes that it read.
 constexpr Exception kBarrierBeforeParts = "thread.barrier";
-// Before the producer refills a slot of retention's mask, it has waited for a later release of another ring.
-constexpr Exception kFenceOfMask = "thread.fence async_proxy";
-constexpr Exception kLanesOfMask = "thread.sync_warp";
 
 bool synchronizes(Operation* op) {
   return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::SyncWarpOp, thread::FenceOp, thread::CommitOp,
@@ -198,9 +195,7 @@ TEST(Deletions, MergeState) {
 }
 
 // At this deviation, rows pass the sum at which they are rescaled in the last two blocks of keys.
-TEST(Deletions, Retention) {
-  delete_each(kernels::retention(), {{{{"B", 1}, {"S", 208}, {"H", 3}}, 2.5}}, {kFenceOfMask, kLanesOfMask});
-}
+TEST(Deletions, Retention) { delete_each(kernels::retention(), {{{{"B", 1}, {"S", 208}, {"H", 3}}, 2.5}}); }
 
 TEST(Deletions, RetentionScheduled) {
   delete_each(kernels::retention_scheduled(), {{{{"B", 1}, {"S", 208}, {"H", 3}}}});
