@@ -33,6 +33,9 @@ int64_t piece_width(tile::CopyOp store) {
   return std::gcd<int64_t>(columns, 128 / bytes);
 }
 
+// Which tiles may take the memory of others that are dead.
+enum class Reuse : uint8_t { None, NotOfChannels, All };
+
 class Allocator {
  public:
   explicit Allocator(tile::KernelOp kernel)
@@ -53,8 +56,7 @@ class Allocator {
     deepen_each(looped_, 2);
     // Past this point, more memory is not worth a multiprocessor's second block.
     const int64_t half = (limit_ - kReservedSharedBytes) / 2;
-    if (!register_plan(kernel_).rebalances() && blocks_per_sm(kernel_) == 1 && place(true) <= half)
-      limit_ = half;
+    if (!register_plan(kernel_).rebalances() && blocks_per_sm(kernel_) == 1 && place() <= half) limit_ = half;
     stage_stores(1);
     // The producer gets to the next point early only if the loop's rings let it run ahead.
     if (is_persistent(kernel_) && can_run_ahead()) deepen_each(unlooped_, 2);
@@ -105,12 +107,13 @@ class Allocator {
   }
 
   // First fit, from the most aligned and largest on. Gives the bytes that the kernel would need.
-  int64_t place(bool reuse) {
+  int64_t place(Reuse reuse = Reuse::All) {
     const Interval always = intervals_.of(kernel_.getOperation());
     pieces_.clear();
     for (auto [tile, interval] : tiles_) {
       // The producer fills a channel for the next point while the consumers finish this one.
-      const bool pinned = !reuse || (is_channel(tile) && is_persistent(kernel_));
+      const bool pinned = reuse == Reuse::None ||
+                          (is_channel(tile) && (reuse == Reuse::NotOfChannels || is_persistent(kernel_)));
       pieces_.push_back(
           {tile, ring_bytes(tile), shared_alignment(layout_of(tile)), pinned ? always : interval});
     }
@@ -120,7 +123,7 @@ class Allocator {
       pieces_.push_back({{},
                          type.elements() * type.element_bytes(),
                          8 * store.width * type.element_bytes(),
-                         reuse ? intervals_.of(store.copy) : always});
+                         reuse == Reuse::None ? always : intervals_.of(store.copy)});
     }
     SmallVector<Piece*> order(llvm::make_pointer_range(pieces_));
     llvm::stable_sort(order, [](Piece* a, Piece* b) {
@@ -141,7 +144,7 @@ class Allocator {
     return ControlArea(kernel_, end).end;
   }
 
-  bool fits() { return place(true) <= limit_; }
+  bool fits() { return place() <= limit_; }
 
   void deepen(ArrayRef<Value> channels, int64_t slots) {
     SmallVector<int64_t> before;
@@ -182,7 +185,9 @@ class Allocator {
 
   void commit() {
     // Reuse costs barriers, and gains nothing for a block that has the multiprocessor to itself.
-    if (!register_plan(kernel_).rebalances() || place(false) > limit_) place(true);
+    if (!register_plan(kernel_).rebalances() ||
+        (place(Reuse::None) > limit_ && place(Reuse::NotOfChannels) > limit_))
+      place();
     auto piece = pieces_.begin();
     for (; piece != pieces_.end() && piece->tile; ++piece) alloc_of(piece->tile).setOffset(piece->offset);
     for (Store& store : stores_) {
@@ -210,7 +215,7 @@ class Allocator {
   LogicalResult refuse() {
     constexpr size_t kListed = 6;
     auto kibibytes = [](int64_t bytes) { return fmt::format("{:.4g}", static_cast<double>(bytes) / 1024); };
-    const int64_t needed = place(true);
+    const int64_t needed = place();
     llvm::stable_sort(pieces_, [](const Piece& a, const Piece& b) { return a.bytes > b.bytes; });
     std::vector<std::string> parts;
     for (const Piece& piece : ArrayRef(pieces_).take_front(kListed)) {

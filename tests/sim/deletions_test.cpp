@@ -29,10 +29,6 @@ constexpr Exception kLastTurn = "thread.barrier";
 constexpr Exception kLastCopyCommit = "thread.commit cp_async";
 constexpr Exception kLastCopyWait = "thread.wait cp_async pending 0";
 
-// Redundant in one configuration, for a reason that the compiler does not follow.
-// The parts of a split sum take the memory of a ring, and each warp happens to write only bytes that it read.
-constexpr Exception kBarrierBeforeParts = "thread.barrier";
-
 bool synchronizes(Operation* op) {
   return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::SyncWarpOp, thread::FenceOp, thread::CommitOp,
              thread::WaitOp, thread::MbarrierWaitOp, thread::MbarrierArriveOp, thread::MbarrierExpectOp,
@@ -146,7 +142,7 @@ TEST(Deletions, SkinnyGemm) {
 }
 
 TEST(Deletions, SplitGemm) {
-  delete_each(kernels::gemm({.m = 128}), {{{{"M", 100}, {"N", 48}, {"K", 2560}}}}, {kBarrierBeforeParts});
+  delete_each(kernels::gemm({.m = 128}), {{{{"M", 100}, {"N", 48}, {"K", 2560}}}});
 }
 
 TEST(Deletions, PaddedGemm) {
