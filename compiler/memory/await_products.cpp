@@ -95,12 +95,13 @@ bool carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
 
   if (newer == 0) return false;
 
-  auto finish = [&](OpBuilder builder, int64_t pending, ValueRange freed, Value position) {
-    const Location location = tokens.back().gemm.getLoc();
-    tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, pending, freed);
-    const Value has_run =
+  const Location location = tokens.back().gemm.getLoc();
+  auto if_past_start = [&](OpBuilder builder, Value position) {
+    const Value is_past =
         arith::CmpIOp::create(builder, location, arith::CmpIPredicate::sgt, position, loop.getLowerBound());
-    builder.setInsertionPointToStart(scf::IfOp::create(builder, location, has_run, false).thenBlock());
+    return scf::IfOp::create(builder, location, is_past, false);
+  };
+  auto release_all = [&](OpBuilder builder) {
     for (Operation* release : releases) {
       const Value channel = release->getOperand(0);
       tile::ReleaseOp::create(
@@ -108,10 +109,17 @@ bool carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
           tile::SlotOp::create(builder, location, channel.getType(), channel, ages.lookup(channel)));
     }
   };
-  finish(OpBuilder(op), newer, ValueRange(), loop.getInductionVar());
+  OpBuilder builder(op);
+  tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, newer, ValueRange());
+  release_all(if_past_start(builder, loop.getInductionVar()).getThenBodyBuilder());
+
+  // A path that skips the loop must skip the last wait too, or ptxas loses track of the accumulators.
+  scf::IfOp runs = if_past_start(OpBuilder(loop), loop.getUpperBound());
+  loop->moveBefore(runs.thenYield());
+  builder.setInsertionPointAfter(loop);
+  tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, 0, accumulators.getArrayRef());
   ages.clear();
-  finish(OpBuilder(loop->getBlock(), std::next(loop->getIterator())), 0, accumulators.getArrayRef(),
-         loop.getUpperBound());
+  release_all(builder);
   for (Operation* release : releases) release->erase();
   return true;
 }

@@ -54,8 +54,11 @@ class Deferral {
     store_piece(builder, piece);
     set(builder, next_, arith::AddIOp::create(builder, location_, piece, constant(builder, 1)));
 
-    builder.setInsertionPoint(store_);
+    // The sooner the registers are free, the more the point's own epilogue has.
+    Operation* loop = store_->getBlock()->findAncestorOpInBlock(*product);
+    builder.setInsertionPoint(loop->isBeforeInBlock(store_) ? loop->getNextNode() : store_);
     store_rest(builder);
+    builder.setInsertionPoint(store_);
     tile::build_copy_loop(builder, location_, store_.getSource(), held_)
         .setLayoutAttr(alloc_of(held_).getLayoutAttr());
     set(builder, next_, constant(builder, 0));

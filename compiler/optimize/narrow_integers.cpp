@@ -33,6 +33,18 @@ std::optional<bool> decide(CmpIPredicate predicate, Range a, Range b) {
   }
 }
 
+// The CUDA compiler does not know our bounds. It learns from such a guard that the loop runs, and would
+// otherwise add a way round the loop that joins before the waits that follow it.
+bool guards_loop(arith::CmpIOp compare) {
+  return llvm::any_of(compare->getUsers(), [](Operation* user) {
+    auto branch = dyn_cast<scf::IfOp>(user);
+    return branch && llvm::any_of(branch.thenBlock()->getOps<scf::ForOp>(), [](scf::ForOp loop) {
+             auto wait = dyn_cast<thread::WaitOp>(loop->getNextNode());
+             return wait && wait.getQueue() == thread::Queue::Wgmma;
+           });
+  });
+}
+
 class Narrowing {
  public:
   explicit Narrowing(thread::KernelOp kernel) : code_(kernel.getLoc()) {
@@ -89,7 +101,7 @@ class Narrowing {
     const Value a = op->getOperands().drop_back().back();
     const Value b = op->getOperands().back();
     if (!a.getType().isInteger(64) && !a.getType().isInteger(32)) return {};
-    if (auto compare = dyn_cast<arith::CmpIOp>(op)) {
+    if (auto compare = dyn_cast<arith::CmpIOp>(op); compare && !guards_loop(compare)) {
       if (const std::optional<bool> known = decide(compare.getPredicate(), bounds_.at(a), bounds_.at(b)))
         return code_.boolean(*known);
     }

@@ -66,7 +66,10 @@ TensorView TensorView::slice(int dim, int64_t start, int64_t count, int64_t step
   TensorView view = *this;
   view.shape_[dim] = count;
   if (view.elements() == 0) return view;
-  view.data_ = static_cast<std::byte*>(data_) + (start * strides_[dim] * dtype_bytes(dtype_));
+  // In integers, since a view that only describes a layout has a null address.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  view.data_ = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data_) +
+                                       (start * strides_[dim] * dtype_bytes(dtype_)));
   if (count > 1) view.strides_[dim] *= step;
   return view;
 }

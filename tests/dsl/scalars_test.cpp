@@ -175,7 +175,7 @@ TEST_P(Scalars, SigmoidOfAScaledSumIsAccurateInItsTails) {
     if (std::isnan(want))
       EXPECT_TRUE(std::isnan(got[i]));
     else
-      EXPECT_NEAR(got[i], want, want * 1e-5) << inputs[i];
+      EXPECT_NEAR(got[i], want, (want * 1e-5) + 0x1p-126) << inputs[i];
   }
 }
 

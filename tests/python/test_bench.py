@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 from dataclasses import asdict
@@ -88,3 +89,14 @@ def test_results_become_a_table_and_a_chart(tmp_path: Path) -> None:
     path.write_text("[{}]")
     with pytest.raises(SystemExit, match="does not hold results"):
         publish.read([path])
+
+
+def test_no_row_spills_or_serialises_its_products() -> None:
+    """A small change to the generated code can cause either, and otherwise only a GPU would show it."""
+    pattern = re.compile(r"^core/|-bf16-d\d+-1k|8192x4096x1024|^skinny/.*(x4096x4096|4097)|^variations/")
+    chosen = [row for row in ROWS if pattern.search(row.name)]
+    assert len(chosen) > 20
+    for row in chosen:
+        program = tlc.load(row.source(), row.parameters, inputs=row.inputs, tuned=False)
+        for kernel in program.kernels(**row.inputs):
+            assert (kernel.spill_store_bytes, kernel.serialized_wgmma) == (0, False), row.name

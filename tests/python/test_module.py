@@ -55,7 +55,7 @@ def test_load_uses_a_stored_winner() -> None:
         pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
     script = """import tlc
 inputs = dict.fromkeys("ab", ("f16", (128, 128)))
-winner = tlc.load("gemm", {"block_m": 64, "block_n": 128}, tuned=False).emit("tile")
+winner = tlc.load("gemm", {"block_m": 64, "block_n": 128}, inputs=inputs, tuned=False).emit("tile")
 assert tlc.load("gemm", inputs=inputs).emit("tile") == winner
 assert tlc.load("gemm", inputs=inputs, tuned=False).emit("tile") != winner
 """
