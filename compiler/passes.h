@@ -44,6 +44,7 @@ LogicalResult defer_stores(tile::KernelOp kernel);
 LogicalResult split_operand_loops(tile::KernelOp kernel);
 LogicalResult await_products(tile::KernelOp kernel);
 LogicalResult cover_waits(tile::KernelOp kernel);
+LogicalResult anchor_operands(tile::KernelOp kernel);
 LogicalResult insert_barriers(tile::KernelOp kernel);
 LogicalResult take_turns(tile::KernelOp kernel);
 

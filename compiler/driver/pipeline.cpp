@@ -74,6 +74,7 @@ std::vector<MakePass> sequence() {
                                 "Compute an operand while the last one is still read"),
       pass<await_products>("tl-await-products", "Wait for each wgmma as late as possible"),
       pass<cover_waits>("tl-cover-waits", "Put work between a running product and the wait for it"),
+      pass<anchor_operands>("tl-anchor-operands", "Keep ptxas from reusing an unchanging register operand"),
       pass<insert_barriers>("tl-insert-barriers", "Insert barriers, fences and waits for copies"),
       pass<take_turns>("tl-take-turns", "Make warpgroups issue their products in turn"),
       pass<lower_kernel>("tl-lower", "Lower to thread IR"),

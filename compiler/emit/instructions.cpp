@@ -100,9 +100,11 @@ class Instructions {
                      Effects::kNone});
   }
 
+  // Zeroed, although no defined result reads them: ptxas takes an undefined register to equal whatever a
+  // branch may put in it, and then reuses it for that value where the branch has not run.
   LogicalResult print(RegistersOp op) {
     const RegistersType type = op.getType();
-    return statement(fmt::format("{} {}[{}];", scalar_type(type.getElement()),
+    return statement(fmt::format("{} {}[{}] = {{}};", scalar_type(type.getElement()),
                                  printer_.name(op, op.getName()), std::max<int64_t>(type.getCount(), 1)));
   }
 

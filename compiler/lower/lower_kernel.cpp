@@ -39,9 +39,13 @@ void lower_boundary(Lowering& code, tile::BoundaryOp boundary) {
   const OpBuilder::InsertionGuard guard(code);
   code.setInsertionPointToStart(loop.getBody());
   for (const Value fragment : boundary.getFragments()) {
-    code.repeat(layout_of(fragment).size(Axis::Register), [&](Int place) {
-      const Value value = read_register(code, fragment, place);
-      write_register(code, fragment, place, code.make<arith::AddFOp>(value, value));
+    const Value registers = code.registers(fragment);
+    const auto type = cast<thread::RegistersType>(registers.getType());
+    code.repeat(type.getCount(), [&](Int place) {
+      const Value value = code.make<thread::GetOp>(type.getElement(), registers, place);
+      const Value changed = type.getElement().isF32() ? Value(code.make<arith::AddFOp>(value, value))
+                                                      : code.integer(value) * value;
+      code.make<thread::SetOp>(changed, registers, place);
     });
   }
 }

@@ -61,7 +61,7 @@ thread.kernel "control" points %one blocks %one arguments %size : i32 attributes
     scf.yield %pair#1 : i32
   }
 
-  // CHECK-NEXT: u32 row[4];
+  // CHECK-NEXT: u32 row[4] = {};
   // CHECK-NEXT: #pragma unroll{{$}}
   // CHECK-NEXT: for (i32 i_1 = 0; i_1 < 4; i_1 += 1) {
   // CHECK-NEXT:   row[i_1] = [[CHOSEN]] * (i_1 - 1);

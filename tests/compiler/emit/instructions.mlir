@@ -25,7 +25,7 @@
 // CHECK-NEXT: everything(
 // CHECK-NEXT: const Pointer x,
 // CHECK-NEXT: const __grid_constant__ TensorMap x_map,
-// CHECK: float acc[16];
+// CHECK: float acc[16] = {};
 // CHECK: tl::wgmma_m64n16k16_f16_ss_trans_a(acc, tl::descriptor(shared_base, 0x40000040u), tl::descriptor(shared_base, 0x80000020u), false);
 // CHECK: tl::wgmma_m64n16k16_bf16_rs_trans_b(&acc[8], a, tl::descriptor(shared_base, 0x80000020u), flag);
 
