@@ -27,6 +27,7 @@ class LinearClosure {
 
   // Fails if any of it is used, or mixed with anything, in another way.
   LogicalResult find() {
+    // NOLINTNEXTLINE(modernize-loop-convert): the set grows meanwhile.
     for (size_t next = 0; next < fragments.size(); ++next) {
       for (const Access& access : accesses_to(fragments[next])) {
         if (access.op == reduce_ || !scope_->isAncestor(access.op)) continue;

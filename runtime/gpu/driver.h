@@ -6,20 +6,18 @@
 #include <string_view>
 
 // cuda.h renames some of these to their current versions, for members and for lookup alike.
-#define TLC_DRIVER_FUNCTIONS(X)                                                                          \
-  X(cuInit)                                                                                              \
-  X(cuGetErrorString)                                                                                    \
-  X(cuDeviceGet)                                                                                         \
-  X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent)              \
-      X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxPushCurrent) X(cuCtxPopCurrent)          \
-          X(cuCtxSynchronize) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocAsync) X(cuMemFreeAsync)            \
-              X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) X(cuMemcpyHtoD)            \
-                  X(cuMemcpyDtoH) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleUnload)               \
-                      X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute)                 \
-                          X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) \
-                              X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId)             \
-                                  X(cuStreamIsCapturing) X(cuStreamSynchronize) X(cuEventCreate)         \
-                                      X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime)
+// clang-format off
+#define TLC_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetName) \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize) X(cuMemAlloc) X(cuMemFree) \
+  X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) \
+  X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleUnload) \
+  X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) \
+  X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId) X(cuStreamIsCapturing) \
+  X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime)
+// clang-format on
 
 namespace tlc::gpu {
 

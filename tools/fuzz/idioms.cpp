@@ -81,7 +81,7 @@ void Idioms::apply_mask(const Place& scores) {
     const Term first = percent(15) ? apply(Op::kNot, {mask(loop)}) : mask(loop);
     return percent(30) ? apply(any_of({Op::kAnd, Op::kOr}), {first, mask(loop)}) : first;
   };
-  const Term hidden = real(between(-9, 0));
+  Term hidden = real(between(-9, 0));
   if (percent(25)) {
     assign(scores, [&](const Iterations&) { return hidden; }, visible);
     return;

@@ -108,7 +108,7 @@ int run(int argc, char** argv) {
   app.add_option("--count", options.count, "How many seeds")->check(CLI::Range(1, 10'000'000));
   app.add_option("--device", device, "ref tests only the generator")
       ->check(CLI::IsMember({"sim", "gpu", "ref"}));
-  app.add_option("--arch", options.subject.arch, "The target, such as sm_80");
+  app.add_option("--arch", options.subject.arch, "The target, such as sm_90a");
   app.add_flag("--cubin", options.subject.to_cubin, "Also compile each program with NVRTC");
   app.add_flag(
       "--coverage", options.subject.surveyed,
