@@ -2,8 +2,10 @@
 #include "runtime/files.h"
 
 #include <tl/files.h>
+#include <unistd.h>
 
 #include <filesystem>
+#include <list>
 #include <random>
 
 #include "runtime/fail.h"
@@ -15,16 +17,63 @@ namespace fs = std::filesystem;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-std::error_code write_parts(const fs::path& path, const char* mode,
-                            std::initializer_list<std::string_view> parts) {
-  FILE* file = std::fopen(path.c_str(), mode);
-  if (file == nullptr) return last_error();
-  std::error_code error;
-  for (const std::string_view part : parts)
-    if (!error && !part.empty() && std::fwrite(part.data(), part.size(), 1, file) != 1) error = last_error();
-  if (std::fclose(file) != 0 && !error) error = last_error();
-  return error;
+void check_write(const std::string& path, std::error_code error) {
+  if (error) throw_error("cannot write {}: {}", path, error.message());
 }
+
+bool is_device_or_pipe(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+// Closes the stream.
+void write_parts(FILE* stream, const OutputFile& file) {
+  std::error_code error;
+  for (const std::string_view part : file.parts)
+    if (!error && !part.empty() && std::fwrite(part.data(), part.size(), 1, stream) != 1)
+      error = last_error();
+  if (std::fclose(stream) != 0 && !error) error = last_error();
+  check_write(file.path, error);
+}
+
+FILE* open_for(const OutputFile& file, const fs::path& path, const char* mode) {
+  FILE* stream = std::fopen(path.c_str(), mode);
+  if (stream == nullptr) check_write(file.path, last_error());
+  return stream;
+}
+
+// A file beside its target, which goes away unless it takes the target's place.
+class Draft {
+ public:
+  explicit Draft(const OutputFile& file) : file_(file), target_(writable_target(file.path)) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (!path_.empty()) std::remove(path_.c_str());
+  }
+
+  void write() {
+    const fs::path path = target_.parent_path() / fmt::format(".tlc-{:08x}", std::random_device()());
+    FILE* stream = open_for(file_, path, "wbx");
+    path_ = path;
+    std::error_code ignored;
+    if (const fs::file_status old = fs::status(target_, ignored); fs::exists(old))
+      fs::permissions(path_, old.permissions() & fs::perms::all, ignored);
+    write_parts(stream, file_);
+  }
+
+  void publish() {
+    std::error_code error;
+    fs::rename(path_, target_, error);
+    check_write(file_.path, error);
+    path_.clear();
+  }
+
+ private:
+  const OutputFile& file_;
+  fs::path target_;
+  fs::path path_;
+};
 
 }  // namespace
 
@@ -32,15 +81,21 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   std::error_code error;
   const bool regular = fs::is_regular_file(path_, error);
   if (!error && !regular) throw_error("cannot read {}: it is not a regular file", path_);
-  if (!error) remaining_ = static_cast<int64_t>(fs::file_size(path_, error));
+  if (!error) size_ = static_cast<int64_t>(fs::file_size(path_, error));
   if (!error) file_.reset(std::fopen(path_.c_str(), "rb"));
   if (!file_) throw_error("cannot read {}: {}", path_, (error ? error : last_error()).message());
+}
+
+void InputFile::seek(int64_t position) {
+  if (fseeko(file_.get(), position, SEEK_SET) != 0)
+    throw_error("cannot read {}: {}", path_, last_error().message());
+  position_ = position;
 }
 
 void InputFile::read(void* destination, int64_t bytes) {
   if (bytes > 0 && std::fread(destination, bytes, 1, file_.get()) != 1)
     throw_error("cannot read {}: the file is truncated", path_);
-  remaining_ -= bytes;
+  position_ += bytes;
 }
 
 std::string InputFile::read(int64_t bytes) {
@@ -49,17 +104,25 @@ std::string InputFile::read(int64_t bytes) {
   return text;
 }
 
-void write_whole_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+std::string writable_target(const std::string& path) {
+  if (is_device_or_pipe(path)) return path;
   std::error_code error;
-  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
-    error = write_parts(path, "wb", parts);
-  } else if (const fs::path target = fs::weakly_canonical(path, error); !error) {
-    const fs::path draft = target.parent_path() / fmt::format(".tlc-{:08x}", std::random_device()());
-    error = write_parts(draft, "wbx", parts);
-    if (!error) fs::rename(draft, target, error);
-    if (error) std::remove(draft.c_str());
-  }
-  if (error) throw_error("cannot write {}: {}", path, error.message());
+  const fs::path target = fs::weakly_canonical(fs::current_path(error) / path, error);
+  check_write(path, error);
+  if (fs::is_directory(target, error)) check_write(path, std::make_error_code(std::errc::is_a_directory));
+  // Renaming would replace even a file that its owner has protected.
+  if (access(target.c_str(), W_OK) != 0 && errno != ENOENT) check_write(path, last_error());
+  if (access(target.parent_path().c_str(), W_OK) != 0) check_write(path, last_error());
+  return target;
+}
+
+void write_whole_files(const std::vector<OutputFile>& files) {
+  std::list<Draft> drafts;
+  for (const OutputFile& file : files)
+    if (!is_device_or_pipe(file.path)) drafts.emplace_back(file).write();
+  for (const OutputFile& file : files)
+    if (is_device_or_pipe(file.path)) write_parts(open_for(file, file.path, "wb"), file);
+  for (Draft& draft : drafts) draft.publish();
 }
 
 }  // namespace tlc

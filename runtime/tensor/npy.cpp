@@ -1,17 +1,13 @@
-// NumPy's .npy files, versions 1 to 3.
+// The header of NumPy's .npy files, versions 1 to 3.
 #include <algorithm>
 #include <charconv>
 
 #include "runtime/fail.h"
-#include "runtime/files.h"
-#include "runtime/tensor/elements.h"
+#include "runtime/tensor/formats.h"
 
-namespace tl {
+namespace tlc {
 namespace {
 
-using tlc::throw_error;
-
-constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kDataAlignment = 64;
 
 struct Header {
@@ -94,90 +90,77 @@ class HeaderParser {
   const std::string& path_;
 };
 
-// NumPy's name for a type, without the byte order: "f2".
-std::string type_code(DType dtype) { return fmt::format("{}{}", dtype_name(dtype)[0], dtype_bytes(dtype)); }
-
-DType dtype_of(const std::string& descr, const std::string& path) {
-  const std::string code = descr.empty() ? "" : descr.substr(1);
-  if (code == "f8") {
-    throw_error(
-        "{} holds float64, which tlc does not compute in; save it with .astype(np.float16) or "
-        ".astype(np.float32)",
-        path);
-  }
-  if (code == "V2")
-    throw_error("{} holds raw 2-byte elements, perhaps bf16, for which .npy has no type", path);
-  for (const DType dtype : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32}) {
-    if (code != type_code(dtype) || std::string_view("<>|=").find(descr[0]) == std::string_view::npos)
-      continue;
-    if (descr[0] == '>' && dtype_bytes(dtype) > 1)
-      throw_error("{} is big-endian; save it with .astype('<{}')", path, code);
-    return dtype;
-  }
-  throw_error("{} holds elements of type {:?}; tlc reads bool, integers, float16 and float32", path,
-              descr.substr(0, 32));
+// NumPy's code for a type, without the byte order: "f2".
+std::string type_code(tl::DType dtype) {
+  return fmt::format("{}{}", tl::dtype_name(dtype)[0], tl::dtype_bytes(dtype));
 }
 
-Header read_header(tlc::InputFile& file, const std::string& path) {
-  const std::string magic = file.read(std::min<int64_t>(file.remaining(), kMagic.size()));
-  if (magic.starts_with("PK"))
-    throw_error("{} is a zip archive such as .npz; save one array with np.save", path);
-  if (magic != kMagic) throw_error("{} is not a .npy file", path);
-  const int version = static_cast<uint8_t>(file.read(2)[0]);
-  if (version < 1 || version > 3) throw_error("{} has .npy version {}; tlc reads 1 to 3", path, version);
+std::optional<tl::DType> dtype_of(std::string_view code) {
+  using enum tl::DType;
+  for (const tl::DType dtype : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32})
+    if (code == type_code(dtype)) return dtype;
+  return std::nullopt;
+}
+
+std::string type_name(std::string_view code) {
+  static const std::map<char, std::string_view> kKinds = {
+      {'i', "int"}, {'u', "uint"}, {'f', "float"}, {'c', "complex"}};
+  if (code == "b1") return "bool";
+  if (code == "O") return "Python objects";
+  // What np.save makes of the types that ml_dtypes adds.
+  if (code == "V2") return "raw 2-byte elements, perhaps bf16 (which needs a .safetensors file)";
+  if (code == "V1" || code == "f1") return "raw 1-byte elements, perhaps fp8";
+  uint8_t bytes = 0;
+  if (code.empty() || !kKinds.contains(code[0]) ||
+      std::from_chars(code.data() + 1, code.data() + code.size(), bytes).ec != std::errc())
+    return fmt::format("elements of type {:?}", code.substr(0, 32));
+  return fmt::format("{}{}", kKinds.at(code[0]), 8 * bytes);
+}
+
+Header parse_header(InputFile& file) {
+  const int version = static_cast<uint8_t>(file.read(kNpyMagic.size() + 2)[kNpyMagic.size()]);
+  if (version < 1 || version > 3)
+    throw_error("{} has .npy version {}; tlc reads 1 to 3", file.path(), version);
   int64_t length = 0;
   file.read(&length, version == 1 ? 2 : 4);
-  if (length > kMaxNpyHeaderBytes)
-    throw_error("{} has a header of {} bytes; the limit is {}", path, length, kMaxNpyHeaderBytes);
-  return HeaderParser(file.read(length), path).parse();
+  if (length > tl::kMaxNpyHeaderBytes) {
+    throw_error("{} has a header of {} bytes; the limit is {} KiB", file.path(), length,
+                tl::kMaxNpyHeaderBytes >> 10);
+  }
+  return HeaderParser(file.read(length), file.path()).parse();
 }
 
 }  // namespace
 
-HostTensor load_npy(const std::string& path) {
-  tlc::InputFile file(path);
-  const Header header = read_header(file, path);
-  const DType dtype = dtype_of(*header.descr, path);
-  std::vector<int64_t> shape = *header.shape;
-  if (shape.size() > TensorView::kMaxRank)
-    throw_error("{} has {} dimensions; the limit is {}", path, shape.size(), TensorView::kMaxRank);
-  const std::string described = fmt::format("{}[{}]", dtype_name(dtype), fmt::join(shape, ", "));
-  double bytes = dtype_bytes(dtype);
-  for (const int64_t extent : shape) bytes *= static_cast<double>(extent);
-  if (bytes > kMaxNpyBytes)
-    throw_error("{} holds {}, which is over the limit of {} GiB", path, described, kMaxNpyBytes >> 30);
-  if (const auto present = static_cast<double>(file.remaining()); present != bytes) {
-    throw_error("{} {}: {} takes {} bytes, and the file has {}", path,
-                present < bytes ? "is truncated" : "has data after its array", described, bytes, present);
+FileIndex read_npy_header(InputFile& file) {
+  const Header header = parse_header(file);
+  std::string_view code = *header.descr;
+  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  const FileEntry entry{.tensor = {.type = type_name(code), .dtype = dtype_of(code), .shape = *header.shape},
+                        .offset = file.size() - file.remaining(),
+                        .bytes = file.remaining(),
+                        .column_major = *header.fortran_order,
+                        .big_endian = header.descr->starts_with('>')};
+  if (const std::optional<tl::DType> dtype = entry.tensor.dtype) {
+    const double bytes = element_count(entry.tensor.shape) * tl::dtype_bytes(*dtype);
+    if (const auto present = static_cast<double>(entry.bytes); present != bytes) {
+      throw_error("{} {}: {}[{}] takes {} bytes, and the file has {}", file.path(),
+                  present < bytes ? "is truncated" : "has data after its array", tl::dtype_name(*dtype),
+                  fmt::join(entry.tensor.shape, ", "), bytes, present);
+    }
   }
-  if (*header.fortran_order) std::ranges::reverse(shape);
-  HostTensor stored(dtype, shape);
-  file.read(stored.data(), file.remaining());
-  // NumPy takes any nonzero byte as true, and kernels only 1.
-  if (dtype == boolean)
-    tlc::for_each_element(stored, [](std::byte* flag, int64_t) { *flag = std::min(*flag, std::byte{1}); });
-  if (!*header.fortran_order) return stored;
-  TensorView view = stored;
-  for (int dim = 0; dim < view.rank() / 2; ++dim) view = view.transposed(dim, view.rank() - 1 - dim);
-  return HostTensor(view);
+  return {.entries = {entry}};
 }
 
-void save_npy(const std::string& path, const TensorView& tensor) {
-  if (tensor.dtype() == bf16) throw_error("cannot write {}: .npy has no type for bf16; use f16 or f32", path);
-  if (tensor.memory() != Memory::host || !tlc::is_dense(tensor)) {
-    save_npy(path, HostTensor(tensor));
-    return;
-  }
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   dtype_bytes(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
-                                   fmt::join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
-  std::string version_and_length = {1, 0, 0, 0};
-  while ((kMagic.size() + version_and_length.size() + header.size() + 1) % kDataAlignment != 0) header += ' ';
-  header += '\n';
-  const auto length = static_cast<uint16_t>(header.size());
-  std::memcpy(&version_and_length[2], &length, sizeof length);
-  const std::string_view data(static_cast<const char*>(tensor.data()), tlc::byte_range(tensor).size());
-  tlc::write_whole_file(path, {kMagic, version_and_length, header, data});
+std::string npy_header(const tl::TensorView& tensor) {
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                 tl::dtype_bytes(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
+                                 fmt::join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
+  const std::string start = std::string(kNpyMagic) + '\1' + '\0';
+  while ((start.size() + sizeof(uint16_t) + text.size() + 1) % kDataAlignment != 0) text += ' ';
+  text += '\n';
+  const auto length = static_cast<uint16_t>(text.size());
+  return start + std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
 }
 
-}  // namespace tl
+}  // namespace tlc

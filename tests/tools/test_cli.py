@@ -4,46 +4,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[2]
-TLC = Path(os.environ.get("TLC", ROOT / "build/bin/tlc")).resolve()
-
-COPY = """tl.program "copy" version 1 {
-  %M = tl.size "M" example 3
-  %x = tl.tensor input "x" [%M] : !tl.buffer<?x2x4xTYPE, global>
-  %y = tl.tensor output "y" [%M] : !tl.buffer<?x2x4xTYPE, global>
-  tl.kernel grid [%M] {
-  ^bb0(%m: i64):
-    tl.parallel [2, 4] {
-    ^bb0(%i: i64, %j: i64):
-      %value = tl.load %x[%m, %i, %j] : !tl.buffer<?x2x4xTYPE, global>
-      tl.store %value, %y[%m, %i, %j] : !tl.buffer<?x2x4xTYPE, global>
-    }
-  }
-}
-"""
-
-USER_FILE = """#include <tl/dsl.h>
-using namespace tl;
-
-Program fill_with(Parameters& parameters) {
-  Kernel k("fill_with");
-  const Expr n = k.dims(Size{"n", 4});
-  const Expr value = k.scalar("value", f32, 1.5);
-  auto y = k.output("y", f32, {n});
-  const Expr i = k.grid(n - parameters.integer("skip", 0));
-  y(i) = value;
-  return k.finish();
-}
-TL_PROGRAM(fill_with, "fills a vector", fill_with);
-TL_PROGRAM(gemm, "has the name of a shipped program", fill_with);
-"""
+from tests.tools.command import COPY, ROOT, TLC, USER_FILE, tlc
 
 # Changes nothing, and so is right even on a driver that runs nothing.
 IDLE_FILE = """#include <tl/dsl.h>
@@ -63,35 +29,8 @@ TL_PROGRAM(idle, "leaves a vector as it is", idle);
 """
 
 
-def tlc(*words: str | Path, status: int = 0, command: Path = TLC, **environment: str) -> str:
-    done = subprocess.run(
-        [command, *words], capture_output=True, text=True, timeout=120, env=os.environ | environment
-    )
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
 def has_gpu() -> bool:
     return " on gpu" in tlc("run", "gemm", "-DM=0", "-DN=0", "-DK=0")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TLC_TUNING_FILE", "tuning.json")
-
-
-@pytest.fixture
-def on_fake_driver(monkeypatch: pytest.MonkeyPatch) -> None:
-    """A GPU called Fake, on which every launch does nothing and takes 1 ms."""
-    if "TLC_FAKE_DRIVER" not in os.environ:
-        pytest.skip("TLC_FAKE_DRIVER does not name the folder of the stand-in driver")
-    monkeypatch.setenv("LD_LIBRARY_PATH", os.environ["TLC_FAKE_DRIVER"])
-
-
-def copy(element: str = "f16", status: int = 0) -> str:
-    Path("copy.mlir").write_text(COPY.replace("TYPE", element))
-    return tlc("run", "copy.mlir", "--device", "ref", "--in", "x=x.npy", "--out", "y=y.npy", status=status)
 
 
 def test_list() -> None:
@@ -150,7 +89,6 @@ def test_seed_decides_the_inputs() -> None:
         ("run gemm -D M=4k", "expected an integer"),
         ("run gemm -D m=4", "sizes: M, N, K"),
         ("run gemm --out a=a.npy", "no such output; it has c"),
-        ("run attention --out o=a.npy --out lse=./a.npy", "name one file"),
         ("run gemm --seed -1", "--seed"),
         ("tune gemm --arch sm_90a", "--dry-run"),
         ("compile gemm --emit sass", "sass"),
@@ -311,60 +249,3 @@ def test_oversized_mlir() -> None:
     with open("huge.mlir", "wb") as file:
         file.truncate(2**34)
     assert "the limit is 8 MiB" in tlc("list", "huge.mlir", status=1)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "element"),
-    [("?", "i1"), ("i1", "i8"), ("u2", "ui16"), ("i4", "i32"), ("u8", "ui64"), ("f2", "f16"), ("f4", "f32")],
-)
-@pytest.mark.parametrize("rows", [0, 3])
-def test_npy_comes_back_as_numpy_would_write_it(dtype: str, element: str, rows: int) -> None:
-    x = np.arange(rows * 8).reshape(rows, 2, 4).astype(dtype)
-    np.save("x.npy", x)
-    copy(element)
-    np.testing.assert_array_equal(np.load("y.npy"), x, strict=True)
-
-
-@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
-def test_npy_versions_in_fortran_order(version: tuple[int, int]) -> None:
-    x = np.asfortranarray(np.arange(24, dtype=np.float16).reshape(3, 2, 4))
-    with open("x.npy", "wb") as file:
-        np.lib.format.write_array(file, x, version)
-    copy()
-    np.testing.assert_array_equal(np.load("y.npy"), x)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "message"),
-    [
-        ("f8", "x.npy holds float64"),
-        (">f2", "big-endian"),
-        ("c8", '"<c8"'),
-        ("O", '"|O"'),
-        ("V2", "bf16"),
-        ([("a", "f4")], "structured"),
-        ("f4", "'x' is f32[3, 2, 4]; expected f16[M, 2, 4]"),
-    ],
-)
-def test_npy_of_the_wrong_type(dtype: Any, message: str) -> None:
-    np.save("x.npy", np.zeros((3, 2, 4), dtype))
-    assert message in copy(status=1)
-    assert not Path("y.npy").exists()
-
-
-def test_damaged_npy() -> None:
-    np.save("x.npy", np.ones((3, 2, 4), np.float16))
-    whole = Path("x.npy").read_bytes()
-    np.savez("x.npz", np.ones(1))
-    damaged = [(whole[:length], "x.npy") for length in range(0, len(whole), 7)] + [
-        (whole[:-1], "takes 48 bytes, and the file has 47"),
-        (whole + whole, "data after its array"),
-        (whole.replace(b"(3, 2, 4), }" + b" " * 12, b"(3000000000000, 2, 4), }"), "limit of 64 GiB"),
-        (whole.replace(b"(3,", b"(-,"), "expected an extent"),
-        (whole[:6] + b"\x02\x00\xff\xff\xff\xff", "header of 4294967295 bytes"),
-        (whole[:6] + b"\x09" + whole[7:], "version 9"),
-        (Path("x.npz").read_bytes(), ".npz"),
-    ]
-    for contents, message in damaged:
-        Path("x.npy").write_bytes(contents)
-        assert message in copy(status=1)

@@ -20,16 +20,13 @@ constexpr int64_t kCpuLength = 256;
 constexpr int64_t kCpuCount = 2;
 constexpr int64_t kLargestCount = 64;
 
-Tensors read_inputs(const CommandLine& line) {
-  Tensors inputs;
-  for (const auto& [name, file] : split_pairs(line.inputs, "--in")) inputs.emplace(name, tl::load_npy(file));
-  return inputs;
-}
-
-std::map<std::string, tl::Parameters::Input> describe(const Tensors& tensors) {
+std::map<std::string, tl::Parameters::Input> describe(const Inputs& files) {
   std::map<std::string, tl::Parameters::Input> inputs;
-  for (const auto& [name, tensor] : tensors)
+  for (const auto& [name, tensor] : files.tensors)
     inputs[name] = {.dtype = tensor.dtype(), .shape = {tensor.shape().begin(), tensor.shape().end()}};
+  // These are refused once the program has said what it takes in their place.
+  for (const auto& [name, input] : files.unusable)
+    inputs[name] = {.dtype = tl::f16, .shape = input.stored.shape};
   return inputs;
 }
 
@@ -117,7 +114,11 @@ Invocation::Invocation(const CommandLine& line, tl::Device device)
       program_(source_.build(parameters_)),
       compiled_(program_, {.device = device, .arch = line.arch, .seed = line.seed}) {
   read_numbers();
-  for (const auto& [name, tensor] : inputs_) expect_tensor(name, "--in", tl::Use::input);
+  for (const auto& [name, tensor] : inputs_.tensors) expect_tensor(name, "--in", tl::Use::input);
+  for (const auto& [name, input] : inputs_.unusable) {
+    expect_tensor(name, "--in", tl::Use::input);
+    refuse_type(*find(signature().tensors, name), input);
+  }
   if (device == tl::Device::gpu && !line.untuned) use_stored_winner();
 }
 
@@ -155,20 +156,17 @@ void Invocation::expect_tensor(const std::string& name, std::string_view option,
   std::vector<tl::Signature::TensorEntry> usable = signature().tensors;
   std::erase_if(usable,
                 [&](const auto& tensor) { return tensor.use != use && tensor.use != tl::Use::inout; });
-  const auto* tensor = find(usable, name);
-  if (tensor == nullptr) {
+  if (find(usable, name) == nullptr) {
     throw UsageError(fmt::format("{} {}: {} has no such {}; it has {}", option, name, signature().name,
                                  use == tl::Use::input ? "input" : "output", names_of(usable)));
   }
-  if (tensor->dtype == tl::bf16)
-    throw tl::Error(
-        fmt::format("{} {}: the tensor is bf16, for which .npy has no type; use f16 or f32", option, name));
 }
 
 std::vector<tl::Argument> Invocation::open_sizes(const tl::Shapes& shapes) const {
   const auto is_extent_of_input = [&](const std::string& size) {
     return std::ranges::any_of(signature().tensors, [&](const auto& tensor) {
-      return inputs_.contains(tensor.name) && std::ranges::find(tensor.extents, size) != tensor.extents.end();
+      return inputs_.tensors.contains(tensor.name) &&
+             std::ranges::find(tensor.extents, size) != tensor.extents.end();
     });
   };
   std::vector<tl::Argument> sizes;
@@ -219,7 +217,7 @@ bool Invocation::choose_sizes(bool for_cpu) {
 
 Tensors Invocation::take_tensors() {
   const tl::Shapes all = shapes();
-  Tensors tensors = std::exchange(inputs_, {});
+  Tensors tensors = std::exchange(inputs_.tensors, {});
   // Leaves room for the tensors of each seed to differ from all others.
   uint64_t seed = line_.seed << 16;
   for (const auto& declared : signature().tensors) {

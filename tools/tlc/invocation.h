@@ -3,7 +3,7 @@
 
 #include <tl/tuning.h>
 
-#include "tools/tlc/commands.h"
+#include "tools/tlc/tensor_options.h"
 
 namespace tlc::cli {
 
@@ -16,8 +16,6 @@ std::vector<tl::ProgramSource> programs_named(const std::string& where);
 
 // " (M = 128, N = 64)", or nothing for a program without sizes.
 std::string describe_sizes(const tl::Signature& signature, const tl::Shapes& shapes);
-
-using Tensors = std::map<std::string, tl::HostTensor>;
 
 class Invocation {
  public:
@@ -43,7 +41,7 @@ class Invocation {
     for (const auto& [name, tensor] : tensors) arguments.emplace_back(name, tensor);
     return arguments;
   }
-  [[nodiscard]] std::vector<tl::Argument> arguments() const { return arguments(inputs_); }
+  [[nodiscard]] std::vector<tl::Argument> arguments() const { return arguments(inputs_.tensors); }
   [[nodiscard]] tl::Shapes shapes() const { return compiled_.shapes(arguments()); }
 
   // Gives the sizes that the command line leaves open their examples or, if a CPU would take too long over
@@ -52,7 +50,7 @@ class Invocation {
   // Every tensor of a launch: read, random or poisoned. Call it once, after `choose_sizes`.
   Tensors take_tensors();
 
-  // Fails unless the program has this tensor, for that use or as inout, and a .npy file can hold it.
+  // Fails unless the program has this tensor, for that use or as inout.
   void expect_tensor(const std::string& name, std::string_view option, tl::Use use) const;
 
  private:
@@ -63,7 +61,7 @@ class Invocation {
 
   const CommandLine& line_;
   std::map<std::string, std::string> defines_;
-  Tensors inputs_;
+  Inputs inputs_;
   tl::Parameters parameters_;
   tl::ProgramSource source_;
   tl::Program program_;

@@ -36,7 +36,7 @@ CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name,
   }
   if (name != "list" && name != "compile") {
     add_pairs(command, "--in", line.inputs, "NAME=FILE",
-              "Read a tensor from a .npy file; the rest are random");
+              "Read a tensor from a .npy or .safetensors[:KEY] file; the rest are random");
     command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule")
         ->check(CLI::NonNegativeNumber);
   }
@@ -69,7 +69,7 @@ int dispatch(int argc, char** argv) {
   add_choice<tl::Device>(run, "--device", line.device,
                          {{"gpu", tl::Device::gpu}, {"sim", tl::Device::sim}, {"ref", tl::Device::ref}},
                          "Default: gpu if there is one; otherwise ref, or sim with --check");
-  add_pairs(run, "--out", line.outputs, "NAME=FILE", "Write a tensor to a .npy file");
+  add_pairs(run, "--out", line.outputs, "NAME=FILE", "Write a tensor to a .npy or .safetensors[:KEY] file");
   CLI::Option* check =
       run.add_flag("--check", line.check, "Compare the outputs with those of the ref device");
   run.add_option("--tolerance", line.tolerance, "Of --check, relative to the scale of each output")

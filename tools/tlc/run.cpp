@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "tools/tlc/invocation.h"
 
@@ -25,14 +24,6 @@ Choice choose_device(const CommandLine& line) {
   // Checking ref against itself would say nothing about the compiler.
   return {.device = line.check ? tl::Device::sim : tl::Device::ref,
           .reason = ", on the CPU, since " + *problem};
-}
-
-void check_distinct(const std::map<std::string, std::string>& outputs) {
-  std::map<std::filesystem::path, std::string> writers;
-  for (const auto& [name, file] : outputs) {
-    const auto [writer, is_first] = writers.emplace(std::filesystem::absolute(file).lexically_normal(), name);
-    if (!is_first) throw UsageError(fmt::format("--out {} and {} name one file", writer->second, name));
-  }
 }
 
 bool is_result(const tl::Signature::TensorEntry& tensor) {
@@ -82,10 +73,11 @@ bool check(const CommandLine& line, const Invocation& invocation, const Tensors&
 
 int run(const CommandLine& line) {
   const std::map<std::string, std::string> outputs = split_pairs(line.outputs, "--out");
-  check_distinct(outputs);
+
   const Choice choice = choose_device(line);
   Invocation invocation(line, choice.device);
   for (const auto& [name, file] : outputs) invocation.expect_tensor(name, "--out", tl::Use::output);
+  check_outputs(line, invocation.signature());
 
   const bool reduced = invocation.choose_sizes(choice.device != tl::Device::gpu || line.check);
   fmt::print("{}{} on {}{}\n", invocation.signature().name,
@@ -103,7 +95,7 @@ int run(const CommandLine& line) {
     fmt::print("{} {}: {}\n", declared.name, tensor.describe(), first_elements(tensor));
   }
   if (line.check && !check(line, invocation, tensors, expected)) return 1;
-  for (const auto& [name, file] : outputs) tl::save_npy(file, tensors.at(name));
+  save_outputs(line, tensors);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-// Tensors: views of anyone's memory, owners of host and GPU memory, test data, comparison and .npy files.
+// Tensors: views of anyone's memory, owners of host and GPU memory, test data and comparison.
 #pragma once
 
 #include <tl/types.h>
@@ -138,12 +138,5 @@ double default_tolerance(DType dtype);
 // square of `want`, or of the element's row if that is larger. An infinity must be matched exactly, and a
 // NaN on either side is a mismatch. The types may differ; the default tolerance is that of `got`.
 Comparison compare(const TensorView& got, const TensorView& want, std::optional<double> tolerance = {});
-
-inline constexpr int64_t kMaxNpyHeaderBytes = 65536;
-inline constexpr int64_t kMaxNpyBytes = int64_t{1} << 36;
-
-HostTensor load_npy(const std::string& path);
-// The file appears whole or not at all. NumPy has no bf16, so that type is refused.
-void save_npy(const std::string& path, const TensorView& tensor);
 
 }  // namespace tl
