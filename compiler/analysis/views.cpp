@@ -6,12 +6,17 @@
 
 namespace tlc {
 
-View::View(Value buffer) : root(buffer), shape(shape_of(buffer)) {
+View::View(Value buffer)
+    : root(buffer), gather(buffer.getDefiningOp<tile::GatherOp>()), shape(shape_of(buffer)) {
   if (auto slice = buffer.getDefiningOp<tile::SliceOp>()) {
     root = slice.getSource();
     offsets = slice.getOffsets();
     for (auto [dim, size] : llvm::enumerate(slice.getSizes()))
       if (size != 0) dims.push_back(static_cast<int>(dim));
+  } else if (gather) {
+    root = gather.getTensor();
+    dims.assign(shape.size(), kNoDim);
+    if (gather.getRunDim() != kNoDim) dims[gather.getRunDim()] = contiguous_dim(root);
   } else {
     dims = llvm::to_vector(llvm::seq(static_cast<int>(shape.size())));
   }

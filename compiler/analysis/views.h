@@ -9,8 +9,9 @@ namespace tlc {
 struct View {
   explicit View(Value buffer);
 
-  Value root;  // the tl.alloc or tl.tensor
-  Value base;  // the root, a slot of it, or a peer's copy of it
+  Value root;             // the tl.alloc or tl.tensor
+  tile::GatherOp gather;  // if it is one, and so no box: only its `run_dim` follows a dimension
+  Value base;             // the root, a slot of it, or a peer's copy of it
   int64_t age = 0;
   SmallVector<Value> offsets;  // for each dimension of the root; empty for a whole buffer
   SmallVector<int> dims;       // the root's dimension for each of the view's

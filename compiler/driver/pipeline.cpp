@@ -51,6 +51,7 @@ std::vector<MakePass> sequence() {
       pass<partition_products>("tl-partition-products", "Divide each product among the warps"),
       pass<hold_operands>("tl-hold-operands", "Keep in registers an operand that a loop never changes"),
       pass<split_products>("tl-split-products", "Share a long product among the blocks of a cluster"),
+      pass<find_gathers>("tl-find-gathers", "Make copies of the loops that only fill a shared tile"),
       pass<stage_loads>("tl-stage-loads", "Send a loop's reads of tensors through shared tiles"),
       pass<choose_shared_layouts>("tl-choose-shared-layouts",
                                   "Lay out shared tiles for their copies and products"),

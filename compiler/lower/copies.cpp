@@ -99,6 +99,18 @@ Place place_in(const View& view, const Layout& layout, Int step) {
   return place;
 }
 
+// Where element `within` of a gather lies.
+Address gathered_address(Lowering& code, tile::GatherOp gather, const Ints& within) {
+  code.values.map(gather.getBody()->getArguments(), within);
+  lower_block(code, *gather.getBody());
+  auto element = cast<tile::ElementOp>(gather.getBody()->getTerminator());
+  Address address =
+      address_of(code, gather.getTensor(),
+                 llvm::map_to_vector(element.getIndices(), [&](Value index) { return code.index(index); }));
+  address.inside = code.both(address.inside, code.value(element.getWanted()));
+  return address;
+}
+
 void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   constexpr int64_t kUnroll = 8;
   const Boxes boxes = boxes_of(copy);
@@ -131,7 +143,8 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
             active = code.both(active, within[tile.dims[dim]].below(tile.shape[dim]));
         code.when(active, [&] {
           const Address from =
-              address_of(code, tensor.root, place_in(tensor, layout, step).coordinates(code));
+              tensor.gather ? gathered_address(code, tensor.gather, within)
+                            : address_of(code, tensor.root, place_in(tensor, layout, step).coordinates(code));
           const Int to = shared_address(code, tile.base, place_in(tile, layout, step));
           code.make<thread::CpAsyncOp>(to, code.pointer(tensor.root), from.offset, from.inside,
                                        run * element_bytes(tile.root));

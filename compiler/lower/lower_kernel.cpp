@@ -97,7 +97,8 @@ void lower_control(Lowering& code, Operation* op) {
 void lower_statement(Lowering& code, Operation* statement) {
   code.location = statement->getLoc();
   llvm::TypeSwitch<Operation*>(statement)
-      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp, tile::PeerOp>([](Operation*) {})
+      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp, tile::PeerOp, tile::GatherOp, tile::ElementOp>(
+          [](Operation*) {})
       .Case<scf::ForOp, scf::IfOp>([&](Operation* op) { lower_control(code, op); })
       .Case([&](tile::LoadOp op) { lower_load(code, op); })
       .Case([&](tile::StoreOp op) { lower_store(code, op); })

@@ -245,7 +245,7 @@ class Allocator {
 
 LogicalResult allocate_shared(tile::KernelOp kernel) {
   kernel.walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([](Operation* op) {
-    if (isa<tile::SliceOp, tile::SlotOp, tile::AllocOp>(op) && op->use_empty()) op->erase();
+    if (isa<tile::SliceOp, tile::SlotOp, tile::GatherOp, tile::AllocOp>(op) && op->use_empty()) op->erase();
   });
   return Allocator(kernel).run();
 }

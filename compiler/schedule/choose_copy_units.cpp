@@ -31,12 +31,24 @@ void choose_for_channel(Value channel) {
   }
 }
 
-// Nothing waits for a TMA store to land, so nothing else in the kernel may touch what it writes.
+// Whether the two stand on different sides of a branch.
+bool are_alternatives(Operation* first, Operation* second) {
+  for (auto branch = first->getParentOfType<scf::IfOp>(); branch;
+       branch = branch->getParentOfType<scf::IfOp>()) {
+    if (!branch->isAncestor(second)) continue;
+    mlir::Region& then = branch.getThenRegion();
+    return then.isAncestor(first->getParentRegion()) != then.isAncestor(second->getParentRegion());
+  }
+  return false;
+}
+
+// Nothing waits for a TMA store to land, so nothing else that the point runs may touch what it writes.
 bool is_sole_access(CopyOp store) {
   const Value tensor = tile::root_of(store.getDestination());
+  const bool runs_once = !store->getParentOfType<scf::ForOp>();
   return llvm::all_of(accesses_to(tensor), [&](const Access& access) {
-    return kernel_of(access.op) != kernel_of(store) ||
-           (access.op == store && iterations_are_disjoint(access));
+    if (access.op == store) return iterations_are_disjoint(access);
+    return kernel_of(access.op) != kernel_of(store) || (runs_once && are_alternatives(store, access.op));
   });
 }
 

@@ -54,7 +54,9 @@ void keep_only_loads(Operation* points) {
     needed.insert(tile::PublishOp::create(builder, load.getLoc(), load.getDestination()));
   }
   points->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([&](Operation* op) {
-    if (op != points && !needed.contains(op) && !isa<scf::YieldOp>(op)) op->erase();
+    if (op != points && !needed.contains(op) && !isa<scf::YieldOp>(op) &&
+        !isa<tile::GatherOp>(op->getParentOp()))
+      op->erase();
   });
 }
 

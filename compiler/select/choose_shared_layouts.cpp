@@ -14,7 +14,7 @@ std::optional<int> dim_along_tensor(const Access& access) {
   auto copy = dyn_cast<tile::CopyOp>(access.op);
   if (!copy) return std::nullopt;
   const View other(access.writes ? copy.getSource() : copy.getDestination());
-  if (!is_global(other.root)) return std::nullopt;
+  if (!is_global(other.root) || contiguous_dim(other.root) == kNoDim) return std::nullopt;
   const auto* found = llvm::find(other.dims, contiguous_dim(other.root));
   if (found == other.dims.end() || other.shape[found - other.dims.begin()] == 1) return std::nullopt;
   return View(access.buffer).dims[found - other.dims.begin()];

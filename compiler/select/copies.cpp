@@ -12,7 +12,8 @@ constexpr int64_t kBoxAlignment = 128;  // bytes, in shared memory
 
 int view_dim(const View& view, int root_dim) {
   const auto* found = llvm::find(view.dims, root_dim);
-  return found == view.dims.end() ? kNoDim : static_cast<int>(found - view.dims.begin());
+  return root_dim == kNoDim || found == view.dims.end() ? kNoDim
+                                                        : static_cast<int>(found - view.dims.begin());
 }
 
 // The largest box side that divides `extent` into a multiple of `parts` and is a multiple of `step`, or 0.
@@ -79,6 +80,7 @@ std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inn
   const std::string name = tile::name_of(slice);
   const int64_t run = kVectorBytes / element_bytes(slice);
   if (!target_of(copy).has_tma || !kernel_of(copy).getTma().value_or(true)) return "it is turned off";
+  if (tensor.gather) return "it is a gather";
   if (copy->getParentOfType<tile::ProgramOp>().getWide()) return "a size needs more than 28 bits";
   if (tile::buffer_type(tensor.root).rank() > kTmaMaxRank)
     return fmt::format("'{}' has over {} dimensions", name, kTmaMaxRank);
@@ -113,7 +115,7 @@ TmaPlan plan_tma(tile::CopyOp copy, int64_t parts) {
 
 std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
   constexpr int kLeastBytes = 4;
-  const View tensor(copy.getSource());
+  View tensor(copy.getSource());
   const View tile(copy.getDestination());
   if (element_of(tensor.root) != element_of(tile.root)) return std::nullopt;
   const int bytes = element_bytes(tile.root);
@@ -123,6 +125,7 @@ std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
   int64_t& elements = run.extents[run.inner_dim];
   if (dim != kNoDim && tile.dims[dim] == contiguous_dim(tile.root)) {
     elements = vector_limit(tensor.root, vector_limit(tile.root, std::gcd(kVectorBytes, tile.shape[dim])));
+    if (tensor.gather) elements = std::min(elements, static_cast<int64_t>(tensor.gather.getRun()));
     while (!tensor.offset_is_multiple(tensor.dims[dim], elements) ||
            !tile.offset_is_multiple(tile.dims[dim], elements))
       elements /= 2;

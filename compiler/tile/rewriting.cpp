@@ -11,6 +11,20 @@ Value rebase(OpBuilder& builder, Value view, Value root) {
   return slice ? SliceOp::create(builder, slice.getLoc(), root, slice.getOffsets(), slice.getSizes()) : root;
 }
 
+Value load_gathered(OpBuilder& builder, GatherOp gather, ValueRange indices) {
+  mlir::IRMapping mapping;
+  mapping.map(gather.getBody()->getArguments(), indices);
+  for (Operation& op : gather.getBody()->without_terminator()) builder.clone(op, mapping);
+  auto element = cast<ElementOp>(gather.getBody()->getTerminator());
+  const auto at =
+      llvm::map_to_vector(element.getIndices(), [&](Value index) { return mapping.lookupOrDefault(index); });
+  const Location location = gather.getLoc();
+  const Value loaded = load_element(builder, location, gather.getTensor(), at);
+  const Value zero = arith::ConstantOp::create(builder, location, builder.getZeroAttr(loaded.getType()));
+  return builder.createOrFold<arith::SelectOp>(location, mapping.lookupOrDefault(element.getWanted()), loaded,
+                                               zero);
+}
+
 }  // namespace
 
 Value allocate_for(Operation* user, BufferType type, const llvm::Twine& name) {
@@ -27,6 +41,7 @@ Value index_constant(OpBuilder& builder, Location location, int64_t value) {
 }
 
 Value load_element(OpBuilder& builder, Location location, Value buffer, ValueRange indices) {
+  if (auto gather = buffer.getDefiningOp<GatherOp>()) return load_gathered(builder, gather, indices);
   const View view(buffer);
   return LoadOp::create(builder, location, scalar_type(element_of(buffer)), view.base,
                         view.locate(builder, location, indices));

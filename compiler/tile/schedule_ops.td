@@ -13,6 +13,26 @@ def RoleOp : TileOp<"role", [NoTerminator, SingleBlock, NoRegionArguments]> {
   let assemblyFormat = "$role `threads` $threads (`registers` $registers^)? attr-dict-with-keyword $region";
 }
 
+def GatherOp : TileOp<"gather", [Pure, SingleBlock]> {
+  let summary = "a view of a tensor that the kernel does not write, whose body finds each element";
+  let description = [{
+    The block arguments are an element's indices in the view. `inputs` lists all that the body uses from
+    outside. Along `run_dim` (-1: none), each aligned `run` of elements is an aligned run of the tensor.
+  }];
+  let arguments = (ins Buffer:$tensor, Variadic<AnyType>:$inputs, SI64Attr:$run_dim, I64Attr:$run);
+  let results = (outs Buffer:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $tensor `[` $inputs `]` attr-dict `:` functional-type(operands, results) $region
+  }];
+}
+
+def ElementOp : TileOp<"element", [Pure, Terminator, HasParent<"GatherOp">]> {
+  let summary = "the tensor's element at `indices` if it is `wanted`, and otherwise zero";
+  let arguments = (ins Variadic<I64>:$indices, I1:$wanted);
+  let assemblyFormat = "`[` $indices `]` `if` $wanted attr-dict";
+}
+
 def RotateOp : BufferOp<"rotate"> {
   let summary = "makes the next slot of a ring the current one";
 }
