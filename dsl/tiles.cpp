@@ -1,5 +1,4 @@
 // Tiles, variables, subscripts, and the statements that read and write them.
-#include "compiler/layout/shared_layouts.h"
 #include "dsl/typing.h"
 
 namespace tl {
@@ -32,15 +31,6 @@ void reduce(tile::Reduction kind, const Buffer& source, const Buffer& destinatio
   const SmallVector<Value> values = builder.values(where, {source.node(), destination.node()});
   builder.statement<tile::ReduceOp>(where, kind, values[0], values[1], static_cast<uint64_t>(axis),
                                     !options.clear);
-}
-
-tile::BufferType shared_tile_type(const Buffer& buffer, SourceLocation where) {
-  const Value value = Builder::current(where).values(where, buffer.node()).front();
-  if (tile::space_of(value) != tile::Space::Shared) {
-    fail(where, fmt::format("this is a layout for a shared tile, and '{}' is {}", tile::name_of(value),
-                            tile::describe(value.getType())));
-  }
-  return tile::buffer_type(value);
 }
 
 }  // namespace
@@ -79,12 +69,14 @@ DType Buffer::dtype() const { return node_->dtype; }
 const std::vector<int64_t>& Buffer::shape() const { return node_->shape; }
 
 Element Buffer::element(const std::vector<Operand>& indices) const {
+  if (indices.empty()) fail(node_->where, "an element of this needs indices");
   std::vector<Handle> operands = {node_};
   for (const Operand& index : indices) operands.push_back(as_index(index, "an index"));
   return Element(load(std::move(operands), indices.front().where()));
 }
 
 Buffer Buffer::slice(const std::vector<Subscript>& subscripts) const {
+  if (subscripts.empty()) fail(node_->where, "a slice of this needs subscripts");
   const SourceLocation where = subscripts.front().offset.where();
   Builder& builder = Builder::current(where);
   std::vector<Handle> operands = {node_};
@@ -171,25 +163,6 @@ void reduce_abssum(const Buffer& source, const Buffer& destination, int axis, Re
 void reduce_absmax(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
                    SourceLocation where) {
   reduce(tile::Reduction::AbsMax, source, destination, axis, options, where);
-}
-
-TileLayout make_swizzled_layout(const Buffer& tile, SourceLocation where) {
-  const auto type = shared_tile_type(tile, where);
-  return {std::make_shared<LayoutValue>(
-      LayoutValue{swizzled_layout(tile.shape(), type.element_bytes(), type.rank() - 1)})};
-}
-
-TileLayout make_linear_layout(const Buffer& tile, SourceLocation where) {
-  const auto type = shared_tile_type(tile, where);
-  return {std::make_shared<LayoutValue>(LayoutValue{linear_layout(tile.shape(), type.rank() - 1)})};
-}
-
-void annotate_layout(const Buffer& tile, const TileLayout& layout, SourceLocation where) {
-  Builder& builder = Builder::current(where);
-  if (!layout.value)
-    fail(where, "the layout is empty; make one with make_swizzled_layout or make_linear_layout");
-  builder.declaration<tile::AnnotateLayoutOp>(where, builder.values(where, tile.node()).front(),
-                                              tile::LayoutAttr::get(builder.context(), layout.value->layout));
 }
 
 }  // namespace tl

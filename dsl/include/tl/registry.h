@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <source_location>
 #include <string>
 #include <vector>
@@ -69,6 +70,10 @@ class Parameters {
   // Null if no tensor of that name was given.
   [[nodiscard]] const Input* input(const std::string& name) const;
 
+  // Whether the caller wants that output, which lets a program leave out one that is optional.
+  [[nodiscard]] bool wants(const std::string& output) const { return wanted_.contains(output); }
+  void want(const std::string& output) { wanted_.insert(output); }
+
   // What has been asked for so far, in order.
   [[nodiscard]] const std::vector<Request>& requests() const { return requests_; }
   // The values that nothing has asked for: sizes, scalar arguments or mistakes.
@@ -84,6 +89,7 @@ class Parameters {
 
   std::map<std::string, std::string> values_;
   std::map<std::string, Input> inputs_;
+  std::set<std::string> wanted_;
   std::vector<Request> requests_;
   std::vector<Axis> space_;
   bool listing_ = false;

@@ -50,4 +50,7 @@ Expr fma(const Operand& a, const Operand& b, const Operand& c);
 Expr isnan(const Operand& x);
 Expr isinf(const Operand& x);
 
+// Philox4x32-10: four u32 of random bits that depend only on the 64-bit key and the four 32-bit counters.
+std::array<Expr, 4> philox(const Operand& key, const std::array<Operand, 4>& counter);
+
 }  // namespace tl

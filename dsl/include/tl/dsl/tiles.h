@@ -27,6 +27,16 @@ inline Range range(const Operand& offset, Extent size) { return {offset, size.va
 // `size` elements from `index * size` on.
 Range block(const Operand& index, Extent size);
 
+// An index, which drops its dimension, or a range.
+struct Subscript {
+  Subscript(Operand index) : offset(std::move(index)) {}
+  Subscript(const Range& span) : offset(span.offset), is_range(true), size(span.size) {}
+
+  Operand offset;
+  bool is_range = false;
+  std::optional<int64_t> size;
+};
+
 // A tensor, a tile or a slice. A copy of this object names the same memory.
 class Buffer {
  public:
@@ -55,29 +65,25 @@ class Buffer {
     return slice({subscript(first, {}), subscript(rest, first.offset.where())...});
   }
 
+  // The same, for code that serves any rank.
+  [[nodiscard]] Element element(const std::vector<Operand>& indices) const;
+  [[nodiscard]] Buffer slice(const std::vector<Subscript>& subscripts) const;
+
   [[nodiscard]] DType dtype() const;
   // An extent that is bound at launch is kDynamic.
   [[nodiscard]] const std::vector<int64_t>& shape() const;
   [[nodiscard]] const detail::Handle& node() const { return node_; }
 
  private:
-  struct Subscript {
-    Operand offset;
-    bool is_range = false;
-    std::optional<int64_t> size = std::nullopt;
-  };
-
   template <class T>
   static Subscript subscript(const T& value, SourceLocation where) {
     if constexpr (std::convertible_to<T, Range>) {
       const Range& span = value;
-      return {span.offset, true, span.size};
+      return span;
     } else {
-      return {Operand(value, where)};
+      return Operand(value, where);
     }
   }
-  [[nodiscard]] Element element(const std::vector<Operand>& indices) const;
-  [[nodiscard]] Buffer slice(const std::vector<Subscript>& subscripts) const;
 
   detail::Handle node_;
 };
@@ -134,8 +140,20 @@ namespace detail {
 struct LayoutValue;
 }
 
+// One digit of an offset, the least significant first: it counts to `extent` and moves along `dim` by
+// `stride`.
+struct Digit {
+  int64_t extent;
+  int dim;
+  int64_t stride;
+};
+
 // Where each element of a tile lies. It never changes a result.
 struct TileLayout {
+  // From an element's indices to its offset in elements, and back. The layout must have no swizzle.
+  [[nodiscard]] Expr offset(const std::vector<Operand>& indices,
+                            SourceLocation where = SourceLocation::current()) const;
+  [[nodiscard]] Expr index(const Operand& offset, int dim) const;
   std::shared_ptr<const detail::LayoutValue> value;
 };
 
@@ -143,6 +161,8 @@ struct TileLayout {
 TileLayout make_swizzled_layout(const Buffer& tile, SourceLocation where = SourceLocation::current());
 // Row-major.
 TileLayout make_linear_layout(const Buffer& tile, SourceLocation where = SourceLocation::current());
+// The layout whose offset has these digits.
+TileLayout make_layout(const std::vector<Digit>& digits, SourceLocation where = SourceLocation::current());
 void annotate_layout(const Buffer& tile, const TileLayout& layout,
                      SourceLocation where = SourceLocation::current());
 
