@@ -5,19 +5,19 @@
 namespace tl::kernels {
 namespace {
 
-int read_count(Parameters& parameters, const std::string& name) {
-  const int64_t count = parameters.integer(name, 0);
-  if (!std::in_range<int>(count))
-    throw Error("parameter " + name + " is out of range: " + std::to_string(count));
-  return static_cast<int>(count);
-}
-
 std::optional<bool> read_switch(Parameters& parameters, const std::string& name) {
   const std::string value = parameters.choice(name, {"auto", "true", "false"}, "auto");
   return value == "auto" ? std::nullopt : std::optional(value == "true");
 }
 
 }  // namespace
+
+int read_count(Parameters& parameters, const std::string& name, int fallback) {
+  const int64_t count = parameters.integer(name, fallback);
+  if (!std::in_range<int>(count))
+    throw Error("parameter " + name + " is out of range: " + std::to_string(count));
+  return static_cast<int>(count);
+}
 
 GridOptions read_grid(Parameters& parameters) {
   GridOptions grid;

@@ -168,7 +168,10 @@ TEST(Deletions, GemmWithoutWgmma) {
 
 // Few rows in many heads give each block several points, at little cost.
 void delete_in_attention(int64_t head_dim, kernels::Causal causal) {
-  const kernels::AttentionConfig config = {.head_dim = head_dim, .causal = causal};
+  const kernels::AttentionConfig config = {.head_dim = head_dim,
+                                           .options = {.causal = causal},
+                                           .block_m = head_dim == 64 ? 256 : 128,
+                                           .block_n = head_dim == 128 ? 128 : 64};
   const Inputs many_points = {{{"B", 1}, {"H", 13}, {"Sq", 8}, {"Sk", 8}}};
   const Inputs long_rows = {{{"B", 1}, {"H", 1}, {"Sq", 8}, {"Sk", 10 * config.block_n}}};
   const Inputs both = {{{"B", 1}, {"H", 9}, {"Sq", 8}, {"Sk", 5 * config.block_n}}};

@@ -1,0 +1,97 @@
+#include "kernels/attention/configuration.h"
+
+#include <fmt/format.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/parameters.h"
+
+namespace tl::kernels {
+namespace {
+
+constexpr int64_t kLargestHeadDim = 256;
+
+bool is_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32; }
+
+void demand(bool holds, const std::string& message) {
+  if (!holds) throw Error("attention: " + message);
+}
+
+std::pair<int64_t, int64_t> default_tiles(const AttentionConfig& config) {
+  const auto& [options, arguments] = std::tie(config.options, config.arguments);
+  const int64_t depth = tile_width(config.head_dim);
+  const int64_t width = tile_width(config.value_dim);
+  if (config.dtype == f32) return {std::max(depth, width) > 128 ? 32 : 64, 32};
+  // Four warpgroups hide more of the softmax, but have no registers for anything else.
+  const bool is_plain = options.softcap == 0 && options.alibi == Alibi::none && !arguments.bias &&
+                        !arguments.probs && !has_dropout(config) && !has_padding(arguments) &&
+                        !config.hooks.score && !config.hooks.mask;
+  if (is_plain && depth <= 64 && width <= 64) return {256, 64};
+  return {128, depth <= 192 && width <= 128 ? 128 : 64};
+}
+
+template <class Config>
+void demand_operands(const char* program, const Config& config) {
+  demand_float(program, config.dtype, true);
+  for (const auto& [name, value] :
+       {std::pair("head_dim", config.head_dim), std::pair("value_dim", config.value_dim)}) {
+    if (value < 1 || value > kLargestHeadDim)
+      throw Error(fmt::format("{}: {} must be from 1 to {}, not {}", program, name, kLargestHeadDim, value));
+  }
+  if (config.out_dtype != config.dtype && config.out_dtype != f32)
+    throw Error(fmt::format("{}: out_dtype, the type of 'o', must be that of the inputs or f32", program));
+  if (!(std::abs(config.options.scale.value_or(0)) <= FLT_MAX))
+    throw Error(fmt::format("{}: scale must be a finite f32", program));
+  demand_softcap(program, config.options.softcap);
+}
+
+}  // namespace
+
+void demand_softcap(const char* program, double softcap) {
+  if (softcap != 0 && !(softcap >= FLT_MIN && softcap <= FLT_MAX))
+    throw Error(fmt::format("{}: softcap must be a positive f32, or 0 for none, not {}", program, softcap));
+}
+
+void demand_valid(const DecodeConfig& config) {
+  demand_operands("decode", config);
+  demand_positive(
+      "decode", {{"page_size", config.page_size}, {"block_m", config.block_m}, {"block_n", config.block_n}});
+}
+
+void demand_valid(const AttentionConfig& config) {
+  const auto& [options, arguments] = std::tie(config.options, config.arguments);
+  demand_operands("attention", config);
+  demand(options.window_left >= -1 && options.window_right >= -1,
+         "window_left and window_right must be numbers of keys, or -1 for all");
+  demand(!arguments.bias || is_float(*arguments.bias),
+         "'bias' must be f16, bf16 or f32; a mask of keys goes in 'key_mask'");
+  demand(!arguments.key_mask || !is_float(*arguments.key_mask),
+         "'key_mask' must be bool or integer; numbers to add go in 'bias'");
+  demand(options.dropout >= 0 && static_cast<float>(options.dropout) < 1,
+         "dropout must be at least 0 and less than 1");
+
+  demand(!is_packed(options.layout) || config.head_dim == config.value_dim,
+         "a packed layout needs value_dim to equal head_dim");
+  demand(!arguments.grouped_heads || (!is_packed(options.layout) && options.layout != HeadLayout::bsh),
+         "grouped_heads needs the layout bsnh or bnsh");
+  demand(config.block_m >= 0 && config.block_n >= 0,
+         "block_m and block_n must be positive, or 0 for the default");
+}
+
+AttentionConfig completed(AttentionConfig config) {
+  demand_valid(config);
+  AttentionOptions& options = config.options;
+  options.scale = options.scale.value_or(1 / std::sqrt(config.head_dim));
+  options.any_scale |= static_cast<float>(*options.scale) <= 0;
+  if (config.arguments.alibi_slopes && options.alibi == Alibi::none) options.alibi = Alibi::distance;
+  const auto [block_m, block_n] = default_tiles(config);
+  if (config.block_m == 0) config.block_m = block_m;
+  if (config.block_n == 0) config.block_n = block_n;
+  return config;
+}
+
+// Rows of 64 bytes or more, where that wastes little, since narrower swizzles are a third slower.
+int64_t tile_width(int64_t head_dim) { return head_dim <= 16 ? 16 : ceildiv(head_dim, 32) * 32; }
+
+}  // namespace tl::kernels

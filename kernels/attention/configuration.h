@@ -1,0 +1,31 @@
+// Checks a configuration of attention, and fills in what it leaves open.
+#pragma once
+
+#include "tl/kernels/attention.h"
+#include "tl/kernels/decode.h"
+
+namespace tl::kernels {
+
+// These throw an Error that names the parameter.
+void demand_valid(const AttentionConfig& config);
+void demand_valid(const DecodeConfig& config);
+void demand_softcap(const char* program, double softcap);
+
+// Valid, and with its scale, ALiBi form and tiles set.
+AttentionConfig completed(AttentionConfig config);
+
+// The columns of a tile for a head dimension. Those beyond it read as zeros.
+int64_t tile_width(int64_t head_dim);
+
+inline bool is_packed(HeadLayout layout) {
+  return layout == HeadLayout::bsn3h || layout == HeadLayout::bs3nh;
+}
+inline bool has_dropout(const AttentionConfig& config) {
+  return config.options.dropout > 0 || config.arguments.keep;
+}
+// Whether keys may end before their tensor does.
+inline bool has_padding(const AttentionArguments& arguments) {
+  return arguments.cu_seqlens || arguments.key_lengths || arguments.key_mask;
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,30 @@
+// Which weights dropout keeps: those of a given mask, or those that Philox draws.
+#pragma once
+
+#include "kernels/attention/operands.h"
+
+namespace tl::kernels {
+
+class Dropout {
+ public:
+  Dropout(Kernel& k, const Operands& operands);
+
+  [[nodiscard]] Expr keeps(const QueryTile& tile, const Expr& row, const Expr& key) const;
+  void apply(const QueryTile& tile, const Expr& first_key, const Buffer& weights) const;
+  // What makes up for the dropped weights.
+  [[nodiscard]] Expr gain() const { return rate_ ? 1 / (1 - *rate_) : Expr(1.0); }
+
+ private:
+  struct Generator {
+    Expr seed;
+    Expr offset;
+    Expr threshold;
+  };
+
+  Expr heads_;
+  std::optional<Expr> rate_;
+  std::optional<Buffer> mask_;
+  std::optional<Generator> generator_;
+};
+
+}  // namespace tl::kernels

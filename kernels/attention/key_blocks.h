@@ -1,0 +1,35 @@
+// The blocks of keys that a tile of queries has to visit.
+#pragma once
+
+#include "kernels/attention/query_tiles.h"
+#include "kernels/attention/scoring.h"
+
+namespace tl::kernels {
+
+class KeyBlocks {
+ public:
+  // For a mask that follows no rule, this adds a launch that lists the blocks in which it shows a key.
+  KeyBlocks(Kernel& k, const Operands& operands, const QueryTiles& tiles, const Scoring& scoring);
+
+  struct Walk {
+    Expr steps;
+    std::function<Expr(const Expr&)> block_at;
+  };
+  [[nodiscard]] Walk walk(const QueryTile& tile) const;
+
+ private:
+  struct Survey {
+    Buffer lists;  // for each tile, a count and then that many spans
+    bool per_batch;
+    bool per_head;
+  };
+
+  void make_lists(const QueryTile& tile, const Buffer& list) const;
+  [[nodiscard]] Expr blocks_in_span(const QueryTile& tile) const;
+
+  const AttentionConfig& config_;
+  const Scoring& scoring_;
+  std::optional<Survey> survey_;
+};
+
+}  // namespace tl::kernels

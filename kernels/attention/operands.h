@@ -1,0 +1,72 @@
+// The tensors of attention in each of their layouts, and how a tile of queries finds its part of them.
+#pragma once
+
+#include "tl/kernels/attention.h"
+
+namespace tl::kernels {
+
+// The work of one block: block_m queries of one head of one sequence.
+struct QueryTile {
+  Expr batch;
+  Expr head;
+  Expr key_head;
+  Expr index;        // among the tiles of a head, over all sequences if they are packed
+  Expr first_query;  // in its sequence
+  // The rows at which the sequence starts in q and in k, and its lengths.
+  Expr query_start;
+  Expr key_start;
+  Expr queries;
+  Expr keys;
+};
+
+// A tensor with a vector for each batch, row and head.
+struct HeadTensor {
+  [[nodiscard]] Buffer box(const Expr& batch, const Expr& first_row, const Expr& head,
+                           const Buffer& tile) const;
+  [[nodiscard]] Element element(const Expr& batch, const Expr& row, const Expr& head,
+                                const Expr& column) const;
+
+  Buffer tensor;
+  std::string axes;  // a letter of "bsn3h" for each dimension
+  int64_t slot = 0;  // along the axis of 3
+};
+
+// Sizes that a program does not take by themselves are equal to those that stand for them.
+struct AttentionSizes {
+  Expr bounds;  // batches + 1, the extent of cu_seqlens
+  Expr batches;
+  Expr heads;
+  Expr key_heads;
+  Expr query_rows;  // of q and k: the length of each sequence, or the total of packed ones
+  Expr key_rows;
+  Expr queries;  // the extents of tensors that have a matrix for each sequence
+  Expr keys;
+};
+
+class Operands {
+ public:
+  Operands(Kernel& k, const AttentionConfig& config);
+
+  void load_queries(const QueryTile& tile, const Buffer& to) const;
+  void load_keys(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
+  // Padding becomes zero, since even a weight of 0 would let a NaN through.
+  void load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
+  // False where `key_mask` says so.
+  [[nodiscard]] Expr is_unmasked(const QueryTile& tile, const Expr& key) const;
+
+  void store_output(const QueryTile& tile, const Buffer& acc) const;
+  void store_lse(const QueryTile& tile, const std::function<Expr(const Expr&)>& of_row) const;
+  void store_probability(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& value) const;
+
+  // NOLINTBEGIN(*-non-private-member-variables-in-classes): all are constant.
+  const AttentionConfig config;
+  const AttentionSizes sizes;
+  // NOLINTEND(*-non-private-member-variables-in-classes)
+
+ private:
+  std::vector<HeadTensor> qkv_;
+  HeadTensor o_;
+  std::optional<Buffer> lse_, probs_, key_mask_;
+};
+
+}  // namespace tl::kernels

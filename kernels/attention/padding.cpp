@@ -1,0 +1,106 @@
+// Between padded sequences [B, S, ...] and packed ones [T, ...].
+#include <algorithm>
+
+#include "kernels/attention/sequences.h"
+#include "kernels/one_call.h"
+#include "kernels/parameters.h"
+#include "tl/kernels/attention.h"
+
+namespace tl::kernels {
+namespace {
+
+// A block moves this many rows, each this far along its last dimension.
+constexpr int64_t kRows = 32;
+constexpr int64_t kColumns = 128;
+
+enum class Direction : uint8_t { pad, unpad };
+
+std::vector<Operand> joined(std::vector<Operand> leading, const std::vector<Operand>& trailing) {
+  for (const Operand& operand : trailing) leading.push_back(operand);
+  return leading;
+}
+
+Program move_rows(Direction direction, const PaddingConfig& config) {
+  const bool pads = direction == Direction::pad;
+  const std::string name = pads ? "pad" : "unpad";
+  if (config.trailing_dims < 0 || config.trailing_dims > TensorView::kMaxRank - 2)
+    throw Error(name + ": a row must have from 0 to 6 dimensions, not " +
+                std::to_string(config.trailing_dims));
+
+  Kernel k(name);
+  auto [B, S, T] = k.dims(Size{"B", 4}, Size{"S", 4096}, Size{"T", 8192});
+  std::vector<Operand> row;
+  std::optional<Expr> vectors = 1;  // of a row, each along its last dimension
+  for (int dim = 0; dim < config.trailing_dims; ++dim) {
+    if (dim > 0) vectors.emplace(*vectors * row.back());
+    row.emplace_back(
+        k.dims(Size{("D" + std::to_string(dim)).c_str(), dim + 1 == config.trailing_dims ? 128 : 16}));
+  }
+  auto from =
+      k.input(pads ? "packed" : "padded", config.dtype, pads ? joined({T}, row) : joined({B, S}, row));
+  auto bounds = k.input("cu_seqlens", i32, {B + 1});
+  auto to = k.output(pads ? "padded" : "packed", config.dtype, pads ? joined({B, S}, row) : joined({T}, row));
+  const int64_t columns = row.empty() ? 1 : kColumns;
+
+  const Expr b = k.grid(ceildiv(B + 1, kColumns));
+  for (const Expr i : parallel(kColumns)) check_bounds("cu_seqlens", bounds, b * kColumns + i, B, T, S);
+
+  // To unpad, sequence B stands for the rows after the last one, and reads zeros.
+  auto [part, vector, m, sequence] = k.grid(row.empty() ? Expr(1) : ceildiv(row.back(), columns), *vectors,
+                                            max(ceildiv(S, kRows), 1), pads ? B : B + 1);
+  const Rows rows = rows_of(bounds, sequence, B, T);
+  std::vector<Operand> at;
+  for (std::optional<Expr> rest = vector; at.size() + 1 < row.size();
+       rest.emplace(*rest / max(row[at.size() - 1], 1)))
+    at.emplace_back(*rest % max(row[at.size()], 1));
+  const Expr stride = max(ceildiv(S, kRows), 1) * kRows;
+  for (const Expr round : serial(pads ? Expr(1) : ceildiv(rows.count - m * kRows, stride))) {
+    for (auto [i, j] : parallel(kRows, columns)) {
+      const Expr t = round * stride + m * kRows + i;
+      const std::vector<Operand> within = row.empty() ? at : joined(at, {part * columns + j});
+      const auto packed = joined({if_then_else(t < rows.count, rows.start + t, -1)}, within);
+      const auto padded = joined({sequence, t}, within);
+      to.element(pads ? padded : packed) = from.element(pads ? packed : padded);
+    }
+  }
+  return k.finish();
+}
+
+template <Direction kDirection>
+Program from_parameters(Parameters& parameters) {
+  const auto [input, leading] =
+      kDirection == Direction::pad ? std::pair("packed", 1) : std::pair("padded", 2);
+  const Parameters::Input* given = parameters.input(input);
+  const int dims = given != nullptr ? static_cast<int>(given->shape.size()) - leading : 2;
+  return move_rows(kDirection,
+                   {parameters.dtype("dtype", f16, input), read_count(parameters, "trailing_dims", dims)});
+}
+
+TL_PROGRAM(pad, "spreads packed sequences over a padded batch", from_parameters<Direction::pad>);
+TL_PROGRAM(unpad, "packs the sequences of a padded batch", from_parameters<Direction::unpad>);
+
+void call(Direction direction, const TensorView& packed, const TensorView& cu_seqlens,
+          const TensorView& padded, const Where& where) {
+  const auto build = [](Direction direction, DType dtype, int dims) {
+    return move_rows(direction, {dtype, dims});
+  };
+  launch(program_for(where, build, direction, packed.dtype(), packed.rank() - 1),
+         {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
+}
+
+}  // namespace
+
+Program pad(const PaddingConfig& config) { return move_rows(Direction::pad, config); }
+Program unpad(const PaddingConfig& config) { return move_rows(Direction::unpad, config); }
+
+void pad(const TensorView& packed, const TensorView& cu_seqlens, const TensorView& padded,
+         const Where& where) {
+  call(Direction::pad, packed, cu_seqlens, padded, where);
+}
+
+void unpad(const TensorView& padded, const TensorView& cu_seqlens, const TensorView& packed,
+           const Where& where) {
+  call(Direction::unpad, packed, cu_seqlens, padded, where);
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,109 @@
+#include "kernels/attention/query_tiles.h"
+
+#include "kernels/attention/configuration.h"
+#include "kernels/attention/sequences.h"
+
+namespace tl::kernels {
+namespace {
+
+constexpr int64_t kCachedBytes = int64_t{16} << 20;
+constexpr int64_t kTilesAtOnce = 128;
+
+}  // namespace
+
+QueryTiles::QueryTiles(Kernel& k, const Operands& operands) : operands_(operands) {
+  const auto& [config, sizes] = std::tie(operands.config, operands.sizes);
+  if (config.arguments.key_lengths) key_lengths_.emplace(k.input("key_lengths", i32, {sizes.batches}));
+  if (!config.arguments.cu_seqlens) return;
+  const Buffer query_bounds = k.input("cu_seqlens_q", i32, {sizes.bounds});
+  const Buffer key_bounds =
+      is_packed(config.options.layout) ? query_bounds : k.input("cu_seqlens_k", i32, {sizes.bounds});
+  find_owners(k, packing_.emplace(Packing{query_bounds, key_bounds, k.workspace("owners", i32, {count()})}));
+}
+
+Expr QueryTiles::batches() const {
+  return operands_.config.arguments.cu_seqlens ? Expr(1) : operands_.sizes.batches;
+}
+
+// Packed sequence b has the tiles from start / block_m + b on, which leaves each enough. The rows after the
+// last one count as a further sequence, without keys.
+Expr QueryTiles::count() const {
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  return config.arguments.cu_seqlens ? sizes.query_rows / config.block_m + sizes.bounds
+                                     : ceildiv(sizes.query_rows, config.block_m);
+}
+
+void QueryTiles::find_owners(Kernel& k, const Packing& packing) const {
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  const Expr part = k.grid(ceildiv(count(), kTilesAtOnce));
+  for (const Expr i : parallel(kTilesAtOnce)) {
+    const Expr index = part * kTilesAtOnce + i;
+    packing.owners(index) = last_sequence(
+        sizes.batches, [&](const Expr& b) { return packing.query_bounds(b) / config.block_m + b <= index; });
+    check_bounds("cu_seqlens_q", packing.query_bounds, index, sizes.batches, sizes.query_rows, sizes.queries);
+    const char* name = is_packed(config.options.layout) ? "cu_seqlens_q" : "cu_seqlens_k";
+    check_bounds(name, packing.key_bounds, index, sizes.batches, sizes.key_rows, sizes.keys);
+  }
+}
+
+Expr QueryTiles::key_head(const Expr& head) const {
+  const AttentionSizes& sizes = operands_.sizes;
+  return operands_.config.arguments.grouped_heads ? head / max(sizes.heads / max(sizes.key_heads, 1), 1)
+                                                  : head;
+}
+
+Expr QueryTiles::unpadded(const Expr& batch, const Expr& keys) const {
+  if (!key_lengths_) return keys;
+  const Expr length = (*key_lengths_)(batch);
+  check(length >= 0 && length <= keys, "each of 'key_lengths' must be from 0 to the number of keys");
+  return clamp(length, 0, keys);
+}
+
+QueryTile QueryTiles::at(const Expr& batch, const Expr& head, const Expr& index) const {
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  if (!packing_)
+    return {batch,
+            head,
+            key_head(head),
+            index,
+            index * config.block_m,
+            0,
+            0,
+            sizes.queries,
+            unpadded(batch, sizes.keys)};
+  const Expr b = max(cast(i64, packing_->owners(index)), 0);
+  const Rows queries = rows_of(packing_->query_bounds, b, sizes.batches, sizes.query_rows);
+  const Rows keys = rows_of(packing_->key_bounds, b, sizes.batches, sizes.key_rows);
+  const Expr first_query =
+      clamp(index - b - queries.start / config.block_m, 0, sizes.query_rows) * config.block_m;
+  const Expr has_work = b < sizes.batches && first_query < queries.count;
+  return {b,
+          head,
+          key_head(head),
+          index,
+          min(first_query, sizes.query_rows + config.block_m),
+          queries.start,
+          keys.start,
+          queries.count,
+          if_then_else(has_work, unpadded(b, keys.count), 0)};
+}
+
+// Heads run one after another. Under a mask they run in bands whose keys and values fit L2 together, so
+// that the longest rows of a whole band start first. With a bias, the batches that may share it run together.
+QueryTile QueryTiles::launch(Kernel& k) const {
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  const bool is_even = config.options.causal == Causal::none && !packing_;
+  const Expr cached = kCachedBytes / (2 * (config.head_dim + config.value_dim) * max(sizes.key_rows, 1));
+  const Expr sharers = config.arguments.grouped_heads ? sizes.heads / max(sizes.key_heads, 1) : Expr(1);
+  GridOptions options = config.schedule.grid;
+  if (!options.group)
+    options.group.emplace(config.arguments.bias ? min(batches(), cached)
+                          : is_even             ? Expr(1)
+                                                : cached * sharers);
+  auto [pair, from_end] = k.grid(batches() * sizes.heads, count(), options);
+  const Expr index = count() - 1 - from_end;
+  return config.arguments.bias ? at(pair % batches(), pair / batches(), index)
+                               : at(pair / sizes.heads, pair % sizes.heads, index);
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,36 @@
+// Deals the queries of all sequences and heads to the points of a grid.
+#pragma once
+
+#include "kernels/attention/operands.h"
+
+namespace tl::kernels {
+
+class QueryTiles {
+ public:
+  // For packed sequences, this adds a launch that finds the sequence of each tile.
+  QueryTiles(Kernel& k, const Operands& operands);
+
+  // Begins the main launch.
+  [[nodiscard]] QueryTile launch(Kernel& k) const;
+  // Packed sequences count as one batch, whose tiles are those of them all.
+  [[nodiscard]] QueryTile at(const Expr& batch, const Expr& head, const Expr& index) const;
+  [[nodiscard]] Expr batches() const;
+  [[nodiscard]] Expr count() const;
+
+ private:
+  struct Packing {
+    Buffer query_bounds;
+    Buffer key_bounds;
+    Buffer owners;  // the sequence of each tile
+  };
+
+  void find_owners(Kernel& k, const Packing& packing) const;
+  [[nodiscard]] Expr key_head(const Expr& head) const;
+  [[nodiscard]] Expr unpadded(const Expr& batch, const Expr& keys) const;
+
+  const Operands& operands_;
+  std::optional<Packing> packing_;
+  std::optional<Buffer> key_lengths_;
+};
+
+}  // namespace tl::kernels

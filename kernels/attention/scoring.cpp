@@ -1,0 +1,129 @@
+#include "kernels/attention/scoring.h"
+
+#include <numbers>
+
+namespace tl::kernels {
+
+// The sigmoid is several times faster than tanh, but its error is absolute, and the cap multiplies it.
+Expr soft_cap(const Expr& product, const Expr& scale, double cap, DType dtype) {
+  constexpr double kLargestFastCap = 128;
+  if (dtype == f32 || cap > kLargestFastCap) return cap * tanh(product * (scale / cap));
+  return fma(1 / (1 + exp2(product * (scale * (2 * std::numbers::log2e / cap)))), -2 * cap, cap);
+}
+
+Expr alibi_slope(const Expr& head, const Expr& heads) {
+  const Expr power_of_two = bitcast(f32, bitcast(i32, cast(f32, heads)) & 0x7f800000);
+  const Expr h = cast(f32, head);
+  return exp2(-8 * if_then_else(h < power_of_two, h + 1, h - power_of_two + 0.5) / power_of_two);
+}
+
+Scoring::Scoring(Kernel& k, const Operands& operands)
+    : operands_(operands), scale_(k.scalar("scale", f32, operands.config.options.scale)) {
+  const auto& [config, sizes, options] = std::tie(operands.config, operands.sizes, operands.config.options);
+  if (!scales_early()) k.require(bitcast(i32, scale_) > 0, "scale must be positive unless any_scale is set");
+  const auto window = [&](const std::string& name, int32_t size) {
+    const Expr keys = cast(i64, k.scalar(name, i32, size));
+    k.require(keys >= -1, name + " must be a number of keys, or -1 for all");
+    return if_then_else(keys < 0, int64_t{1} << 56, keys);
+  };
+  if (options.offset) offset_.emplace(k.scalar("offset", i32, *options.offset));
+  if (options.window_left >= 0) window_left_.emplace(window("window_left", options.window_left));
+  if (options.window_right >= 0) window_right_.emplace(window("window_right", options.window_right));
+  if (config.arguments.bias) {
+    auto [batches, heads] = k.dims(Size{"bias_B", 1}, Size{"bias_H", 1});
+    const Expr rows = config.arguments.bias_per_query ? sizes.queries : Expr(1);
+    bias_.emplace(
+        Bias{k.input("bias", *config.arguments.bias, {batches, heads, rows, sizes.keys}), batches, heads});
+    k.require((batches == 1 || batches == sizes.batches) && (heads == 1 || heads == sizes.heads),
+              "'bias' must have one batch or those of 'q', and one head or those of 'q'");
+  }
+  if (config.arguments.alibi_slopes) slopes_.emplace(k.input("alibi_slopes", f32, {sizes.heads}));
+  if (config.hooks.declare) user_tensors_ = config.hooks.declare(k);
+}
+
+bool Scoring::scales_early() const {
+  const AttentionConfig& config = operands_.config;
+  return config.options.any_scale || config.options.softcap > 0 || config.options.alibi != Alibi::none ||
+         config.arguments.bias || config.hooks.score;
+}
+
+Expr Scoring::diagonal(const QueryTile& tile) const {
+  const Expr corner =
+      operands_.config.options.causal == Causal::top_left ? Expr(0) : tile.keys - tile.queries;
+  return offset_ ? tile.first_query + corner + *offset_ : tile.first_query + corner;
+}
+
+// An edge that a scalar moves is kept near the keys, so that indices stay within 32 bits.
+std::optional<Expr> Scoring::left_edge(const QueryTile& tile) const {
+  if (!window_left_) return std::nullopt;
+  return clamp(diagonal(tile) - *window_left_, -operands_.config.block_m, tile.keys);
+}
+
+std::optional<Expr> Scoring::right_edge(const QueryTile& tile) const {
+  const bool is_causal = operands_.config.options.causal != Causal::none;
+  if (is_causal && !offset_) return diagonal(tile);
+  if (is_causal) return clamp(diagonal(tile), -operands_.config.block_m, tile.keys);
+  if (!window_right_) return std::nullopt;
+  return clamp(diagonal(tile) + *window_right_, -operands_.config.block_m, tile.keys);
+}
+
+Expr Scoring::first_visible(const QueryTile& tile) const {
+  const std::optional<Expr> edge = left_edge(tile);
+  return edge ? max(*edge, 0) : Expr(0);
+}
+
+Expr Scoring::end_of_visible(const QueryTile& tile) const {
+  const std::optional<Expr> edge = right_edge(tile);
+  return edge ? clamp(*edge + operands_.config.block_m, 0, tile.keys) : tile.keys;
+}
+
+Position Scoring::position(const QueryTile& tile, const Expr& row, const Expr& key) const {
+  return {tile.batch, tile.head, tile.first_query + row, key, user_tensors_};
+}
+
+bool Scoring::has_free_mask() const {
+  return operands_.config.arguments.key_mask || operands_.config.hooks.mask;
+}
+
+Expr Scoring::passes_free_mask(const QueryTile& tile, const Expr& row, const Expr& key) const {
+  const auto& mask = operands_.config.hooks.mask;
+  return operands_.is_unmasked(tile, key) && (mask ? mask(position(tile, row, key)) : Expr(true));
+}
+
+void Scoring::modify(const QueryTile& tile, const Expr& first_key, const Buffer& scores) const {
+  const AttentionConfig& config = operands_.config;
+  const Alibi alibi = config.options.alibi;
+  const Expr slope = slopes_ ? Expr((*slopes_)(tile.head)) : alibi_slope(tile.head, operands_.sizes.heads);
+  for (auto [i, j] : parallel(config.block_m, config.block_n)) {
+    const Expr key = first_key + j;
+    Var score = config.options.softcap > 0
+                    ? soft_cap(scores(i, j), scale_, config.options.softcap, config.dtype)
+                    : scores(i, j) * scale_;
+    if (bias_) {
+      const Expr row = config.arguments.bias_per_query ? tile.first_query + i : Expr(0);
+      score += bias_->tensor(min(tile.batch, bias_->batches - 1), min(tile.head, bias_->heads - 1), row, key);
+    }
+    if (alibi == Alibi::distance) score -= slope * abs(cast(f32, diagonal(tile) + i - key));
+    if (alibi == Alibi::position) score += slope * cast(f32, key);
+    scores(i, j) = config.hooks.score ? config.hooks.score(score, position(tile, i, key)) : Expr(score);
+  }
+}
+
+void Scoring::apply(const QueryTile& tile, const Expr& first_key, const Buffer& scores) const {
+  const AttentionConfig& config = operands_.config;
+  const auto hide_unless = [&](const auto& is_visible) {
+    for (auto [i, j] : parallel(config.block_m, config.block_n))
+      scores(i, j) = if_then_else(is_visible(i, first_key + j), scores(i, j), -infinity);
+  };
+  if (scales_early()) modify(tile, first_key, scores);
+  if (has_free_mask())
+    hide_unless([&](const Expr& i, const Expr& key) { return passes_free_mask(tile, i, key); });
+  const std::optional<Expr> left = left_edge(tile);
+  const std::optional<Expr> right = right_edge(tile);
+  hide_unless([&](const Expr& i, const Expr& key) {
+    const Expr not_past = right ? key < tile.keys && key <= *right + i : key < tile.keys;
+    return left ? not_past && key >= *left + i : not_past;
+  });
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,50 @@
+// From the products q k^T to scores: the scale, softcap, bias, ALiBi, the user's function and the masks.
+#pragma once
+
+#include "kernels/attention/operands.h"
+
+namespace tl::kernels {
+
+// cap tanh(product scale / cap).
+Expr soft_cap(const Expr& product, const Expr& scale, double cap, DType dtype);
+
+class Scoring {
+ public:
+  Scoring(Kernel& k, const Operands& operands);
+
+  // A positive scale keeps the order of the scores, so it can wait until they are exponentiated, unless
+  // something else is to be done to them. This is the factor that `apply` leaves out.
+  [[nodiscard]] Expr late_scale() const { return scales_early() ? Expr(1.0) : scale_; }
+  void apply(const QueryTile& tile, const Expr& first_key, const Buffer& scores) const;
+
+  // The keys outside these are hidden from the whole tile.
+  [[nodiscard]] Expr first_visible(const QueryTile& tile) const;
+  [[nodiscard]] Expr end_of_visible(const QueryTile& tile) const;
+  // The masks that follow no such rule: key_mask and the user's.
+  [[nodiscard]] bool has_free_mask() const;
+  [[nodiscard]] Expr passes_free_mask(const QueryTile& tile, const Expr& row, const Expr& key) const;
+
+ private:
+  [[nodiscard]] bool scales_early() const;
+  [[nodiscard]] Expr diagonal(const QueryTile& tile) const;
+  // The first and last key that the tile's first row sees, if there is such a limit.
+  [[nodiscard]] std::optional<Expr> left_edge(const QueryTile& tile) const;
+  [[nodiscard]] std::optional<Expr> right_edge(const QueryTile& tile) const;
+  void modify(const QueryTile& tile, const Expr& first_key, const Buffer& scores) const;
+  [[nodiscard]] Position position(const QueryTile& tile, const Expr& row, const Expr& key) const;
+
+  struct Bias {
+    Buffer tensor;
+    Expr batches;
+    Expr heads;
+  };
+
+  const Operands& operands_;
+  Expr scale_;
+  std::optional<Expr> offset_, window_left_, window_right_;
+  std::optional<Bias> bias_;
+  std::optional<Buffer> slopes_;
+  std::vector<Buffer> user_tensors_;
+};
+
+}  // namespace tl::kernels

@@ -1,0 +1,301 @@
+#include "tests/kernels/attention_problem.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <random>
+
+#include "tests/dsl/devices.h"
+#include "tests/kernels/threads.h"
+
+namespace tl::test {
+namespace {
+
+using kernels::Alibi;
+using kernels::Causal;
+using kernels::HeadLayout;
+
+// Rows that follow the last of the packed sequences.
+constexpr int64_t kSpareRows = 3;
+
+bool is_packed(HeadLayout layout) { return layout == HeadLayout::bsn3h || layout == HeadLayout::bs3nh; }
+
+double usual_slope(int64_t head, int64_t heads) {
+  const auto h = static_cast<double>(head);
+  const auto n = static_cast<double>(std::bit_floor(static_cast<uint64_t>(heads)));
+  return h < n ? std::exp2(-8 * (h + 1) / n) : std::exp2(-4 * ((2 * (h - n)) + 1) / n);
+}
+
+// Often none or all, since those are the edges.
+int64_t draw_length(std::mt19937_64& random, int64_t most) {
+  const uint64_t kind = random() % 6;
+  return kind == 0 ? 0 : kind == 1 ? most : static_cast<int64_t>(random() % (most + 1));
+}
+
+}  // namespace
+
+std::array<uint32_t, 4> host_philox(uint64_t key, std::array<uint32_t, 4> counter) {
+  auto low_key = static_cast<uint32_t>(key);
+  auto high_key = static_cast<uint32_t>(key >> 32);
+  for (int round = 0; round < 10; ++round, low_key += 0x9E3779B9, high_key += 0xBB67AE85) {
+    const uint64_t first = uint64_t{0xD2511F53} * counter[0];
+    const uint64_t second = uint64_t{0xCD9E8D57} * counter[2];
+    counter = {static_cast<uint32_t>(second >> 32) ^ counter[1] ^ low_key, static_cast<uint32_t>(second),
+               static_cast<uint32_t>(first >> 32) ^ counter[3] ^ high_key, static_cast<uint32_t>(first)};
+  }
+  return counter;
+}
+
+AttentionProblem::AttentionProblem(kernels::AttentionConfig config, const AttentionShape& shape,
+                                   uint64_t seed)
+    : config_(std::move(config)), shape_(shape) {
+  const kernels::AttentionArguments& has = config_.arguments;
+  const bool packed = is_packed(config_.options.layout);
+  std::mt19937_64 random(seed);
+  std::vector<double> query_bounds = {0};
+  std::vector<double> key_bounds = {0};
+  std::vector<double> lengths;
+  for (int64_t b = 0; b < shape.batch; ++b) {
+    Sequence& sequence =
+        sequences_.emplace_back(Sequence{.queries = shape.queries, .stored_keys = shape.keys});
+    if (has.cu_seqlens) {
+      sequence = {std::lround(query_bounds.back()), std::lround(key_bounds.back()),
+                  draw_length(random, shape.queries)};
+      sequence.stored_keys = packed ? sequence.queries : draw_length(random, shape.keys);
+    }
+    sequence.keys = has.key_lengths ? draw_length(random, sequence.stored_keys) : sequence.stored_keys;
+    query_bounds.push_back(query_bounds.back() + static_cast<double>(sequence.queries));
+    key_bounds.push_back(key_bounds.back() + static_cast<double>(sequence.stored_keys));
+    lengths.push_back(static_cast<double>(sequence.keys));
+  }
+  const int64_t query_rows = has.cu_seqlens ? std::lround(query_bounds.back()) + kSpareRows : shape.queries;
+  const int64_t key_rows = has.cu_seqlens ? std::lround(key_bounds.back()) + kSpareRows : shape.keys;
+  add_head_tensor(packed ? "qkv" : "q", config_.dtype, query_rows, shape.heads, config_.head_dim);
+  if (!packed) {
+    add_head_tensor("k", config_.dtype, key_rows, shape.key_heads, config_.head_dim);
+    add_head_tensor("v", config_.dtype, key_rows, shape.key_heads, config_.value_dim);
+  }
+  uint64_t stream = 16 * seed;
+  for (const auto& [name, tensor] : tensors_) tensor.fill_random(++stream);
+  add_head_tensor("o", config_.out_dtype, query_rows, shape.heads, config_.value_dim);
+  if (has.lse)
+    tensors_["lse"] = has.cu_seqlens ? HostTensor(f32, {shape.heads, query_rows})
+                                     : HostTensor(f32, {shape.batch, shape.heads, query_rows});
+  if (has.cu_seqlens) tensors_["cu_seqlens_q"] = HostTensor(i32, {shape.batch + 1}, query_bounds);
+  if (has.cu_seqlens && !packed) tensors_["cu_seqlens_k"] = HostTensor(i32, {shape.batch + 1}, key_bounds);
+  if (has.key_lengths) tensors_["key_lengths"] = HostTensor(i32, {shape.batch}, lengths);
+  add_optional_tensors(stream);
+  spoil_padding();
+}
+
+std::string AttentionProblem::axes(const std::string& name) const {
+  static const std::map<HeadLayout, std::string> kAxes = {{HeadLayout::bsnh, "bsnh"},
+                                                          {HeadLayout::bnsh, "bnsh"},
+                                                          {HeadLayout::bsh, "bsh"},
+                                                          {HeadLayout::bsn3h, "bsn3h"},
+                                                          {HeadLayout::bs3nh, "bs3nh"}};
+  const std::string all =
+      name == "o" && is_packed(config_.options.layout) ? "bsnh" : kAxes.at(config_.options.layout);
+  return config_.arguments.cu_seqlens ? all.substr(1) : all;
+}
+
+void AttentionProblem::add_head_tensor(const std::string& name, DType dtype, int64_t rows, int64_t heads,
+                                       int64_t dim) {
+  const std::map<char, int64_t> extents = {
+      {'b', shape_.batch}, {'s', rows}, {'n', heads}, {'3', 3}, {'h', dim}};
+  std::vector<int64_t> shape;
+  for (const char axis : axes(name)) shape.push_back(extents.at(axis));
+  tensors_[name] = HostTensor(dtype, shape);
+}
+
+void AttentionProblem::add_optional_tensors(uint64_t seed) {
+  const kernels::AttentionArguments& has = config_.arguments;
+  const std::vector<int64_t> matrices = {shape_.batch, shape_.heads, shape_.queries, shape_.keys};
+  if (has.bias)
+    tensors_["bias"] = HostTensor::random(
+        *has.bias,
+        {shape_.bias_batch, shape_.bias_heads, has.bias_per_query ? shape_.queries : 1, shape_.keys},
+        seed + 1);
+  if (has.keep) (tensors_["keep"] = HostTensor(*has.keep, matrices)).fill_random_integers(seed + 2, 0, 1);
+  if (has.probs) tensors_["probs"] = HostTensor(config_.dtype, matrices);
+  if (has.alibi_slopes) {
+    const HostTensor& slopes = tensors_["alibi_slopes"] = HostTensor(f32, {shape_.heads});
+    for (int64_t h = 0; h < shape_.heads; ++h) slopes.set({h}, 0.03 * static_cast<double>(1 + (h % 5)));
+  }
+  if (!has.key_mask) return;
+  const HostTensor& mask = tensors_["key_mask"] = HostTensor(*has.key_mask, {shape_.batch, shape_.keys});
+  mask.fill_random_integers(seed + 3, 0, 1);
+  // Whole blocks too.
+  mask.slice(0, 0, 1).slice(1, 0, shape_.keys * 2 / 3).fill(0);
+}
+
+void AttentionProblem::spoil_padding() {
+  const std::optional<TensorView> mask = find("key_mask");
+  for (int64_t b = 0; b < shape_.batch; ++b) {
+    for (int64_t j = mask ? 0 : sequences_[b].keys; j < sequences_[b].stored_keys; ++j) {
+      if (mask && j < sequences_[b].keys && mask->get({b, j}) != 0) continue;
+      for (const char* name : {"k", "v"}) rows(name, b).slice(0, j, 1).poison();
+    }
+  }
+  if (!config_.arguments.cu_seqlens) return;
+  for (const char* name : {"q", "k", "v"}) rows(name, shape_.batch).poison();
+}
+
+std::vector<Argument> AttentionProblem::arguments() const {
+  std::vector<Argument> all;
+  all.reserve(tensors_.size());
+  for (const auto& [name, tensor] : tensors_) all.emplace_back(name, tensor);
+  return all;
+}
+
+std::optional<TensorView> AttentionProblem::find(const std::string& name) const {
+  return tensors_.contains(name) ? std::optional<TensorView>(tensors_.at(name)) : std::nullopt;
+}
+
+TensorView AttentionProblem::rows(const std::string& name, int64_t b) const {
+  const HostTensor& tensor = tensors_.at(tensors_.contains(name) ? name : "qkv");
+  const std::string letters = axes(name);
+  const auto stride = [&](char axis) {
+    return letters.find(axis) == std::string::npos ? 0 : tensor.strides()[letters.find(axis)];
+  };
+  const bool is_query = name == "q" || name == "o";
+  const int64_t spare = tensor.shape()[letters.find('s')] - kSpareRows;
+  const Sequence sequence = b < shape_.batch ? sequences_[b] : Sequence{spare, spare, kSpareRows, kSpareRows};
+  const int64_t slot = name == "k" ? 1 : name == "v" ? 2 : 0;
+  const int64_t first = (b * stride('b')) +
+                        ((is_query ? sequence.query_start : sequence.key_start) * stride('s')) +
+                        (slot * stride('3'));
+  return {Memory::host,
+          static_cast<void*>(static_cast<char*>(tensor.data()) + (first * dtype_bytes(tensor.dtype()))),
+          tensor.dtype(),
+          {is_query ? sequence.queries : sequence.stored_keys, is_query ? shape_.heads : shape_.key_heads,
+           tensor.shape().back()},
+          {stride('s'), stride('n'), 1}};
+}
+
+double AttentionProblem::score(double product, const Index& at) const {
+  const auto [b, h, i, j] = at;
+  const kernels::AttentionOptions& options = config_.options;
+  const kernels::AttentionArguments& has = config_.arguments;
+  const int64_t corner = options.causal == Causal::top_left ? 0 : sequences_[b].keys - sequences_[b].queries;
+  const int64_t diagonal = i + corner + options.offset.value_or(0);
+  const int64_t right = options.causal == Causal::none ? options.window_right : 0;
+  if ((right >= 0 && j > diagonal + right) ||
+      (options.window_left >= 0 && j < diagonal - options.window_left) ||
+      (has.key_mask && tensors_.at("key_mask").get({b, j}) == 0) || (mask_hook_ && !mask_hook_(at)))
+    return -infinity;
+  double s = product * options.scale.value_or(1 / std::sqrt(config_.head_dim));
+  if (options.softcap > 0) s = options.softcap * std::tanh(s / options.softcap);
+  if (has.bias)
+    s += tensors_.at("bias").get(
+        {b % shape_.bias_batch, h % shape_.bias_heads, has.bias_per_query ? i : 0, j});
+  if (options.alibi != Alibi::none || has.alibi_slopes) {
+    const double slope =
+        has.alibi_slopes ? tensors_.at("alibi_slopes").get({h}) : usual_slope(h, shape_.heads);
+    s += slope * static_cast<double>(options.alibi == Alibi::position ? j : -std::abs(diagonal - j));
+  }
+  return score_hook_ ? score_hook_(s, at) : s;
+}
+
+bool AttentionProblem::is_kept(const Index& at) const {
+  const auto [b, h, i, j] = at;
+  if (config_.arguments.keep) return tensors_.at("keep").get({b, h, i, j}) != 0;
+  if (config_.options.dropout == 0) return true;
+  const int64_t lane = (4 * (i % 8)) + (j % 8 / 2);
+  const int64_t field = (4 * (i / 8 % 2)) + (2 * (j / 8 % 2)) + (j % 2);
+  const auto words = host_philox(
+      config_.options.seed, {static_cast<uint32_t>((32 * (j / 16)) + lane), static_cast<uint32_t>(i / 16),
+                             static_cast<uint32_t>((b * shape_.heads) + h), config_.options.philox_offset});
+  return (words.at(field / 2) >> (16 * (field % 2)) & 0xffff) >= std::round(65536 * config_.options.dropout);
+}
+
+AttentionProblem::Answer AttentionProblem::solve(int64_t b, int64_t h, int64_t step) const {
+  const int64_t key_head = h / (shape_.heads / shape_.key_heads);
+  const std::vector<double> q = rows("q", b).slice(1, h, 1).values();
+  const std::vector<double> k = rows("k", b).slice(1, key_head, 1).values();
+  const std::vector<double> v = rows("v", b).slice(1, key_head, 1).values();
+  const int64_t depth = config_.head_dim;
+  const int64_t width = config_.value_dim;
+  Answer answer;
+  if (config_.arguments.probs) answer.probs.resize(shape_.queries * shape_.keys);
+  for (int64_t i = 0; i < sequences_[b].queries; i += step) {
+    std::vector<double> scores(sequences_[b].keys);
+    double top = -infinity;
+    for (int64_t j = 0; j < std::ssize(scores); ++j) {
+      scores[j] =
+          score(std::inner_product(&k[j * depth], &k[j * depth] + depth, &q[i * depth], 0.0), {b, h, i, j});
+      top = std::max(top, scores[j]);
+    }
+    double sum = 0;
+    for (const double s : scores) sum += s == -infinity ? 0 : std::exp(s - top);
+    std::vector<double> row(width);
+    for (int64_t j = 0; j < std::ssize(scores); ++j) {
+      const double weight = scores[j] == -infinity ? 0 : std::exp(scores[j] - top) / sum;
+      const bool kept = is_kept({b, h, i, j});
+      if (config_.arguments.probs) answer.probs[(i * shape_.keys) + j] = kept ? weight : -weight;
+      if (!kept || weight == 0) continue;
+      for (int64_t d = 0; d < width; ++d)
+        row[d] += weight * v[(j * width) + d] / (1 - config_.options.dropout);
+    }
+    answer.o.insert(answer.o.end(), row.begin(), row.end());
+    answer.lse.push_back((top + std::log(sum)) *
+                         (config_.options.base == kernels::LogBase::e ? 1 : std::numbers::log2e));
+  }
+  return answer;
+}
+
+void AttentionProblem::expect_head(int64_t b, int64_t h, int64_t step) const {
+  SCOPED_TRACE(fmt::format("{}; sequence {} of {} x {}, head {}", describe(), b, sequences_[b].queries,
+                           sequences_[b].keys, h));
+  const Answer answer = solve(b, h, step);
+  const int64_t count = std::ssize(answer.lse);
+  // An f32 output is no more exact than the weights, which have the type of the inputs.
+  const double tolerance = config_.dtype == f32 ? 1e-4 : config_.dtype == f16 ? 0x1p-8 : 0x1p-5;
+  EXPECT_TRUE(agrees(rows("o", b).slice(1, h, 1).slice(0, 0, count, step),
+                     HostTensor(f32, {count, 1, config_.value_dim}, answer.o), tolerance));
+  if (const std::optional<TensorView> lse = find("lse")) {
+    const std::vector<double> got =
+        (config_.arguments.cu_seqlens ? lse->slice(0, h, 1).slice(1, sequences_[b].query_start, count, step)
+                                      : lse->slice(0, b, 1).slice(1, h, 1).slice(2, 0, count, step))
+            .values();
+    for (int64_t i = 0; i < count; ++i) {
+      const double want = answer.lse[i];
+      ASSERT_TRUE(got[i] == want || std::abs(got[i] - want) <= 1e-4 * (1 + std::abs(want)))
+          << "lse " << i << ": " << got[i] << ", not " << want;
+    }
+  }
+  if (const std::optional<TensorView> probs = find("probs")) {
+    const std::vector<double> got = probs->slice(0, b, 1).slice(1, h, 1).values();
+    for (size_t at = 0; at < got.size(); ++at) {
+      const double want = answer.probs[at];
+      ASSERT_TRUE(std::abs(got[at] - want) <= (tolerance * std::abs(want)) + 1e-7 &&
+                  std::signbit(got[at]) == std::signbit(want))
+          << "probability " << at << ": " << got[at] << ", not " << want;
+    }
+  }
+}
+
+void AttentionProblem::expect_right(int64_t step) const {
+  on_all_cores(shape_.batch * shape_.heads,
+               [&](int64_t at) { expect_head(at / shape_.heads, at % shape_.heads, step); });
+  if (!config_.arguments.cu_seqlens) return;
+  for (const double spare : rows("o", shape_.batch).values()) ASSERT_EQ(spare, 0) << describe();
+}
+
+std::string AttentionProblem::describe() const {
+  std::string text;
+  for (const auto& [name, tensor] : tensors_) text += fmt::format("{} {}, ", name, tensor.describe());
+  const kernels::AttentionOptions& options = config_.options;
+  return text + fmt::format(
+                    "{}, causal {}, offset {}, window {} {}, scale {}, softcap {}, alibi {}, dropout {}, "
+                    "tiles {} x {}",
+                    axes("q"), static_cast<int>(options.causal), options.offset.value_or(0),
+                    options.window_left, options.window_right, options.scale.value_or(0), options.softcap,
+                    static_cast<int>(options.alibi), options.dropout, config_.block_m, config_.block_n);
+}
+
+}  // namespace tl::test
