@@ -20,14 +20,6 @@ using arith::CmpIPredicate;
 // Smaller loops cost less than the branch.
 constexpr int64_t kLeastElements = 256;
 
-void hoist_invariants(tile::ParallelOp loop) {
-  for (Operation& op : llvm::make_early_inc_range(*loop.getBody())) {
-    const bool invariant = llvm::none_of(
-        op.getOperands(), [&](Value operand) { return operand.getParentBlock() == loop.getBody(); });
-    if (invariant && op.getNumRegions() == 0 && mlir::isMemoryEffectFree(&op)) op.moveBefore(loop);
-  }
-}
-
 class Prover {
  public:
   explicit Prover(tile::ParallelOp loop) : loop_(loop), builder_(loop) {}
@@ -134,7 +126,7 @@ void tidy(tile::ParallelOp loop) {
 }
 
 void guard(tile::ParallelOp loop) {
-  hoist_invariants(loop);
+  tile::hoist_invariants(loop);
   Prover prover(loop);
   Value unmasked;
   SmallVector<std::pair<Operation*, bool>> masks;

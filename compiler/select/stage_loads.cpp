@@ -49,6 +49,7 @@ class Staging {
   void stage_element(tile::LoadOp load, tile::ParallelOp parallel) {
     const ValueRange point = parallel.getBody()->getArguments();
     if (!is_global(load.getBuffer()) || point.size() != 2) return;
+    tile::hoist_invariants(parallel);
     SmallVector<Linear> starts;
     SmallVector<int64_t> sizes;
     size_t matched = 0;

@@ -70,6 +70,14 @@ ParallelOp build_copy_loop(OpBuilder& builder, Location location, Value source, 
   });
 }
 
+void hoist_invariants(ParallelOp loop) {
+  for (Operation& op : llvm::make_early_inc_range(*loop.getBody())) {
+    const bool invariant = llvm::none_of(
+        op.getOperands(), [&](Value operand) { return operand.getParentBlock() == loop.getBody(); });
+    if (invariant && op.getNumRegions() == 0 && mlir::isMemoryEffectFree(&op)) op.moveBefore(loop);
+  }
+}
+
 void redirect(Operation* scope, Value from, Value to) {
   scope->walk([&](Operation* op) {
     if (isa<SliceOp>(op)) return;

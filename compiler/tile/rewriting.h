@@ -21,6 +21,9 @@ ParallelOp build_parallel(OpBuilder& builder, Location location, ArrayRef<int64_
 // A copy between views that do not overlap, as a parallel loop.
 ParallelOp build_copy_loop(OpBuilder& builder, Location location, Value source, Value destination);
 
+// Moves before the loop the arithmetic that is the same in all of its iterations.
+void hoist_invariants(ParallelOp loop);
+
 // Makes every access inside `scope` to `from` go to `to`, a buffer of the same shape.
 void redirect(Operation* scope, Value from, Value to);
 

@@ -30,6 +30,11 @@ std::map<std::string, tl::Parameters::Input> describe(const Inputs& files) {
   return inputs;
 }
 
+tl::Parameters wanting_outputs(const CommandLine& line, tl::Parameters parameters) {
+  for (const auto& [name, file] : split_pairs(line.outputs, "--out")) parameters.want(name);
+  return parameters;
+}
+
 tl::ProgramSource only_program(const std::string& where) {
   const std::vector<tl::ProgramSource> programs = programs_named(where);
   if (programs.size() == 1) return programs[0];
@@ -109,7 +114,7 @@ Invocation::Invocation(const CommandLine& line, tl::Device device)
     : line_(line),
       defines_(split_pairs(line.defines, "-D")),
       inputs_(read_inputs(line)),
-      parameters_(defines_, describe(inputs_)),
+      parameters_(wanting_outputs(line, tl::Parameters(defines_, describe(inputs_)))),
       source_(only_program(line.program)),
       program_(source_.build(parameters_)),
       compiled_(program_, {.device = device, .arch = line.arch, .seed = line.seed}) {
