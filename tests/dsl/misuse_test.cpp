@@ -153,6 +153,11 @@ TEST_F(InKernel, Layouts) {
   misuse(0, [&] { annotate_layout(c, swizzled); }).says("it is a layout for a shared tile");
   misuse(0, [&] { annotate_layout(a(all, all), swizzled); }).says("only a whole shared tile or fragment");
   misuse(0, [&] { annotate_layout(a, {}); }).says("the layout is empty");
+  misuse(0, [&] { make_layout({{4, 0, 1}, {4, 0, 2}}); }).says("overlap");
+  misuse(0, [&] { make_layout({{4, -1, 1}}); }).says("{4, -1, 1} is no digit");
+  misuse(0, [&] { (void)swizzled.index(m, 0); }).says("a swizzled layout has no offsets");
+  misuse(0, [&] { (void)make_linear_layout(a).offset({m}); }).says("needs more than 1 indices");
+  misuse(0, [&] { philox(real, {0, 0, 0, 0}); }).says("philox needs an integer key");
   annotate_layout(a, swizzled);
   misuse(0, [&] { annotate_layout(a, make_linear_layout(a)); }).says("two different layouts");
 }

@@ -1,11 +1,11 @@
 // attention: its options one by one and in seeded combinations, and its hard cases.
 #include <cfloat>
 #include <cmath>
-#include <cstdlib>
 #include <random>
 
 #include "tests/dsl/devices.h"
 #include "tests/kernels/attention_problem.h"
+#include "tests/kernels/seeds.h"
 
 namespace tl::test {
 namespace {
@@ -157,10 +157,8 @@ std::pair<AttentionConfig, AttentionShape> draw(uint64_t seed) {
   return {config, shape};
 }
 
-// TLC_COMBINATIONS asks for more of them.
 TEST_P(Attention, SeededCombinations) {
-  const char* asked = std::getenv("TLC_COMBINATIONS");  // NOLINT(concurrency-mt-unsafe)
-  for (uint64_t seed = 0; seed < (asked != nullptr ? std::stoul(asked) : 40); ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(40); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const auto [config, shape] = draw(seed);
     EXPECT_EQ(error_of([&] { expect_right(config, {shape}, seed); }), "no error")

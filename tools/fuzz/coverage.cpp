@@ -113,6 +113,10 @@ const std::vector<Technique>& techniques() {
          return copy.getUnit() == tile::CopyUnit::CpAsync && !is_channel_load(copy) &&
                 runs_ahead(copy, is_statement);
        })},
+      {"gathers by cp.async", "tl-choose-copy-units", kLeaves,
+       where([](tile::CopyOp copy) { return View(copy.getSource()).gather && copy.getUnit(); })},
+      {"gathers on the producer", "tl-choose-copy-units", kLeaves,
+       where([](tile::CopyOp copy) { return View(copy.getSource()).gather && is_channel_load(copy); })},
       {"versioned shared tiles", "tl-expand-pipelines", kAdds, any<tile::RotateOp>()},
       {"versioned fragments", "tl-expand-pipelines", kAdds,
        where([](tile::AllocOp alloc) { return is_fragment(alloc); })},

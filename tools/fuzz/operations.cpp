@@ -69,7 +69,31 @@ bool Operations::emit_parallel(const Iterations& loop, Block body) {
   return emit(std::move(statement));
 }
 
+bool Operations::gather(const Place& from, const Place& to) {
+  const Iterations loop = iterations(shape_of(from));
+  const size_t dim = percent(80) ? 0 : loop.indices.size() - 1;
+  const Iterations rows = {{loop.extents[dim]}, {loop.indices[dim]}};
+  std::vector<Term> at = loop.indices;
+  if (percent(40)) {
+    const Term entry = converted(element_of(new_box(tl::i32, rows.extents, false), rows.indices), tl::i64);
+    at[dim] = apply(Op::kModulo, {apply(Op::kAdd, {entry, at[dim]}), constant(loop.extents[dim])});
+  } else if (percent(60)) {
+    at[dim] = irregular_index(rows, loop.extents[dim]);
+  }
+  Term value = element_of(from, at);
+  if (percent(50)) {
+    const Term zero = constant(0, value.dtype);
+    const Term wanted = percent(70) ? mask(rows) : condition(loop);
+    value =
+        apply(Op::kSelect, percent(70) ? std::vector{wanted, value, zero} : std::vector{wanted, zero, value});
+  }
+  return emit_parallel(loop,
+                       {assignment(element_of(to, loop.indices), converted(value, buffer_of(to).dtype))});
+}
+
 MaybePlace Operations::transfer(const Place& from, const Place& to) {
+  if (!is_tile(from) && buffer_of(to).space == Space::kShared && percent(10) && gather(from, to))
+    return written(true, to);
   const Statement copy = {.kind = Kind::kCopy, .views = {from.view, to.view}};
   if (emit(copy)) return written(true, to);
   const Iterations loop = iterations(shape_of(from));

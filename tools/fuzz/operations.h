@@ -58,6 +58,8 @@ class Operations : protected Draft {
   Place destination(const Shape& shape, DType dtype, Space space, bool strict = false);
   MaybePlace tile_of(const Place& place);
   MaybePlace copy(const Shape& shape);
+  // A load whose rows are reordered or left out.
+  bool gather(const Place& from, const Place& to);
   MaybePlace factor(const Shape& shape, DType dtype, int in_registers, int chained);
   MaybePlace reduce(const Shape& from_shape, int axis, const Shape& shape);
   Term irregular_index(const Iterations& loop, int64_t extent);

@@ -15,7 +15,9 @@ scf.for %k = %c0 to %N step %c1 : i64 {
   tl.copy %ys, %g : !YS, !F
   tl.parallel [64, 64] {
   ^bb0(%i: i64, %j: i64):
-    %bias = tl.load %xs[%i, %j] : !XS
+    %first = arith.minsi %k, %m : i64
+    %row_of_bias = arith.addi %first, %i : i64
+    %bias = tl.load %x[%row_of_bias, %j] : !X
     tl.store %bias, %h[%i, %j] : !H
   }
 } {tl.pipeline = #tl.pipeline<num_stages = 2>}
