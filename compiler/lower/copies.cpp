@@ -112,7 +112,6 @@ Address gathered_address(Lowering& code, tile::GatherOp gather, const Ints& with
 }
 
 void lower_cp_async(Lowering& code, tile::CopyOp copy) {
-  constexpr int64_t kUnroll = 8;
   const Boxes boxes = boxes_of(copy);
   const int64_t run = boxes.extents[boxes.inner_dim];
   const View tensor(copy.getSource());
@@ -130,6 +129,8 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   const Layout layout =
       Layout::fragment(stretched(Axis::Register), stretched(Axis::Lane), stretched(Axis::Warp));
   const int64_t count = layout.size(Axis::Register);
+  // Each address of a gather takes registers of its own, and a producer has few.
+  const int64_t unroll = tensor.gather ? 4 : 8;
 
   code.repeat(
       count,
@@ -150,7 +151,7 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
                                        run * element_bytes(tile.root));
         });
       },
-      count <= kUnroll ? 0 : kUnroll);
+      count <= unroll ? 0 : unroll);
 }
 
 // Writes 16 rows of a warp's fragment, from register `first` on, to its rows of the staging tile.

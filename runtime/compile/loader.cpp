@@ -140,7 +140,10 @@ bool is_cpp(std::string_view path) {
 }  // namespace
 
 std::vector<ProgramSource> shipped_programs() {
-  return registered_where([](const Dl_info& holder) { return holder.dli_fbase == this_library().dli_fbase; });
+  std::vector<ProgramSource> programs =
+      registered_where([](const Dl_info& holder) { return holder.dli_fbase == this_library().dli_fbase; });
+  std::ranges::sort(programs, {}, &ProgramSource::name);
+  return programs;
 }
 
 std::vector<ProgramSource> find_programs(const std::string& where) {

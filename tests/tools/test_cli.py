@@ -81,7 +81,7 @@ def test_seed_decides_the_inputs() -> None:
     [
         ("", "Usage"),
         ("run", "PROGRAM is required"),
-        ("run gem", "attention, gemm"),
+        ("run gem", "one of attention, "),
         ("run gemm --fast", "--fast"),
         ("run gemm --device cpu", "gpu,ref,sim"),
         ("run gemm -D M", "expected NAME=VALUE"),
