@@ -5,7 +5,7 @@
 namespace tl::kernels {
 
 void launch(const CompiledProgram& program, Arguments arguments, const Where& where) {
-  program.launch(arguments, where.stream);
+  program.launch(arguments, where.stream, where.workspace);
 }
 
 int64_t extent_of(const char* program, const char* name, const TensorView& tensor, int rank, int dim) {

@@ -1,9 +1,35 @@
 find_path(TLC_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
-tlc_component(tlc_runtime MLIR EXCLUDE "/runtime/python/[^/]*$")
+# What launches compiled code. It is part of libtlc and, with the plan and the targets, all of libtlc_launcher.
+set(launch_sources
+  "/runtime/(gpu/.*|launch/.*|files|tensor/(dlpack|elements|owners|values|view))[.]cpp$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources INCLUDE REGEX ${launch_sources})
+add_library(tlc_launch OBJECT ${sources})
+target_include_directories(tlc_launch PUBLIC include ${PROJECT_SOURCE_DIR}/dsl/include)
+target_include_directories(tlc_launch SYSTEM PRIVATE ${TLC_DLPACK_INCLUDE_DIR})
+target_link_libraries(tlc_launch PUBLIC tlc_options tlc_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+set_property(GLOBAL APPEND PROPERTY TLC_COMPONENTS tlc_launch)
+
+set(plan ${PROJECT_SOURCE_DIR}/compiler/plan)
+add_library(tlc_launcher SHARED
+  ${plan}/formula.cpp ${plan}/json.cpp ${plan}/plan.cpp ${PROJECT_SOURCE_DIR}/compiler/target/target.cpp)
+add_library(tlc::launcher ALIAS tlc_launcher)
+set_target_properties(tlc_launcher PROPERTIES EXPORT_NAME launcher)
+target_link_libraries(tlc_launcher PRIVATE tlc_launch nlohmann_json::nlohmann_json)
+target_link_options(tlc_launcher PRIVATE LINKER:--no-undefined
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
+target_include_directories(tlc_launcher PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/dsl/include>)
+# Its users may be written in C alone.
+target_compile_features(tlc_launcher INTERFACE $<$<COMPILE_LANGUAGE:CXX>:cxx_std_20>)
+
+tlc_component(tlc_runtime MLIR EXCLUDE "/runtime/python/[^/]*$|${launch_sources}")
 target_include_directories(tlc_runtime PUBLIC ${PROJECT_SOURCE_DIR}/dsl/include)
 target_include_directories(tlc_runtime SYSTEM PRIVATE ${TLC_DLPACK_INCLUDE_DIR})
 target_link_libraries(tlc_runtime PUBLIC tlc_cuda_headers tlc_nvrtc ${CMAKE_DL_LIBS})
+# The cache keys code on the build of the compiler.
+target_link_options(tlc_runtime INTERFACE LINKER:--build-id=sha1)
 
 # What `tlc` needs to compile a user's .cpp file: where the headers are, seen from the library.
 file(RELATIVE_PATH source_from_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})

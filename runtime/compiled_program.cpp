@@ -1,133 +1,142 @@
-// Takes a call to the variant that suits it, and from there to its device.
+// A program that compiles its variants as they are needed, through the cache.
 #include <tl/runtime.h>
 
-#include <shared_mutex>
+#include <set>
 
 #include "compiler/plan/extract.h"
+#include "runtime/cache/cache.h"
+#include "runtime/compile/cpu_launch.h"
 #include "runtime/compile/flops.h"
 #include "runtime/compile/variant.h"
 #include "runtime/fail.h"
-#include "runtime/gpu/staging.h"
-#include "runtime/launch/cpu_launch.h"
-#include "runtime/tensor/elements.h"
+#include "runtime/launch/bundle.h"
+#include "runtime/launch/dispatcher.h"
 
-namespace tl {
+namespace tlc {
 namespace {
-
-using tlc::Launch;
-using tlc::Omissions;
-using tlc::throw_error;
-namespace gpu = tlc::gpu;
-namespace plan = tlc::plan;
 
 constexpr std::string_view kDefaultTarget = "sm_90a";
 
-Signature describe(const plan::Signature& signature) {
-  Signature described{.name = signature.name};
-  for (const plan::Tensor& tensor : signature.tensors) {
-    described.tensors.push_back(
-        {.name = tensor.name, .use = static_cast<Use>(tensor.use), .dtype = tlc::dtype_named(tensor.type)});
-    for (const plan::FormulaId extent : tensor.extents)
-      described.tensors.back().extents.push_back(signature.describe(extent));
+std::string_view checked_architecture(std::string_view name) {
+  if (find_target(name) == nullptr) {
+    throw_error("there is no architecture '{}'; tlc compiles for {}", name,
+                fmt::join(tl::architectures(), ", "));
   }
-  for (const plan::Size& size : signature.sizes)
-    described.sizes.push_back({.name = size.name, .example = size.example});
-  for (const plan::Scalar& scalar : signature.scalars) {
-    const DType dtype = tlc::dtype_named(scalar.type);
-    described.scalars.push_back({.name = scalar.name, .dtype = dtype});
-    if (scalar.fallback) described.scalars.back().fallback = tlc::scalar_text(dtype, *scalar.fallback);
-  }
-  return described;
+  return name;
 }
 
-// The GPU to open if the thread has no current context.
-int preferred_gpu(const Launch& launch) {
-  for (const tlc::LaunchTensor& tensor : launch.tensors)
-    if (tensor.view.gpu() >= 0) return tensor.view.gpu();
-  return 0;
-}
-
-}  // namespace
-
-class CompiledProgram::State {
+class Jit final : public Dispatcher {
  public:
-  State(const Program& program, CompileOptions options)
-      : program_(program),
+  Jit(tl::Program program, tl::CompileOptions options, std::unique_ptr<ParsedModule> source)
+      : Dispatcher(source->take(plan::extract_signature(source->program())), options.device),
+        program_(std::move(program)),
         options_(std::move(options)),
-        source_(program),
-        signature_(source_.take(plan::extract_signature(source_.program()))),
-        described_(describe(signature_)) {
-    if (!options_.arch.empty() && tlc::find_target(options_.arch) == nullptr) {
-      throw_error("there is no architecture '{}'; tlc compiles for {}", options_.arch,
-                  fmt::join(architectures(), ", "));
-    }
+        source_(std::move(source)),
+        cache_(options_.cache) {
+    if (!options_.arch.empty()) checked_architecture(options_.arch);
   }
+
+  [[nodiscard]] const tl::Program& program() const { return program_; }
+  [[nodiscard]] ParsedModule& source() const { return *source_; }
+
+  [[nodiscard]] Launch bind(tl::Arguments arguments) const {
+    return tlc::bind(signature(), arguments, {.sizes = Omissions::Sizes::Unknown});
+  }
+
+  // For the context's GPU, if there is one.
+  [[nodiscard]] Specialization specialization(const Launch& launch,
+                                              const gpu::Context* context = nullptr) const {
+    if (!options_.arch.empty()) return {options_.arch, launch};
+    return {context != nullptr ? context->target().name : kDefaultTarget, launch};
+  }
+
+  Variant& lowered(const Specialization& wanted) {
+    return lowered_.find_or_add([&](const Variant& variant) { return variant.suits(wanted); },
+                                [&] { return Variant(program_, wanted); });
+  }
+
+  const SharedBinary& binary(const Specialization& wanted) {
+    return binaries_.find_or_add(
+        [&](const SharedBinary& binary) {
+          return binary->plan.target == wanted.target && wanted.gives(binary->plan);
+        },
+        [&] { return cache_.get(program_, wanted, [&] { return compile(wanted); }); });
+  }
+
+  // The variants that `coverage` takes, the most specialised first.
+  std::vector<SharedBinary> binaries(const Specialization& wanted, tl::Coverage coverage) {
+    std::vector<SharedBinary> found = {binary(wanted)};
+    for (const tl::Coverage step : {tl::Coverage::sizes, tl::Coverage::layouts}) {
+      const Specialization wider = wanted.widened(signature(), step);
+      if (step > coverage || wider.fitness(found.back()->plan)) continue;
+      try {
+        found.push_back(binary(wider));
+      } catch (const tl::Error& error) {
+        throw_error("{}\nnote: that is the code for {}; a narrower coverage does without it", error.what(),
+                    step == tl::Coverage::sizes ? "sizes that misalign rows" : "tensors with any strides");
+      }
+    }
+    return found;
+  }
+
+  void prepare(gpu::Context* context, const Launch& launch, tl::Coverage coverage) override {
+    const Specialization wanted = specialization(launch, context);
+    if (device() == tl::Device::sim) lowered(wanted);
+    if (device() != tl::Device::gpu) return;
+    for (const SharedBinary& binary : binaries(wanted, coverage)) load(*context, binary);
+  }
+
+  [[nodiscard]] bool is_prepared(const gpu::Context* context, const Launch& launch) const override {
+    if (device() == tl::Device::gpu) return Dispatcher::is_prepared(context, launch);
+    return device() == tl::Device::ref || find_lowered(specialization(launch)) != nullptr;
+  }
+
+  [[nodiscard]] std::vector<tl::Diagnostic> diagnostics() const {
+    std::vector<std::vector<tl::Diagnostic>> newest_first = {cache_.warnings()};
+    for (const SharedBinary& binary : binaries_) newest_first.push_back(binary->diagnostics);
+    for (Variant& variant : lowered_) newest_first.push_back(variant.diagnostics());
+    newest_first.push_back(source_->diagnostics());
+    std::vector<tl::Diagnostic> all;
+    std::set<std::string> seen;
+    for (const std::vector<tl::Diagnostic>& diagnostics : llvm::reverse(newest_first))
+      for (const tl::Diagnostic& diagnostic : diagnostics)
+        if (seen.insert(diagnostic.text).second) all.push_back(diagnostic);
+    return all;
+  }
+
+  [[nodiscard]] tl::CodeSources code_sources() const { return cache_.sources(); }
 
  private:
-  friend CompiledProgram;
-
-  tlc::Variant* find_variant(const tlc::Specialization& specialization) {
-    const std::shared_lock lock(variants_mutex_);
-    for (const auto& variant : variants_)
-      if (variant->suits(specialization)) return variant.get();
-    return nullptr;
+  [[nodiscard]] Variant* find_lowered(const Specialization& wanted) const {
+    return lowered_.find([&](const Variant& variant) { return variant.suits(wanted); });
   }
 
-  tlc::Variant& variant(const Launch& launch, std::string_view fallback_target = kDefaultTarget) {
-    const tlc::Specialization specialization(options_.arch.empty() ? fallback_target : options_.arch, launch);
-    if (tlc::Variant* found = find_variant(specialization)) return *found;
-    const std::scoped_lock compiling(compile_mutex_);
-    if (tlc::Variant* found = find_variant(specialization)) return *found;
-    auto compiled = std::make_unique<tlc::Variant>(program_, specialization);
-    const std::scoped_lock lock(variants_mutex_);
-    return *variants_.emplace_back(std::move(compiled));
+  // The IR takes megabytes, and is kept only for those who ask for it.
+  [[nodiscard]] Binary compile(const Specialization& wanted) const {
+    Variant* variant = find_lowered(wanted);
+    return variant != nullptr ? variant->compile() : Variant(program_, wanted).compile();
   }
 
-  tlc::Variant& variant(Arguments arguments) {
-    return variant(tlc::bind(signature_, arguments, {.sizes = Omissions::Sizes::Unknown}));
+  gpu::LoadedPlan& on_miss(gpu::Context& context, const Launch& launch) override {
+    if (options_.compile_on_launch) return load(context, binary(specialization(launch, &context)));
+    if (gpu::LoadedPlan* closest = closest_loaded(context, launch)) return *closest;
+    throw_error(
+        "{} has no code on GPU {} for these tensors ({}), and compile_on_launch is off; prepare it first",
+        signature().name, context.ordinal(), describe_layouts(launch));
   }
 
-  Launch bind(Arguments arguments) const {
-    Launch launch = tlc::bind(signature_, arguments);
-    tlc::check_memory(signature_, launch);
-    return launch;
-  }
-
-  void check_placement(const Launch& launch, Memory memory, int ordinal) const {
-    for (auto [declared, tensor] : llvm::zip(signature_.tensors, launch.tensors)) {
-      if (!tensor.given || tensor.view.elements() == 0) continue;
-      if (tensor.view.memory() != memory) {
-        throw_error("{}: tensor '{}' is in {} memory; device {} expects {} memory", signature_.name,
-                    declared.name, memory == Memory::gpu ? "host" : "GPU", device_name(options_.device),
-                    memory == Memory::gpu ? "GPU" : "host");
-      }
-      if (tensor.view.gpu() >= 0 && tensor.view.gpu() != ordinal) {
-        throw_error("{}: tensor '{}' is on GPU {}; expected GPU {}, the current one", signature_.name,
-                    declared.name, tensor.view.gpu(), ordinal);
-      }
-    }
-  }
-
-  void launch_on_gpu(Launch& launch, Stream stream) {
-    gpu::Context& context = gpu::Context::current(preferred_gpu(launch));
-    check_placement(launch, Memory::gpu, context.ordinal());
-    report_failed_check();
-    variant(launch, context.target().name).loaded(context).launch(launch, stream);
-  }
-
-  void launch_on_cpu(Launch& launch) {
-    check_placement(launch, Memory::host, -1);
+  void launch_on_cpu(Launch& launch) override {
     std::string printed;
     try {
-      if (options_.device == Device::ref) {
-        const auto lock = source_.lock();
-        tlc::launch_on_ref(source_.program(), signature_, launch, printed);
+      if (device() == tl::Device::ref) {
+        const auto lock = source_->lock();
+        launch_on_ref(source_->program(), signature(), launch, printed);
       } else {
-        tlc::Variant& chosen = variant(launch);
+        Variant& chosen = lowered(specialization(launch));
         const auto lock = chosen.lowered().lock();
-        tlc::launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, printed);
+        launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, printed);
       }
-    } catch (const Error&) {
+    } catch (const tl::Error&) {
       // What a program printed before its fault is the best clue to it.
       print(printed);
       throw;
@@ -145,113 +154,76 @@ class CompiledProgram::State {
     }
   }
 
-  void report_failed_check() {
-    const std::shared_lock lock(variants_mutex_);
-    for (const auto& variant : variants_) variant->report_failed_check();
-  }
-
-  const Program program_;
-  const CompileOptions options_;
-  tlc::ParsedModule source_;
-  const plan::Signature signature_;
-  const Signature described_;
-
-  std::mutex compile_mutex_;
-  std::shared_mutex variants_mutex_;
-  std::vector<std::unique_ptr<tlc::Variant>> variants_;
+  const tl::Program program_;
+  const tl::CompileOptions options_;
+  const std::unique_ptr<ParsedModule> source_;
+  Cache cache_;
+  AppendList<Variant> lowered_;
+  AppendList<SharedBinary> binaries_;
 };
 
-std::string_view device_name(Device device) {
-  return std::array{"gpu", "sim", "ref"}.at(static_cast<size_t>(device));
-}
+Jit& jit_of(const tl::CompiledProgram& program) { return static_cast<Jit&>(program.dispatcher()); }
 
-std::string_view use_name(Use use) {
-  return std::array{"input", "output", "inout", "workspace"}.at(static_cast<size_t>(use));
+}  // namespace
+}  // namespace tlc
+
+namespace tl {
+
+using tlc::Jit;
+using tlc::jit_of;
+
+std::vector<std::string> architectures() {
+  std::vector<std::string> names;
+  for (const tlc::Target& target : tlc::targets()) names.emplace_back(target.name);
+  return names;
 }
 
 CompiledProgram::CompiledProgram(const Program& program, CompileOptions options)
-    : state_(std::make_shared<State>(program, std::move(options))) {}
-
-const Signature& CompiledProgram::signature() const { return state_->described_; }
-
-Device CompiledProgram::device() const { return state_->options_.device; }
-
-void CompiledProgram::launch(Arguments arguments, Stream stream) const {
-  Launch launch = state_->bind(arguments);
-  if (device() == Device::gpu) {
-    state_->launch_on_gpu(launch, stream);
-  } else {
-    state_->launch_on_cpu(launch);
-  }
-}
-
-void CompiledProgram::synchronize(Stream stream) const {
-  if (device() != Device::gpu) return;
-  gpu::Context::current();
-  gpu::check(gpu::driver().cuStreamSynchronize(stream),
-             fmt::format("finish '{}' on the GPU", signature().name));
-  state_->report_failed_check();
-}
-
-void CompiledProgram::run(Arguments arguments) const {
-  if (device() != Device::gpu) {
-    launch(arguments);
-    return;
-  }
-  Launch launch = state_->bind(arguments);
-  gpu::Context::current(preferred_gpu(launch));
-  std::vector<gpu::StagedTensor> staged;
-  for (auto [declared, tensor] : llvm::zip(signature().tensors, launch.tensors)) {
-    if (tensor.given && tensor.view.memory() == Memory::host)
-      tensor.view = staged.emplace_back(tensor.view, declared.use != Use::input).view();
-  }
-  state_->launch_on_gpu(launch, nullptr);
-  synchronize();
-  for (const gpu::StagedTensor& tensor : staged) tensor.copy_back();
-}
-
-Shapes CompiledProgram::shapes(Arguments arguments, std::optional<int64_t> example_limit) const {
-  const Launch launch = tlc::bind(state_->signature_, arguments,
-                                  {.sizes = Omissions::Sizes::Examples, .example_limit = example_limit});
-  Shapes shapes;
-  for (auto [declared, size] : llvm::zip(signature().sizes, launch.sizes))
-    shapes.sizes[declared.name] = size.value;
-  for (auto [declared, tensor] : llvm::zip(signature().tensors, launch.tensors))
-    shapes.tensors[declared.name].assign(tensor.view.shape().begin(), tensor.view.shape().end());
-  return shapes;
-}
+    : Executable(
+          std::make_shared<Jit>(program, std::move(options), std::make_unique<tlc::ParsedModule>(program))) {}
 
 std::optional<double> CompiledProgram::flops(Arguments arguments) const {
-  const Launch launch = tlc::bind(state_->signature_, arguments, {.sizes = Omissions::Sizes::Examples});
-  const auto lock = state_->source_.lock();
-  return tlc::count_flops(state_->source_.program(), launch);
+  const Jit& jit = jit_of(*this);
+  const tlc::Launch launch =
+      tlc::bind(jit.signature(), arguments, {.sizes = tlc::Omissions::Sizes::Examples});
+  const auto lock = jit.source().lock();
+  return tlc::count_flops(jit.source().program(), launch);
 }
 
 std::string CompiledProgram::emit(Form form, Arguments arguments) const {
+  Jit& jit = jit_of(*this);
+  if (form == Form::tile) return jit.program().tile_ir;
+  const tlc::Specialization wanted = jit.specialization(jit.bind(arguments));
   switch (form) {
-    case Form::tile: return state_->program_.tile_ir;
-    case Form::thread: return state_->variant(arguments).thread_ir();
-    case Form::cuda: return state_->variant(arguments).cuda();
-    case Form::ptx: return state_->variant(arguments).binary().ptx;
-    default: return state_->variant(arguments).binary().cubin;
+    case Form::thread: return jit.lowered(wanted).thread_ir();
+    case Form::cuda: return jit.lowered(wanted).cuda();
+    case Form::ptx: return jit.binary(wanted)->ptx;
+    case Form::plan: return tlc::plan::to_json(jit.binary(wanted)->plan);
+    default: return jit.binary(wanted)->cubin;
   }
 }
 
 std::vector<KernelInfo> CompiledProgram::kernels(Arguments arguments) const {
-  return state_->variant(arguments).binary().kernels;
+  Jit& jit = jit_of(*this);
+  return jit.binary(jit.specialization(jit.bind(arguments)))->kernels;
 }
 
-std::vector<Diagnostic> CompiledProgram::diagnostics() const {
-  std::vector<Diagnostic> all;
-  std::set<std::string> seen;
-  const auto add = [&](const std::vector<Diagnostic>& diagnostics) {
-    for (const Diagnostic& diagnostic : diagnostics)
-      if (seen.insert(diagnostic.text).second) all.push_back(diagnostic);
-  };
-  add(state_->source_.diagnostics());
-  const std::shared_lock lock(state_->variants_mutex_);
-  for (const auto& variant : state_->variants_) add(variant->diagnostics());
-  return all;
+std::string CompiledProgram::bundle(Arguments arguments, const BundleOptions& options) const {
+  Jit& jit = jit_of(*this);
+  tlc::Specialization wanted = jit.specialization(jit.bind(arguments));
+  std::set<std::string_view> targets;
+  for (const std::string& name : options.architectures) targets.insert(tlc::checked_architecture(name));
+  if (targets.empty()) targets.insert(wanted.target);
+  std::vector<tlc::SharedBinary> variants;
+  for (const std::string_view target : targets) {
+    wanted.target = target;
+    llvm::append_range(variants, jit.binaries(wanted, options.coverage));
+  }
+  return tlc::write_bundle(jit.signature(), variants);
 }
+
+std::vector<Diagnostic> CompiledProgram::diagnostics() const { return jit_of(*this).diagnostics(); }
+
+CodeSources CompiledProgram::code_sources() const { return jit_of(*this).code_sources(); }
 
 }  // namespace tl

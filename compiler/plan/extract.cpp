@@ -46,8 +46,8 @@ class Extractor {
     plan_.wide = program.getWide();
     for (Operation& op : *program.getBody()) {
       llvm::TypeSwitch<Operation*>(&op)
-          .Case<tile::SizeOp, tile::ScalarOp, tile::TensorOp, tile::RequireOp, thread::KernelOp>(
-              [&](auto typed) { read(typed); });
+          .Case<tile::SizeOp, tile::ScalarOp, tile::TensorOp, tile::RequireOp, tile::KernelOp,
+                thread::KernelOp>([&](auto typed) { read(typed); });
     }
   }
 
@@ -100,6 +100,13 @@ class Extractor {
     plan_.signature.requirements.push_back({.condition = formula(require.getCondition(), require),
                                             .message = require.getMessage().str(),
                                             .location = source_line(require.getLoc())});
+  }
+
+  // An axis that is no formula is refused once its kernel is lowered.
+  void read(tile::KernelOp op) {
+    std::vector<FormulaId>& grid = plan_.signature.grids.emplace_back();
+    for (const Value axis : op.getGrid())
+      if (const std::optional<FormulaId> id = builder_.add(axis)) grid.push_back(*id);
   }
 
   void read(thread::KernelOp op) {

@@ -127,8 +127,8 @@ int operand_count(Opcode opcode) {
   return opcode == Opcode::Select ? 3 : 2;
 }
 
-std::vector<Number> evaluate(std::span<const Formula> formulas, const Leaves& leaves) {
-  std::vector<Number> numbers(formulas.size());
+Numbers evaluate(std::span<const Formula> formulas, const Leaves& leaves, Numbers::allocator_type memory) {
+  Numbers numbers(formulas.size(), memory);
   for (size_t id = 0; id < formulas.size(); ++id) {
     numbers[id] = evaluate_one(formulas[id], formulas, numbers, leaves);
     numbers[id].value = sign_extend(numbers[id].value, formulas[id].bits);

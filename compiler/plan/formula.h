@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <string>
 #include <string_view>
@@ -59,7 +60,9 @@ struct Leaves {
   Number multiprocessors;
 };
 
-std::vector<Number> evaluate(std::span<const Formula> formulas, const Leaves& leaves);
+using Numbers = std::pmr::vector<Number>;
+Numbers evaluate(std::span<const Formula> formulas, const Leaves& leaves,
+                 Numbers::allocator_type memory = {});
 
 int64_t sign_extend(int64_t value, int bits);
 uint64_t zero_extend(int64_t value, int bits);

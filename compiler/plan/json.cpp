@@ -23,7 +23,8 @@ void expect(bool holds, std::string_view problem) {
 }
 
 void expect_index(int64_t index, size_t count, std::string_view what) {
-  expect(index >= 0 && static_cast<size_t>(index) < count, fmt::format("there is no {} {}", what, index));
+  if (index < 0 || static_cast<size_t>(index) >= count)
+    expect(false, fmt::format("there is no {} {}", what, index));
 }
 
 std::span<const std::string_view> names(Opcode) { return opcode_names(); }
@@ -71,6 +72,8 @@ void validate(const Signature& signature) {
     for (const FormulaId extent : tensor.extents) expect_index(extent, count, "formula");
   for (const Requirement& requirement : signature.requirements)
     expect_index(requirement.condition, count, "formula");
+  for (const std::vector<FormulaId>& grid : signature.grids)
+    for (const FormulaId axis : grid) expect_index(axis, count, "formula");
 }
 
 void validate(const Argument& argument, const Signature& signature) {
@@ -78,6 +81,7 @@ void validate(const Argument& argument, const Signature& signature) {
     expect_index(argument.index, signature.formulas.size(), "formula");
   if (argument.kind == Argument::Kind::Address || argument.kind == Argument::Kind::TensorMap)
     expect_index(argument.index, signature.tensors.size(), "tensor");
+  if (argument.kind == Argument::Kind::Counter) expect_index(argument.index, kMaxCounters, "counter");
   if (argument.kind != Argument::Kind::TensorMap) return;
   const size_t rank = signature.tensors[argument.index].extents.size();
   expect(argument.dims.size() == rank && argument.box.size() == rank, "a tensor map has its tensor's rank");
@@ -100,7 +104,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tensor, name, use, type, extents)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Size, name, example)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scalar, name, type, fallback)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Requirement, condition, message, location)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, name, formulas, tensors, sizes, scalars, requirements)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, name, formulas, tensors, sizes, scalars, requirements, grids)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Facts, contiguous_dim, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assumption, facts, wanted_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Argument, kind, index, type, dims, box, swizzle)
@@ -108,23 +112,42 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, name, location, points, blocks, threa
                                    blocks_per_sm, entry_registers, checks, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, signature, target, wide, assumptions, kernels)
 
-std::string to_json(const Plan& plan) {
-  nlohmann::json json = plan;
+namespace {
+
+std::string write(nlohmann::json json) {
   json["version"] = kPlanVersion;
-  return json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace);
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
 }
 
-Plan plan_from_json(std::string_view text) {
-  Plan plan;
+template <typename Value>
+Value read(std::string_view text) {
+  Value value;
   try {
     const auto json = nlohmann::json::parse(text);
     const int version = json.at("version");
     expect(version == kPlanVersion,
            fmt::format("its version is {}, and this tlc reads {}", version, kPlanVersion));
-    json.get_to(plan);
+    json.get_to(value);
   } catch (const nlohmann::json::exception& error) {
     expect(false, error.what());
   }
+  return value;
+}
+
+}  // namespace
+
+std::string to_json(const Plan& plan) { return write(plan); }
+
+std::string to_json(const Signature& signature) { return write(signature); }
+
+Signature signature_from_json(std::string_view text) {
+  auto signature = read<Signature>(text);
+  validate(signature);
+  return signature;
+}
+
+Plan plan_from_json(std::string_view text) {
+  auto plan = read<Plan>(text);
   validate(plan.signature);
   expect(plan.assumptions.size() == plan.signature.tensors.size(), "each tensor needs an assumption");
   for (const Kernel& kernel : plan.kernels) {

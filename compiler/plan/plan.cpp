@@ -47,4 +47,16 @@ bool Assumption::admits(Facts other) const {
          std::min(other.alignment, wanted_alignment) == std::min(facts.alignment, wanted_alignment);
 }
 
+bool Assumption::holds_for(Facts other) const {
+  return facts.contiguous_dim == -1 || (other.contiguous_dim == facts.contiguous_dim &&
+                                        other.alignment >= std::min(facts.alignment, wanted_alignment));
+}
+
+bool same_arguments(const Signature& first, const Signature& second) {
+  return first.sizes == second.sizes && first.scalars == second.scalars &&
+         std::ranges::equal(first.tensors, second.tensors, [](const Tensor& a, const Tensor& b) {
+           return a.name == b.name && a.type == b.type && a.extents.size() == b.extents.size();
+         });
+}
+
 }  // namespace tlc::plan

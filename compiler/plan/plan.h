@@ -10,6 +10,7 @@
 namespace tlc::plan {
 
 inline constexpr int kPlanVersion = 1;
+inline constexpr int kMaxCounters = 8;  // of one kernel
 
 enum class Use : uint8_t { Input, Output, InOut, Workspace };
 
@@ -52,6 +53,8 @@ struct Signature {
   std::vector<Size> sizes;
   std::vector<Scalar> scalars;
   std::vector<Requirement> requirements;
+  // For each kernel that has not been lowered, the axes of its grid.
+  std::vector<std::vector<FormulaId>> grids;
 
   bool operator==(const Signature&) const = default;
   // For messages: "(N * 2)". Deep formulas are cut short.
@@ -72,7 +75,10 @@ struct Assumption {
   int wanted_alignment = 1;
 
   bool operator==(const Assumption&) const = default;
+  // Whether the compiler would make the same code for such a tensor.
   [[nodiscard]] bool admits(Facts other) const;
+  // Whether the code is right for such a tensor, though other code may be faster.
+  [[nodiscard]] bool holds_for(Facts other) const;
 };
 
 struct Argument {
@@ -116,8 +122,14 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
+// Whether a launch that is bound to one can be passed on to the other by position.
+bool same_arguments(const Signature& first, const Signature& second);
+
+// One line of ASCII. Bundles store these, so every later release must read them.
 std::string to_json(const Plan& plan);
-// Throws std::runtime_error for text of another version, or whose numbers refer to nothing.
+std::string to_json(const Signature& signature);
+// These throw std::runtime_error for text of another version, or whose numbers refer to nothing.
 Plan plan_from_json(std::string_view text);
+Signature signature_from_json(std::string_view text);
 
 }  // namespace tlc::plan

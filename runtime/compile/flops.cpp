@@ -106,8 +106,7 @@ class FlopCounter {
     if (nest.inner.empty()) return flops;
     evaluations_ += formulas_.size();
     known_ &= evaluations_ <= kMaxEvaluations;
-    const std::vector<plan::Number> numbers =
-        plan::evaluate(formulas_, {.sizes = sizes_, .scalars = scalars_});
+    const plan::Numbers numbers = plan::evaluate(formulas_, {.sizes = sizes_, .scalars = scalars_});
     for (const Nest& inner : nest.inner)
       flops += count_loop(inner, numbers[inner.lower], numbers[inner.upper], numbers[inner.step]);
     return flops;
@@ -132,7 +131,7 @@ class FlopCounter {
   plan::FormulaBuilder builder_;
   FormulaId zero_ = builder_.add(plan::Formula{.value = 0});
   FormulaId one_ = builder_.add(plan::Formula{.value = 1});
-  std::vector<plan::Number> sizes_;
+  plan::Numbers sizes_;
   std::span<const plan::Number> scalars_;
   Nest root_;
   size_t evaluations_ = 0;

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <sstream>
 
+#include "runtime/cache/build_id.h"
 #include "runtime/fail.h"
 
 namespace tlc {
@@ -46,7 +47,7 @@ tl::Diagnostic warning(const plan::Kernel& kernel, std::string_view text) {
 }  // namespace
 
 Binary read_ptxas_log(const std::string& log, const plan::Plan& plan) {
-  Binary binary;
+  Binary binary{.plan = plan};
   for (const plan::Kernel& kernel : plan.kernels) {
     binary.kernels.push_back({.name = kernel.name,
                               .threads = kernel.threads,
@@ -93,6 +94,14 @@ Binary read_ptxas_log(const std::string& log, const plan::Plan& plan) {
     }
   }
   return binary;
+}
+
+std::string nvrtc_identity() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  // The version leaves out the patch level. The text is in NVRTC's own memory.
+  return fmt::format("{}.{} {}", major, minor, build_id(nvrtcGetErrorString(NVRTC_SUCCESS)));
 }
 
 Binary compile_cuda(const std::string& source, const plan::Plan& plan) {

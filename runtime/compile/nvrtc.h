@@ -1,18 +1,12 @@
 // Compiles CUDA C++ with NVRTC, and reads what ptxas says about the result.
 #pragma once
 
-#include <tl/runtime.h>
-
-#include "compiler/plan/plan.h"
+#include "runtime/launch/binary.h"
 
 namespace tlc {
 
-struct Binary {
-  std::string ptx;
-  std::string cubin;
-  std::vector<tl::KernelInfo> kernels;
-  std::vector<tl::Diagnostic> diagnostics;
-};
+// What decides NVRTC's output besides the source and the target: its version and its build.
+std::string nvrtc_identity();
 
 // `source` has the kernels of `plan`. Needs no GPU or driver.
 Binary compile_cuda(const std::string& source, const plan::Plan& plan);

@@ -7,16 +7,6 @@
 #include "runtime/fail.h"
 
 namespace tlc {
-namespace {
-
-// Launches are bound to the signature before lowering, and passed on by position.
-bool same_arguments(const plan::Signature& before, const plan::Signature& after) {
-  return before.sizes == after.sizes && before.scalars == after.scalars &&
-         std::ranges::equal(before.tensors, after.tensors, {}, &plan::Tensor::name, &plan::Tensor::name);
-}
-
-}  // namespace
-
 void specialize(tile::ProgramOp program, const Specialization& specialization) {
   program.setTarget(StringRef(specialization.target));
   program.setWide(specialization.wide);
@@ -27,24 +17,17 @@ void specialize(tile::ProgramOp program, const Specialization& specialization) {
   }
 }
 
-Specialization::Specialization(std::string_view target, const Launch& launch)
-    : target(target), wide(is_wide(launch)) {
-  facts.reserve(launch.tensors.size());
-  for (const LaunchTensor& tensor : launch.tensors) facts.push_back(facts_of(tensor.view));
-}
-
 Variant::Variant(const tl::Program& program, const Specialization& specialization) : lowered_(program) {
   const plan::Signature signature = lowered_.take(plan::extract_signature(lowered_.program()));
   specialize(lowered_.program(), specialization);
   lowered_.check(lower_to_threads(lowered_.module()));
   plan_ = lowered_.take(plan::extract_plan(lowered_.program()));
-  if (!same_arguments(signature, plan_.signature))
+  if (!plan::same_arguments(signature, plan_.signature))
     throw_error("internal error: compiling '{}' changed its arguments", signature.name);
 }
 
 bool Variant::suits(const Specialization& specialization) const {
-  return plan_.target == specialization.target && plan_.wide == specialization.wide &&
-         std::ranges::equal(plan_.assumptions, specialization.facts, &plan::Assumption::admits);
+  return plan_.target == specialization.target && specialization.gives(plan_);
 }
 
 std::string Variant::thread_ir() {
@@ -60,31 +43,16 @@ std::string Variant::cuda() {
   return lowered_.take(emit_cuda(lowered_.module()));
 }
 
-const Binary& Variant::binary() {
-  const std::scoped_lock lock(binary_mutex_);
-  if (!binary_) binary_ = compile_cuda(cuda(), plan_);
-  return *binary_;
-}
-
-gpu::LoadedPlan& Variant::loaded(gpu::Context& context) {
-  const std::string& cubin = binary().cubin;
-  const std::scoped_lock lock(loaded_mutex_);
-  for (gpu::LoadedPlan& loaded : loaded_)
-    if (&loaded.context() == &context) return loaded;
-  return loaded_.emplace_back(context, plan_, cubin);
-}
-
-void Variant::report_failed_check() {
-  const std::scoped_lock lock(loaded_mutex_);
-  for (gpu::LoadedPlan& loaded : loaded_) loaded.report_failed_check();
+Binary Variant::compile() {
+  Binary binary = compile_cuda(cuda(), plan_);
+  const std::vector<tl::Diagnostic> earlier = diagnostics();
+  binary.diagnostics.insert(binary.diagnostics.begin(), earlier.begin(), earlier.end());
+  return binary;
 }
 
 std::vector<tl::Diagnostic> Variant::diagnostics() {
-  const std::scoped_lock binary_lock(binary_mutex_);
   const auto lock = lowered_.lock();
-  std::vector<tl::Diagnostic> diagnostics = lowered_.diagnostics();
-  if (binary_) llvm::append_range(diagnostics, binary_->diagnostics);
-  return diagnostics;
+  return lowered_.diagnostics();
 }
 
 }  // namespace tlc

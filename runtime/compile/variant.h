@@ -1,22 +1,11 @@
-// A program compiled for one target and one kind of tensors, taken as far as has been needed.
+// A program lowered for one target and one kind of tensors.
 #pragma once
-
-#include <list>
 
 #include "runtime/compile/module.h"
 #include "runtime/compile/nvrtc.h"
-#include "runtime/gpu/loaded_plan.h"
+#include "runtime/launch/specialization.h"
 
 namespace tlc {
-
-// All that a launch says about the code that it needs.
-struct Specialization {
-  std::string_view target;
-  bool wide;
-  std::vector<plan::Facts> facts;  // of each tensor
-
-  Specialization(std::string_view target, const Launch& launch);
-};
 
 // States it on the program, for the compiler.
 void specialize(tile::ProgramOp program, const Specialization& specialization);
@@ -33,22 +22,13 @@ class Variant {
 
   std::string thread_ir();
   std::string cuda();
-  const Binary& binary();
-  // `context` is current.
-  gpu::LoadedPlan& loaded(gpu::Context& context);
-
-  void report_failed_check();
+  // Runs NVRTC. The result has the diagnostics of lowering too.
+  Binary compile();
   std::vector<tl::Diagnostic> diagnostics();
 
  private:
   ParsedModule lowered_;
   plan::Plan plan_;
-
-  std::mutex binary_mutex_;
-  std::optional<Binary> binary_;
-  // Apart from the other, so that launches of other variants do not wait for NVRTC.
-  std::mutex loaded_mutex_;
-  std::list<gpu::LoadedPlan> loaded_;
 };
 
 }  // namespace tlc

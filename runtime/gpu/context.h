@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "compiler/target/target.h"
@@ -10,15 +11,31 @@
 
 namespace tlc::gpu {
 
-// How many counters one kernel may have.
-inline constexpr int kCountersPerLaunch = 8;
+// A kernel with checks has this many status words. The first is shared: by launches in graphs, and by the
+// streams that come after the others are taken.
+inline constexpr int kStatusSlots = 1024;
+
+// While one lives, the thread may allocate, load and free though it or another thread is capturing a graph.
+class OutsideCaptures {
+ public:
+  OutsideCaptures() { exchange_(&mode_); }
+  OutsideCaptures(const OutsideCaptures&) = delete;
+  OutsideCaptures& operator=(const OutsideCaptures&) = delete;
+  ~OutsideCaptures() { exchange_(&mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_ = driver().cuThreadExchangeStreamCaptureMode;
+};
 
 class Context {
  public:
   // The thread's current context. If it has none, the primary context of GPU `ordinal` is made current.
   static Context& current(int ordinal = 0);
 
-  explicit Context(CUcontext handle);
+  Context(CUcontext handle, uint64_t id);
+
+  void make_current() const;
 
   [[nodiscard]] int ordinal() const { return device_; }
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
@@ -27,31 +44,48 @@ class Context {
   // Throws if tlc has none for this GPU.
   [[nodiscard]] const Target& target() const;
 
-  // Zeroed words for a launch on `stream`, which no launch that can run at the same time is given.
-  CUdeviceptr counters(CUstream stream);
-  // Makes sure that `counters` has words at hand, since it may not allocate while a stream is captured.
+  // The one whose cubins suit this GPU best. If none runs on it, throws "... and <owner> for
+  // <architectures>".
+  [[nodiscard]] std::string_view architecture_among(std::span<const std::string_view> architectures,
+                                                    std::string_view owner) const;
+
+  // What keeps a launch apart from those that can run at the same time.
+  struct Lane {
+    CUdeviceptr counters = 0;  // zeroed words
+    int status_slot = 0;
+  };
+  Lane lane(CUstream stream, bool with_counters);
+  // Makes sure that `lane` has counters at hand, so that a launch need not allocate them.
   void reserve_counters();
 
-  // Calls `release` with this context current. For destructors, so a failure is dropped.
+  // Calls `release` with this context current, unless it is gone and has taken everything with it. For
+  // destructors, so a failure is dropped.
   template <typename Release>
   void clean_up(Release release) const noexcept {
+    unsigned long long id = 0;
+    if (driver().cuCtxGetId(handle_, &id) != CUDA_SUCCESS || id != id_) return;
     if (driver().cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
-    release();
+    {
+      const OutsideCaptures outside;
+      release();
+    }
     CUcontext popped = nullptr;
     driver().cuCtxPopCurrent(&popped);
   }
 
  private:
+  [[nodiscard]] std::optional<int> fitness(std::string_view architecture) const;
   void refill_counters();
   CUdeviceptr fresh_counters();
 
   CUcontext handle_;
+  uint64_t id_;
   CUdevice device_ = 0;
   int multiprocessors_ = 0;
   int compute_capability_ = 0;
 
   std::mutex mutex_;
-  std::unordered_map<uint64_t, CUdeviceptr> stream_counters_;
+  std::unordered_map<uint64_t, Lane> lanes_;  // by the identifier of a stream
   CUdeviceptr next_counters_ = 0;
   CUdeviceptr end_of_counters_ = 0;
 };

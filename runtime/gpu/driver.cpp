@@ -17,6 +17,22 @@ std::string explain(const Driver& functions, CUresult result) {
                      static_cast<int>(result));
 }
 
+// A kernel's fault surfaces in a later call, and in every call after that.
+bool is_sticky(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED: return true;
+    default: return false;
+  }
+}
+
 template <typename Function>
 void find(void* library, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
@@ -51,7 +67,11 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view action) {
-  if (result != CUDA_SUCCESS) throw_error("cannot {}: {}", action, explain(driver(), result));
+  if (result == CUDA_SUCCESS) return;
+  throw_error("cannot {}: {}{}", action, explain(driver(), result),
+              is_sticky(result)
+                  ? "; some earlier kernel has faulted, and CUDA works again only in a new process"
+                  : "");
 }
 
 }  // namespace tlc::gpu

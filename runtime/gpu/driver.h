@@ -16,6 +16,7 @@
   X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) \
   X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId) X(cuStreamIsCapturing) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuThreadExchangeStreamCaptureMode) \
   X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime)
 // clang-format on
 

@@ -73,29 +73,32 @@ CUlaunchConfig configuration(const plan::Kernel& kernel, int64_t blocks, CUstrea
 
 std::shared_ptr<void> allocate_on_stream(int64_t bytes, CUstream stream) {
   CUdeviceptr pointer = 0;
-  check(driver().cuMemAllocAsync(&pointer, std::max<int64_t>(bytes, 1), stream), "allocate a workspace");
+  check(driver().cuMemAllocAsync(&pointer, bytes, stream), "allocate a workspace");
   return {address_of(pointer), [pointer, stream](void*) { driver().cuMemFreeAsync(pointer, stream); }};
 }
 
 }  // namespace
 
-LoadedPlan::LoadedPlan(Context& context, const plan::Plan& plan, const std::string& cubin)
-    : context_(context), plan_(plan) {
+LoadedPlan::LoadedPlan(Context& context, SharedBinary binary)
+    : context_(context), binary_(std::move(binary)), plan_(binary_->plan) {
+  const plan::Plan& plan = plan_;
   const Driver& cuda = driver();
+  const OutsideCaptures outside;
   CUmodule module = nullptr;
-  check(cuda.cuModuleLoadData(&module, cubin.data()),
+  check(cuda.cuModuleLoadData(&module, binary_->cubin.data()),
         fmt::format("load '{}' on the GPU", plan.signature.name));
   module_.reset(module, [&](CUmodule loaded) { context.clean_up([&] { cuda.cuModuleUnload(loaded); }); });
   for (const plan::Kernel& kernel : plan.kernels) kernels_.push_back(load(kernel));
 
   if (std::ranges::all_of(plan.kernels, [](const plan::Kernel& kernel) { return kernel.checks.empty(); }))
     return;
+  const size_t count = plan.kernels.size() * kStatusSlots;
   void* words = nullptr;
-  check(cuda.cuMemHostAlloc(&words, plan.kernels.size() * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP),
+  check(cuda.cuMemHostAlloc(&words, count * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP),
         "allocate the status word");
   status_.reset(static_cast<uint32_t*>(words),
                 [&](uint32_t* memory) { context.clean_up([&] { cuda.cuMemFreeHost(memory); }); });
-  std::fill_n(status_.get(), plan.kernels.size(), 0);
+  std::fill_n(status_.get(), count, 0);
   check(cuda.cuMemHostGetDevicePointer(&status_on_gpu_, words, 0), "map the status word");
 }
 
@@ -137,37 +140,38 @@ LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
   }
 
   const auto counters = std::ranges::count(kernel.arguments, Kind::Counter, &plan::Argument::kind);
-  if (counters > kCountersPerLaunch)
-    throw_error("kernel '{}' has {} counters; the limit is {}", kernel.name, counters, kCountersPerLaunch);
+  if (counters > plan::kMaxCounters)
+    throw_error("kernel '{}' has {} counters; the limit is {}", kernel.name, counters, plan::kMaxCounters);
   if (counters > 0) context_.reserve_counters();
+  has_counters_ |= counters > 0;
   return {.function = function,
           .maps = std::vector<CachedMap>(
               std::ranges::count(kernel.arguments, Kind::TensorMap, &plan::Argument::kind))};
 }
 
-void LoadedPlan::launch(Launch& launch, CUstream stream) {
-  const std::vector<plan::Number> numbers = evaluate_plan(plan_, launch, context_.multiprocessors());
+void LoadedPlan::launch(Launch& launch, CUstream stream, Context::Lane lane) {
+  const plan::Numbers numbers = evaluate_plan(plan_, launch, context_.multiprocessors());
   std::vector<std::shared_ptr<void>> workspaces;
   for (LaunchTensor& tensor : launch.tensors) {
-    if (tensor.given) continue;
+    if (tensor.given || tensor.view.elements() == 0) continue;
     workspaces.push_back(allocate_on_stream(byte_range(tensor.view).size(), stream));
     tensor.view = relocated(tensor.view, tl::Memory::gpu, workspaces.back().get());
   }
   for (size_t index = 0; index < kernels_.size(); ++index) {
     const int64_t blocks = numbers[plan_.kernels[index].blocks].value;
-    if (blocks > 0) launch_kernel(index, blocks, launch, numbers, stream);
+    if (blocks > 0) launch_kernel(index, blocks, launch, numbers, stream, lane);
   }
 }
 
 void LoadedPlan::launch_kernel(size_t index, int64_t blocks, const Launch& launch,
-                               std::span<const plan::Number> numbers, CUstream stream) {
+                               std::span<const plan::Number> numbers, CUstream stream, Context::Lane lane) {
   const plan::Kernel& kernel = plan_.kernels[index];
   // The driver copies each parameter's own size from these, which on a little-endian host is the low bytes.
-  std::vector<uint64_t> words(kernel.arguments.size());
-  std::vector<CUtensorMap> maps;
+  std::pmr::vector<uint64_t> words(kernel.arguments.size(), launch.memory());
+  std::pmr::vector<CUtensorMap> maps(launch.memory());
   maps.reserve(kernels_[index].maps.size());
-  std::vector<void*> parameters(kernel.arguments.size());
-  CUdeviceptr counters = 0;
+  std::pmr::vector<void*> parameters(kernel.arguments.size(), launch.memory());
+  const size_t status_word = (index * kStatusSlots) + lane.status_slot;
   for (size_t position = 0; position < kernel.arguments.size(); ++position) {
     const plan::Argument& argument = kernel.arguments[position];
     uint64_t& word = words[position];
@@ -178,11 +182,8 @@ void LoadedPlan::launch_kernel(size_t index, int64_t blocks, const Launch& launc
             plan::zero_extend(numbers[argument.index].value, plan_.signature.formulas[argument.index].bits);
         break;
       case Kind::Address: word = device_pointer(launch.tensors[argument.index].view.data()); break;
-      case Kind::Status: word = status_ ? status_on_gpu_ + (index * sizeof(uint32_t)) : 0; break;
-      case Kind::Counter:
-        if (counters == 0) counters = context_.counters(stream);
-        word = counters + (argument.index * sizeof(uint32_t));
-        break;
+      case Kind::Status: word = status_ ? status_on_gpu_ + (status_word * sizeof(uint32_t)) : 0; break;
+      case Kind::Counter: word = lane.counters + (argument.index * sizeof(uint32_t)); break;
       case Kind::TensorMap:
         maps.push_back(
             tensor_map(kernels_[index].maps[maps.size()], argument, launch.tensors[argument.index].view));
@@ -215,14 +216,16 @@ CUtensorMap LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argu
   return map;
 }
 
-void LoadedPlan::report_failed_check() {
+void LoadedPlan::report_failed_check(int status_slot) {
   if (!status_) return;
   std::optional<std::string> first;
   for (size_t index = 0; index < kernels_.size(); ++index) {
-    const std::atomic_ref word(status_.get()[index]);
-    // Clearing a word that reads 0 could wipe out a code that the GPU is storing.
-    const uint32_t code = word.load() == 0 ? 0 : word.exchange(0);
-    if (code != 0 && !first) first = check_message(plan_.kernels[index], code);
+    for (const int slot : {status_slot, 0}) {
+      const std::atomic_ref word(status_.get()[(index * kStatusSlots) + slot]);
+      // Clearing a word that reads 0 could wipe out a code that the GPU is storing.
+      const uint32_t code = word.load() == 0 ? 0 : word.exchange(0);
+      if (code != 0 && !first) first = check_message(plan_.kernels[index], code);
+    }
   }
   if (first) throw tl::Error(*first);
 }

@@ -2,7 +2,6 @@
 #include "runtime/launch/binding.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "compiler/target/target.h"
@@ -14,8 +13,6 @@ namespace tlc {
 namespace {
 
 using plan::Number;
-
-constexpr int64_t kMaxTmaStrideBytes = int64_t{1} << 40;
 
 template <typename Entry>
 std::optional<size_t> index_of(const std::vector<Entry>& entries, std::string_view name) {
@@ -66,12 +63,13 @@ std::optional<int64_t> scalar_bits(const tl::Argument& argument, tl::DType dtype
 
 class Binder {
  public:
-  Binder(const plan::Signature& signature, Omissions omissions)
+  Binder(const plan::Signature& signature, Omissions omissions, std::pmr::memory_resource* memory)
       : signature_(signature),
         omissions_(omissions),
-        launch_{.tensors = std::vector<LaunchTensor>(signature.tensors.size()),
-                .sizes = std::vector<Number>(signature.sizes.size()),
-                .scalars = std::vector<Number>(signature.scalars.size())} {}
+        launch_{.tensors = std::pmr::vector<LaunchTensor>(signature.tensors.size(), memory),
+                .sizes = plan::Numbers(signature.sizes.size(), memory),
+                .scalars = plan::Numbers(signature.scalars.size(), memory)},
+        numbers_(memory) {}
 
   Launch bind(tl::Arguments arguments) && {
     for (const tl::Argument& argument : arguments)
@@ -80,9 +78,14 @@ class Binder {
       if (argument.name.empty()) take_positional(argument);
     for (size_t index = 0; index < launch_.tensors.size(); ++index) infer_sizes(index);
     fill_gaps();
-    numbers_ = plan::evaluate(signature_.formulas, {.sizes = launch_.sizes, .scalars = launch_.scalars});
+    numbers_ = plan::evaluate(signature_.formulas, {.sizes = launch_.sizes, .scalars = launch_.scalars},
+                              launch_.memory());
     for (const plan::Requirement& requirement : signature_.requirements) check_requirement(requirement);
     for (size_t index = 0; index < launch_.tensors.size(); ++index) check_shape(index);
+    launch_.idle = std::ranges::all_of(signature_.grids, [&](const std::vector<plan::FormulaId>& grid) {
+      return std::ranges::any_of(
+          grid, [&](plan::FormulaId axis) { return numbers_[axis].known() && numbers_[axis].value <= 0; });
+    });
     return std::move(launch_);
   }
 
@@ -194,11 +197,12 @@ class Binder {
   void check_shape(size_t index) {
     const plan::Tensor& declared = signature_.tensors[index];
     LaunchTensor& tensor = launch_.tensors[index];
-    std::vector<int64_t> shape;
+    std::pmr::vector<int64_t> shape(launch_.memory());
     for (size_t dim = 0; dim < declared.extents.size(); ++dim) {
       const std::optional<int64_t> extent = extent_of(declared, dim, tensor.given);
       if (!tensor.given) {
         shape.push_back(extent.value_or(kVectorBytes));
+        if (!extent && declared.use == plan::Use::Workspace) launch_.sized = false;
       } else if (extent && *extent != tensor.view.shape()[dim]) {
         throw_error("{}: tensor '{}' is {}; expected {}, with {} in dimension {}{}", signature_.name,
                     declared.name, tensor.view.describe(), expected(declared), *extent, dim,
@@ -261,7 +265,7 @@ class Binder {
   const plan::Signature& signature_;
   Omissions omissions_;
   Launch launch_;
-  std::vector<Number> numbers_;
+  plan::Numbers numbers_;
 };
 
 void check_written(const plan::Signature& signature, const Launch& launch, size_t index) {
@@ -285,8 +289,9 @@ void check_written(const plan::Signature& signature, const Launch& launch, size_
 
 }  // namespace
 
-Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions omissions) {
-  return Binder(signature, omissions).bind(arguments);
+Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions omissions,
+            std::pmr::memory_resource* memory) {
+  return Binder(signature, omissions, memory).bind(arguments);
 }
 
 void check_memory(const plan::Signature& signature, const Launch& launch) {
@@ -304,40 +309,16 @@ void check_memory(const plan::Signature& signature, const Launch& launch) {
   }
 }
 
-plan::Facts facts_of(const tl::TensorView& tensor) {
-  const int element_bytes = tl::dtype_bytes(tensor.dtype());
-  const plan::Facts general{.contiguous_dim = -1, .alignment = element_bytes};
-  int contiguous = tensor.rank() - 1;
-  while (contiguous >= 0 && tensor.strides()[contiguous] != 1) --contiguous;
-  if (contiguous < 0 || tensor.elements() == 0) return general;
-  // The lowest bit of an OR is the power of two that divides every term.
-  uint64_t terms = kVectorBytes | reinterpret_cast<uintptr_t>(tensor.data()) |
-                   static_cast<uint64_t>(tensor.shape()[contiguous] * element_bytes);
-  for (int dim = 0; dim < tensor.rank(); ++dim) {
-    if (dim == contiguous || tensor.shape()[dim] == 1) continue;
-    const int64_t stride = tensor.strides()[dim] * element_bytes;
-    if (stride < 0 || stride >= kMaxTmaStrideBytes) return general;
-    terms |= static_cast<uint64_t>(stride);
-  }
-  return {.contiguous_dim = contiguous, .alignment = 1 << std::countr_zero(terms)};
-}
-
-bool is_wide(const Launch& launch) {
-  for (const LaunchTensor& tensor : launch.tensors)
-    for (const int64_t extent : tensor.view.shape())
-      if (extent > kNarrowSizeLimit) return true;
-  return std::ranges::any_of(launch.sizes, [](Number size) { return size.value > kNarrowSizeLimit; });
-}
-
-std::vector<Number> evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors) {
-  std::vector<const int64_t*> strides;
+plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors) {
+  std::pmr::vector<const int64_t*> strides(launch.memory());
   strides.reserve(launch.tensors.size());
   for (const LaunchTensor& tensor : launch.tensors) strides.push_back(tensor.view.strides().data());
-  std::vector<Number> numbers =
-      plan::evaluate(plan.signature.formulas, {.sizes = launch.sizes,
-                                               .scalars = launch.scalars,
-                                               .strides = strides,
-                                               .multiprocessors = Number::of(multiprocessors)});
+  plan::Numbers numbers = plan::evaluate(plan.signature.formulas,
+                                         {.sizes = launch.sizes,
+                                          .scalars = launch.scalars,
+                                          .strides = strides,
+                                          .multiprocessors = Number::of(multiprocessors)},
+                                         launch.memory());
   for (const plan::Kernel& kernel : plan.kernels) {
     const auto value = [&](plan::FormulaId id) {
       if (!numbers[id].known()) {

@@ -1,7 +1,7 @@
 // Matches the arguments of a call to a program's signature, and checks them. Nothing here needs the compiler.
 #pragma once
 
-#include <tl/runtime.h>
+#include <tl/executable.h>
 
 #include "compiler/plan/plan.h"
 
@@ -12,11 +12,24 @@ struct LaunchTensor {
   bool given = false;
 };
 
+// Memory on the stack for all that one launch works out. Only a very large program spills to the heap.
+class Arena : public std::pmr::monotonic_buffer_resource {
+ public:
+  Arena() : monotonic_buffer_resource(bytes_, sizeof bytes_) {}
+
+ private:
+  std::byte bytes_[24 << 10];  // NOLINT(modernize-avoid-c-arrays): used before it is constructed
+};
+
 // The arguments in the order of the signature.
 struct Launch {
-  std::vector<LaunchTensor> tensors;
-  std::vector<plan::Number> sizes;
-  std::vector<plan::Number> scalars;
+  std::pmr::vector<LaunchTensor> tensors;
+  plan::Numbers sizes;
+  plan::Numbers scalars;
+  bool idle = false;  // every grid is empty
+  bool sized = true;  // no workspace that is left out has an extent that is unknown
+
+  [[nodiscard]] std::pmr::memory_resource* memory() const { return tensors.get_allocator().resource(); }
 };
 
 // What may be left out of the arguments.
@@ -35,16 +48,14 @@ struct Omissions {
 inline constexpr int64_t kDefaultExample = 64;
 
 // Checks names, types, shapes and requirements.
-Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions omissions = {});
+Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions omissions = {},
+            std::pmr::memory_resource* memory = std::pmr::get_default_resource());
 
 // Checks that each given tensor is aligned, may be written if it is to be, and then overlaps nothing.
 void check_memory(const plan::Signature& signature, const Launch& launch);
 
-plan::Facts facts_of(const tl::TensorView& tensor);
-bool is_wide(const Launch& launch);
-
 // The value of each formula of the plan. Checks that every kernel's grid and arguments have one.
-std::vector<plan::Number> evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors);
+plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors);
 
 // For the code in a kernel's status word.
 std::string check_message(const plan::Kernel& kernel, uint32_t code);

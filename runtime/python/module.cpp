@@ -167,7 +167,7 @@ tl::CompiledProgram load(nb::handle program, const std::optional<nb::dict>& valu
 
 nb::object emit(const tl::CompiledProgram& program, std::string_view name, const nb::args& positional,
                 const nb::kwargs& named) {
-  const auto form = choose<tl::Form>("form", name, {"tile", "thread", "cuda", "ptx", "cubin"});
+  const auto form = choose<tl::Form>("form", name, {"tile", "thread", "cuda", "ptx", "cubin", "plan"});
   const std::string code =
       without_gil(positional, named, [&](tl::Arguments all) { return program.emit(form, all); });
   if (form == tl::Form::cubin) return nb::bytes(code.data(), code.size());
@@ -208,8 +208,9 @@ void define_program(nb::module_& module) {
       .def(
           "__call__",
           [](const Program& program, const nb::args& positional, nb::handle stream, const nb::kwargs& named) {
-            without_gil(positional, named,
-                        [&, on = stream_of(stream)](tl::Arguments all) { program.launch(all, on); });
+            without_gil(positional, named, [&, on = stream_of(stream)](tl::Arguments all) {
+              program.launch(all, on, tl::kPooledWorkspace);
+            });
           },
           "args"_a, "stream"_a.none() = nb::none(), "kwargs"_a,
           "Launches on tensors, outputs too, given in order or by name, and on named sizes and scalars.")
@@ -241,7 +242,7 @@ void define_program(nb::module_& module) {
             return without_gil(positional, named, [&](tl::Arguments all) { return program.kernels(all); });
           },
           "Compiles for these arguments, with no need of a GPU, and describes the kernels.")
-      .def("emit", emit, "The code as 'tile', 'thread', 'cuda', 'ptx' or 'cubin'.");
+      .def("emit", emit, "The code as 'tile', 'thread', 'cuda', 'ptx', 'cubin' or 'plan'.");
 }
 
 }  // namespace

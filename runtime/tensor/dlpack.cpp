@@ -34,7 +34,7 @@ Memory memory_of(DLDevice device) {
               static_cast<int>(device.device_type));
 }
 
-std::vector<int64_t> list_of(const int64_t* values, int count) {
+DimList list_of(const int64_t* values, int count) {
   if (values == nullptr || count <= 0) return {};
   return {values, values + count};
 }

@@ -18,8 +18,7 @@ void check_dim(const TensorView& tensor, int dim) {
 
 }  // namespace
 
-TensorView::TensorView(Memory memory, void* data, DType dtype, const std::vector<int64_t>& shape,
-                       const std::vector<int64_t>& strides)
+TensorView::TensorView(Memory memory, void* data, DType dtype, DimList shape, DimList strides)
     : data_(data), memory_(memory), dtype_(dtype), rank_(static_cast<uint8_t>(shape.size())) {
   if (shape.size() > kMaxRank)
     throw_error("a tensor has {} dimensions; the limit is {}", shape.size(), kMaxRank);
@@ -38,8 +37,7 @@ TensorView::TensorView(Memory memory, void* data, DType dtype, const std::vector
   }
 }
 
-TensorView::TensorView(Memory memory, const void* data, DType dtype, const std::vector<int64_t>& shape,
-                       const std::vector<int64_t>& strides)
+TensorView::TensorView(Memory memory, const void* data, DType dtype, DimList shape, DimList strides)
     : TensorView(memory, const_cast<void*>(data), dtype, shape, strides) {
   read_only_ = true;
 }
@@ -121,11 +119,7 @@ bool is_dense(const tl::TensorView& tensor) {
 }
 
 tl::TensorView relocated(const tl::TensorView& tensor, tl::Memory memory, void* data) {
-  return {memory,
-          data,
-          tensor.dtype(),
-          {tensor.shape().begin(), tensor.shape().end()},
-          {tensor.strides().begin(), tensor.strides().end()}};
+  return {memory, data, tensor.dtype(), tensor.shape(), tensor.strides()};
 }
 
 }  // namespace tlc

@@ -272,7 +272,10 @@ tl::TuneResult tl::tune(const ProgramSource& source, const Parameters& parameter
   }
 
   Search search(result.candidates, options);
-  search.build(source, parameters, {.device = options.device, .arch = record.arch, .print = discard});
+  // The losers would push code that is in use out of the cache.
+  search.build(
+      source, parameters,
+      {.device = options.device, .arch = record.arch, .print = discard, .cache = {.enabled = false}});
   search.prune(full);
   search.compile(full, small);
   if (options.dry_run) return result;

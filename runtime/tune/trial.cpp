@@ -128,7 +128,7 @@ Trial::Results Trial::run(const tl::CompiledProgram& program) {
     arguments_.emplace_back(tensor.name, gpu ? place(on_gpu_) : place(on_host_));
     if (tensor.use != tl::Use::input) written.push_back(arguments_.back());
   }
-  program.launch(arguments_);
+  launch(program);
   program.synchronize();
   Results results;
   for (const tl::Argument& tensor : written)

@@ -39,7 +39,9 @@ class Trial {
   // Runs the program on fresh outputs, and throws unless it gives those results.
   void check(const tl::CompiledProgram& program);
   // Starts it on the tensors of the last check.
-  void launch(const tl::CompiledProgram& program) const { program.launch(arguments_); }
+  void launch(const tl::CompiledProgram& program) const {
+    program.launch(arguments_, nullptr, tl::kPooledWorkspace);
+  }
 
  private:
   using Results = std::map<std::string_view, tl::HostTensor>;

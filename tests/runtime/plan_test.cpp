@@ -83,7 +83,7 @@ TEST(Plan, RoundTripsThroughJsonAndRefusesDamage) {
   EXPECT_EQ(plan_from_json(text), plan);
   const auto refusal = [](const char* words) { return ThrowsMessage<std::runtime_error>(HasSubstr(words)); };
   EXPECT_THAT([&] { plan_from_json(text.substr(0, 100)); }, refusal("invalid launch plan"));
-  text.replace(text.find("\"version\": 1"), 12, "\"version\": 7");
+  text.replace(text.find("\"version\":1"), 11, "\"version\":7");
   EXPECT_THAT([&] { plan_from_json(text); }, refusal("its version is 7"));
   plan.kernels[0].blocks = 999;
   EXPECT_THAT([&] { plan_from_json(to_json(plan)); }, refusal("there is no formula 999"));

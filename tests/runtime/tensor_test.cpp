@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/launch/binding.h"
 #include "runtime/launch/overlap.h"
+#include "runtime/launch/specialization.h"
 #include "runtime/tensor/elements.h"
 #include "tests/runtime/support.h"
 

@@ -4,9 +4,9 @@
 
 #include "compiler/plan/extract.h"
 #include "compiler/thread/ops.h"
+#include "runtime/compile/cpu_launch.h"
 #include "runtime/compile/variant.h"
 #include "runtime/cpu/report.h"
-#include "runtime/launch/cpu_launch.h"
 #include "tests/ref/host_tensor.h"
 
 namespace tlc {

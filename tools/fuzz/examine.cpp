@@ -53,8 +53,9 @@ Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>&
   std::vector<tl::Argument> all;
   for (const auto& [name, value] : sizes) all.emplace_back(name, value);
   for (const Tensor& tensor : tensors) all.emplace_back(tensor.name, tensor.view());
-  const tl::CompiledProgram program(build(sketch),
-                                    {.device = subject.device, .arch = subject.arch, .seed = sketch.seed});
+  const tl::CompiledProgram program(
+      build(sketch),
+      {.device = subject.device, .arch = subject.arch, .seed = sketch.seed, .cache = {.enabled = false}});
   if (subject.to_cubin) std::ignore = program.emit(tl::Form::cubin, all);
   program.run(all);
   return subject.surveyed ? survey(build(sketch), all, subject.arch) : Techniques();

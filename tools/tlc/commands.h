@@ -11,6 +11,10 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What `compile` writes: a tl::Form, or else a bundle, alone or in a C header.
+enum class Export : uint8_t { bundle, header };
+using Product = std::variant<tl::Form, Export>;
+
 struct CommandLine {
   std::string program;
   // Each is NAME=VALUE.
@@ -19,7 +23,11 @@ struct CommandLine {
   std::vector<std::string> outputs;
 
   std::string arch;
-  tl::Form form = tl::Form::ptx;
+  std::vector<std::string> architectures;  // of `compile`; `arch` is the first
+  Product product = tl::Form::ptx;
+  std::optional<tl::Coverage> coverage;
+  std::string prefix;
+  std::string cache_action;
   std::string output_file;
   std::optional<tl::Device> device;
   uint64_t seed = 0;
@@ -41,5 +49,6 @@ int compile(const CommandLine& line);
 int run(const CommandLine& line);
 int profile(const CommandLine& line);
 int tune(const CommandLine& line);
+int cache(const CommandLine& line);
 
 }  // namespace tlc::cli

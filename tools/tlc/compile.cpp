@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "tools/tlc/c_header.h"
 #include "tools/tlc/invocation.h"
 
 namespace tlc::cli {
@@ -14,7 +15,7 @@ void print_timing(const CommandLine& line, const Invocation& invocation) {
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<double, std::milli>;
   const auto start = Clock::now();
-  const tl::CompiledProgram program(invocation.program(), {.arch = line.arch});
+  const tl::CompiledProgram program(invocation.program(), {.arch = line.arch, .cache = {.enabled = false}});
   std::ignore = program.emit(tl::Form::cuda, invocation.arguments());
   const auto emitted = Clock::now();
   std::ignore = program.kernels(invocation.arguments());
@@ -22,14 +23,40 @@ void print_timing(const CommandLine& line, const Invocation& invocation) {
              Milliseconds(emitted - start).count(), Milliseconds(Clock::now() - emitted).count());
 }
 
+void check_options(const CommandLine& line) {
+  const bool is_binary = line.product == Product(tl::Form::cubin) || line.product == Product(Export::bundle);
+  if (is_binary && line.output_file.empty() && isatty(STDOUT_FILENO) != 0)
+    throw UsageError("a cubin or a bundle is binary; give -o FILE");
+  if (std::holds_alternative<tl::Form>(line.product) && (line.architectures.size() > 1 || line.coverage))
+    throw UsageError("--cover and a second --arch are for --emit bundle and --emit header");
+  if (!line.prefix.empty() && line.product != Product(Export::header))
+    throw UsageError("--prefix is for --emit header");
+}
+
+std::string product(const CommandLine& line, const Invocation& invocation) {
+  const tl::CompiledProgram& program = invocation.compiled();
+  const std::vector<tl::Argument> arguments = invocation.arguments();
+  if (const auto* form = std::get_if<tl::Form>(&line.product)) {
+    std::string code = program.emit(*form, arguments);
+    if (*form == tl::Form::plan) return code + "\n";
+    if (*form == tl::Form::ptx)
+      return fmt::format("{}\n// tlc plan: {}\n", code, program.emit(tl::Form::plan, arguments));
+    return code;
+  }
+  tl::BundleOptions options{.architectures = line.architectures};
+  options.coverage = line.coverage.value_or(options.coverage);
+  std::string bundle = program.bundle(arguments, options);
+  if (line.product == Product(Export::bundle)) return bundle;
+  return c_header(program.signature(), bundle, line.prefix);
+}
+
 }  // namespace
 
 int compile(const CommandLine& line) {
-  if (line.form == tl::Form::cubin && line.output_file.empty() && isatty(STDOUT_FILENO) != 0)
-    throw UsageError("a cubin is binary; give -o FILE");
+  check_options(line);
   const Invocation invocation(line, tl::Device::gpu);
   if (line.timing) print_timing(line, invocation);
-  const std::string code = invocation.compiled().emit(line.form, invocation.arguments());
+  const std::string code = product(line, invocation);
   if (line.output_file.empty()) {
     std::fwrite(code.data(), 1, code.size(), stdout);
   } else {

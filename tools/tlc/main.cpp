@@ -7,6 +7,7 @@
 namespace {
 
 using tlc::cli::CommandLine;
+using tlc::cli::Export;
 
 constexpr int kFault = 1;
 constexpr int kWrongCommandLine = 2;
@@ -52,15 +53,27 @@ int dispatch(int argc, char** argv) {
   const CLI::App& list = add_command(app, line, "list", "List the shipped programs, or show what one takes");
 
   CLI::App& compile = add_command(app, line, "compile", "Compile a program; needs no GPU");
-  compile.add_option("--arch", line.arch, "GPU architecture (default: sm_90a)")
-      ->check(CLI::IsMember(tl::architectures()));
-  add_choice<tl::Form>(compile, "--emit", line.form,
-                       {{"tile", tl::Form::tile},
-                        {"thread", tl::Form::thread},
-                        {"cuda", tl::Form::cuda},
-                        {"ptx", tl::Form::ptx},
-                        {"cubin", tl::Form::cubin}},
-                       "What to write (default: ptx)");
+  compile
+      .add_option("--arch", line.architectures,
+                  "GPU architecture (default: sm_90a); a bundle may have several")
+      ->check(CLI::IsMember(tl::architectures()))
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  add_choice<tlc::cli::Product>(compile, "--emit", line.product,
+                                {{"tile", tl::Form::tile},
+                                 {"thread", tl::Form::thread},
+                                 {"cuda", tl::Form::cuda},
+                                 {"ptx", tl::Form::ptx},
+                                 {"cubin", tl::Form::cubin},
+                                 {"plan", tl::Form::plan},
+                                 {"bundle", Export::bundle},
+                                 {"header", Export::header}},
+                                "What to write (default: ptx)");
+  add_choice<tl::Coverage>(
+      compile, "--cover", line.coverage,
+      {{"exact", tl::Coverage::exact}, {"sizes", tl::Coverage::sizes}, {"layouts", tl::Coverage::layouts}},
+      "The tensors that a bundle serves: aligned ones, dense ones of any size, or all (the default)");
+  compile.add_option("--prefix", line.prefix, "Of a header's functions (default: the program's name)");
   compile.add_option("-o", line.output_file, "Where to write it (default: standard output)")
       ->type_name("FILE");
   compile.add_flag("--timing", line.timing, "Show how long tlc's passes and NVRTC take");
@@ -92,16 +105,21 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 1.0));
   tune.add_flag("--all", line.all, "Show every candidate");
 
+  CLI::App& cache = *app.add_subcommand("cache", "Show or clear the cache of compiled code");
+  cache.add_option("ACTION", line.cache_action, "Default: show")->check(CLI::IsMember({"show", "clear"}));
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCommandLine;
   }
+  if (!line.architectures.empty()) line.arch = line.architectures[0];
   if (list.parsed()) return tlc::cli::list(line);
   if (compile.parsed()) return tlc::cli::compile(line);
   if (run.parsed()) return tlc::cli::run(line);
   if (profile.parsed()) return tlc::cli::profile(line);
   if (tune.parsed()) return tlc::cli::tune(line);
+  if (cache.parsed()) return tlc::cli::cache(line);
   std::cerr << app.help();
   return kWrongCommandLine;
 }

@@ -34,7 +34,8 @@ Profile measure(const CommandLine& line, Invocation& invocation) {
   }
   const std::vector<tl::Argument> arguments = invocation.arguments(tensors);
   const tl::CompiledProgram& compiled = invocation.compiled();
-  profile.timing = tl::time_on_gpu([&] { compiled.launch(arguments); }, {.repeats = line.repeats});
+  profile.timing = tl::time_on_gpu([&] { compiled.launch(arguments, nullptr, tl::kPooledWorkspace); },
+                                   {.repeats = line.repeats});
   compiled.synchronize();
   profile.flops = compiled.flops(arguments);
   profile.kernels = compiled.kernels(arguments);

@@ -8,88 +8,16 @@
 // Every fault is a tl::Error.
 #pragma once
 
+#include <tl/cache.h>
+#include <tl/executable.h>
 #include <tl/program.h>
-#include <tl/tensor.h>
 
-#include <concepts>
 #include <functional>
-#include <initializer_list>
-#include <map>
-#include <variant>
-
-struct CUstream_st;
 
 namespace tl {
 
-enum class Device : uint8_t { gpu, sim, ref };
-std::string_view device_name(Device device);
-
-// A CUstream or cudaStream_t. Null is the default stream.
-using Stream = CUstream_st*;
-
-// Nothing if programs can run on the current GPU; otherwise one sentence that says why not.
-std::optional<std::string> gpu_problem();
-inline bool has_gpu() { return !gpu_problem(); }
-// "NVIDIA H100 80GB HBM3".
-std::string gpu_name();
-
 // The names that CompileOptions::arch takes.
 std::vector<std::string> architectures();
-
-// A tensor, a size or a scalar of one launch. Tensors without a name go, in order, to the program's tensors
-// that no argument names (workspaces aside). The name is not copied.
-struct Argument {
-  std::string_view name;
-  std::variant<TensorView, int64_t, uint64_t, double> value;
-
-  Argument(const TensorView& tensor) : value(tensor) {}
-  Argument(std::string_view name, const TensorView& tensor) : name(name), value(tensor) {}
-  Argument(std::string_view name, std::signed_integral auto number) : name(name), value(int64_t{number}) {}
-  Argument(std::string_view name, std::unsigned_integral auto number) : name(name), value(uint64_t{number}) {}
-  Argument(std::string_view name, std::floating_point auto number)
-      : name(name), value(static_cast<double>(number)) {}
-};
-
-// A braced list or a vector of arguments, borrowed for the length of a call.
-class Arguments : public std::span<const Argument> {
- public:
-  Arguments() = default;
-  Arguments(std::initializer_list<Argument> list) : span(list.begin(), list.size()) {}
-  Arguments(const std::vector<Argument>& list) : span(list) {}
-};
-
-enum class Use : uint8_t { input, output, inout, workspace };
-std::string_view use_name(Use use);
-
-// What a program takes, in the order of declaration.
-struct Signature {
-  struct TensorEntry {
-    std::string name;
-    Use use;
-    DType dtype;
-    std::vector<std::string> extents;  // "M", "128", "(N * 2)"
-  };
-  struct SizeEntry {
-    std::string name;
-    std::optional<int64_t> example;
-  };
-  struct ScalarEntry {
-    std::string name;
-    DType dtype;
-    std::optional<std::string> fallback;
-  };
-
-  std::string name;
-  std::vector<TensorEntry> tensors;
-  std::vector<SizeEntry> sizes;
-  std::vector<ScalarEntry> scalars;
-};
-
-// The sizes and tensor shapes of a launch, by name.
-struct Shapes {
-  std::map<std::string, int64_t> sizes;
-  std::map<std::string, std::vector<int64_t>> tensors;
-};
 
 struct KernelInfo {
   std::string name;
@@ -109,7 +37,8 @@ struct Diagnostic {
   std::string text;  // "file:line: remark: ..."
 };
 
-enum class Form : uint8_t { tile, thread, cuda, ptx, cubin };
+// `plan` is the JSON that says how to launch the kernels of `ptx` and `cubin`.
+enum class Form : uint8_t { tile, thread, cuda, ptx, cubin, plan };
 
 struct CompileOptions {
   Device device = Device::gpu;
@@ -119,46 +48,48 @@ struct CompileOptions {
   uint64_t seed = 0;
   // Receives what the program prints on sim and ref. Empty: standard output, which the GPU always uses.
   std::function<void(std::string_view)> print;
+  // If false, a launch on the GPU never compiles or loads code. It takes the most specialised that has been
+  // prepared and is right for its tensors, and fails if there is none.
+  bool compile_on_launch = true;
+  CacheOptions cache = {};
+};
+
+struct BundleOptions {
+  // Empty: that of the program's options, or else sm_90a.
+  std::vector<std::string> architectures = {};
+  Coverage coverage = Coverage::layouts;
+};
+
+// Where a program's cubins have come from.
+struct CodeSources {
+  int64_t compiler = 0;
+  int64_t memory_cache = 0;
+  int64_t disk_cache = 0;
 };
 
 inline constexpr int64_t kMaxTileIrBytes = int64_t{8} << 20;
 inline constexpr int kMaxTileIrNesting = 64;
 
 // A program for one device. The constructor parses and verifies it; code is generated when it is first
-// needed, once for each variant (which dimensions are contiguous, and how tensors are aligned). Copies share
-// that code, and any number of threads may use one at once.
-class CompiledProgram {
+// needed, once for each variant (which dimensions are contiguous, and how tensors are aligned).
+class CompiledProgram : public Executable {
  public:
   explicit CompiledProgram(const Program& program, CompileOptions options = {});
 
-  [[nodiscard]] const Signature& signature() const;
-  [[nodiscard]] Device device() const;
-
-  // Checks the arguments and starts the program on tensors that are in the device's memory. The GPU works
-  // on after the return; sim and ref have finished.
-  void launch(Arguments arguments, Stream stream = nullptr) const;
-  // Waits for the stream, and reports a `check` that failed on the GPU, as the next launch also would.
-  void synchronize(Stream stream = nullptr) const;
-  // Launches and waits. For the GPU, host tensors are copied there and back, keeping strides and alignment.
-  void run(Arguments arguments) const;
-
   // The functions below take any part of a launch's arguments, in any memory, and need no GPU.
 
-  // Sizes that the arguments leave open take their examples, cut down to `example_limit` if that is given.
-  [[nodiscard]] Shapes shapes(Arguments arguments = {}, std::optional<int64_t> example_limit = {}) const;
   // Twice the multiply-adds of the program's tile products, or nothing if that depends on tensors' contents.
   [[nodiscard]] std::optional<double> flops(Arguments arguments = {}) const;
   // The code for these arguments. Tensors left out count as dense, with extents that are multiples of 16.
   [[nodiscard]] std::string emit(Form form, Arguments arguments = {}) const;
   // Compiles as far as a cubin, which a later launch of that variant reuses, and describes its kernels.
   [[nodiscard]] std::vector<KernelInfo> kernels(Arguments arguments = {}) const;
+  // The contents of a file for load_bundle.
+  [[nodiscard]] std::string bundle(Arguments arguments = {}, const BundleOptions& options = {}) const;
 
   // The warnings and remarks of all that has been compiled so far.
   [[nodiscard]] std::vector<Diagnostic> diagnostics() const;
-
- private:
-  class State;
-  std::shared_ptr<State> state_;
+  [[nodiscard]] CodeSources code_sources() const;
 };
 
 struct TimingOptions {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,6 +23,14 @@ int dtype_bytes(DType dtype);
 
 enum class Memory : uint8_t { host, gpu };
 
+// A number for each dimension, borrowed for the length of a call, so that making a view allocates nothing.
+class DimList : public std::span<const int64_t> {
+ public:
+  using span::span;
+  DimList(std::initializer_list<int64_t> list) : span(list.begin(), list.size()) {}
+  DimList(std::span<const int64_t> list) : span(list) {}
+};
+
 // Elements in memory that someone else owns. Strides count elements, and may be zero or negative.
 // <tl/dlpack.h> makes one of a DLTensor.
 class TensorView {
@@ -30,11 +39,9 @@ class TensorView {
 
   TensorView() = default;
   // `data` is element 0. No strides means dense and row-major.
-  TensorView(Memory memory, void* data, DType dtype, const std::vector<int64_t>& shape,
-             const std::vector<int64_t>& strides = {});
+  TensorView(Memory memory, void* data, DType dtype, DimList shape, DimList strides = {});
   // The same, for memory that no program may write.
-  TensorView(Memory memory, const void* data, DType dtype, const std::vector<int64_t>& shape,
-             const std::vector<int64_t>& strides = {});
+  TensorView(Memory memory, const void* data, DType dtype, DimList shape, DimList strides = {});
 
   [[nodiscard]] Memory memory() const { return memory_; }
   // The ordinal of the GPU that holds the memory, or -1 if that is not known.

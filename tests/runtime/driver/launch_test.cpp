@@ -22,24 +22,25 @@ Type read(void** parameters, Parameter which) {
 
 class FakeDriver : public testing::Test {
  protected:
-  void SetUp() override { state = {.context = state.context + 1}; }
+  void SetUp() override { fake::reset(); }
 
   void launch(LoadedPlan& loaded, const tl::TensorView& x, CUstream stream = nullptr) const {
     Launch arguments = bind(plan.signature, {x});
-    loaded.launch(arguments, stream);
+    loaded.launch(arguments, stream, Context::current().lane(stream, /*with_counters=*/true));
   }
 
   fake::Gpu& state = fake::gpu();
-  plan::Plan plan = example_plan();
+  const plan::Plan plan = example_plan();
+  const SharedBinary binary = std::make_shared<Binary>(Binary{.plan = plan, .cubin = ".entry example"});
 };
 
 TEST_F(FakeDriver, GetsTheGridAndEveryKindOfArgument) {
-  LoadedPlan loaded(Context::current(), plan, "");
+  LoadedPlan loaded(Context::current(), binary);
   const tl::GpuTensor storage(tl::f16, {256, 72});
   const tl::TensorView x(tl::Memory::gpu, storage.data(), tl::f16, {1, 256, 64}, {3, 72, 1});
   const int allocations = state.allocations;
   int launches = 0;
-  state.kernel = [&](const CUlaunchConfig& config, void** parameters) {
+  state.kernel = [&](const std::string&, const CUlaunchConfig& config, void** parameters) {
     ++launches;
     EXPECT_THAT((std::array{config.gridDimX, config.blockDimX, config.sharedMemBytes, config.numAttrs,
                             config.attrs[0].value.clusterDim.x}),
@@ -48,7 +49,7 @@ TEST_F(FakeDriver, GetsTheGridAndEveryKindOfArgument) {
     EXPECT_EQ(read<float>(parameters, kAlpha), 0.5);
     EXPECT_EQ(read<uint8_t>(parameters, kFlag), 1);
     EXPECT_EQ(read<int64_t>(parameters, kStride), 72);
-    const fake::EncodedMap& map = state.maps.at(read<uint64_t>(parameters, kMap));
+    const fake::EncodedMap map = fake::decode(parameters[kMap]);
     EXPECT_EQ(map.address, x.data());
     EXPECT_THAT(map.extents, ElementsAre(64, 256, 1));
     EXPECT_THAT(map.strides, ElementsAre(144, 16));
@@ -61,15 +62,14 @@ TEST_F(FakeDriver, GetsTheGridAndEveryKindOfArgument) {
   launch(loaded, x.slice(1, 0, 0));
   EXPECT_EQ(launches, 1);
   EXPECT_EQ(state.allocations, allocations);
-  EXPECT_EQ(state.shared_bytes_allowed, 100000);
 }
 
 TEST_F(FakeDriver, EncodesATensorMapOnlyWhenItsTensorChanges) {
-  LoadedPlan loaded(Context::current(), plan, "");
+  LoadedPlan loaded(Context::current(), binary);
   const tl::GpuTensor x(tl::f16, {4, 512, 64});
   std::vector<uint64_t> used;
-  state.kernel = [&](const CUlaunchConfig&, void** parameters) {
-    used.push_back(read<uint64_t>(parameters, kMap));
+  state.kernel = [&](const std::string&, const CUlaunchConfig&, void** parameters) {
+    used.push_back(fake::decode(parameters[kMap]).number);
   };
   for (const tl::TensorView& view :
        {x.slice(0, 0, 2), x.slice(0, 0, 2), x.slice(0, 1, 2), x.slice(0, 1, 2, 2), x.slice(0, 1, 1)})
@@ -78,40 +78,53 @@ TEST_F(FakeDriver, EncodesATensorMapOnlyWhenItsTensorChanges) {
 }
 
 TEST_F(FakeDriver, StreamsAndCapturedLaunchesNeverShareACounter) {
-  LoadedPlan loaded(Context::current(), plan, "");
+  LoadedPlan loaded(Context::current(), binary);
   const tl::GpuTensor x(tl::f16, {1, 256, 64});
   std::set<uint32_t*> counters;
-  state.kernel = [&](const CUlaunchConfig&, void** parameters) {
+  state.kernel = [&](const std::string&, const CUlaunchConfig&, void** parameters) {
     counters.insert(read<uint32_t*>(parameters, kCounter));
     ASSERT_EQ(*read<uint32_t*>(parameters, kCounter), 0);
   };
-  std::vector<char> streams(5000);
+  std::vector<CUstream> streams(5000);
+  for (CUstream& stream : streams) ASSERT_EQ(cuStreamCreate(&stream, CU_STREAM_DEFAULT), CUDA_SUCCESS);
   for (int pass = 0; pass < 2; ++pass)
-    for (char& stream : streams) launch(loaded, x, reinterpret_cast<CUstream>(&stream));
+    for (CUstream stream : streams) launch(loaded, x, stream);
   EXPECT_EQ(counters.size(), 5000);
-  state.capturing = true;
-  for (int pass = 0; pass < 2; ++pass) launch(loaded, x, reinterpret_cast<CUstream>(streams.data()));
-  EXPECT_EQ(counters.size(), 5002);
+
+  // More than the first pool holds, so that another is made in the middle of the capture.
+  state.synchronized_default_stream = 0;
+  ASSERT_EQ(cuStreamBeginCapture(streams[0], CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  for (int pass = 0; pass < 65000; ++pass) launch(loaded, x, streams[0]);
+  CUgraph graph = nullptr;
+  ASSERT_EQ(cuStreamEndCapture(streams[0], &graph), CUDA_SUCCESS);
+  EXPECT_EQ(counters.size(), 70000);
+  EXPECT_EQ(state.synchronized_default_stream, 0);
+  cuGraphDestroy(graph);
+  for (CUstream stream : streams) cuStreamDestroy(stream);
 }
 
 TEST_F(FakeDriver, AFailedCheckIsReportedOnce) {
-  LoadedPlan loaded(Context::current(), plan, "");
-  EXPECT_NO_THROW(loaded.report_failed_check());
-  state.kernel = [](const CUlaunchConfig&, void** parameters) { *read<uint32_t*>(parameters, kStatus) = 1; };
+  LoadedPlan loaded(Context::current(), binary);
+  EXPECT_NO_THROW(loaded.report_failed_check(0));
+  state.kernel = [](const std::string&, const CUlaunchConfig&, void** parameters) {
+    *read<uint32_t*>(parameters, kStatus) = 1;
+  };
   launch(loaded, tl::GpuTensor(tl::f16, {1, 256, 64}));
-  EXPECT_ERROR("user.cpp:9: error: check failed", loaded.report_failed_check());
-  EXPECT_NO_THROW(loaded.report_failed_check());
+  const int slot = Context::current().lane(nullptr, /*with_counters=*/false).status_slot;
+  EXPECT_ERROR("user.cpp:9: error: check failed", loaded.report_failed_check(slot));
+  EXPECT_NO_THROW(loaded.report_failed_check(slot));
 }
 
 TEST_F(FakeDriver, WhatCouldNotRunIsRefused) {
   state.resident_clusters = 0;
-  EXPECT_ERROR("user.cpp:5: error: kernel 'example' does not fit", LoadedPlan(Context::current(), plan, ""));
+  EXPECT_ERROR("user.cpp:5: error: kernel 'example' does not fit", LoadedPlan(Context::current(), binary));
   state.registers = 128;
-  EXPECT_ERROR("must start with 168 a thread, but has 128", LoadedPlan(Context::current(), plan, ""));
+  EXPECT_ERROR("must start with 168 a thread, but has 128", LoadedPlan(Context::current(), binary));
   EXPECT_EQ(state.modules, 0);
   const Launch huge = bind(plan.signature, {{"M", int64_t{1} << 40}}, {.sizes = Omissions::Sizes::Examples});
   EXPECT_ERROR("has 8589934592 points", evaluate_plan(plan, huge, 132));
-  state = {.compute_major = 7, .context = state.context + 1};
+  fake::reset();
+  state.capabilities = {70};
   EXPECT_THAT(tl::gpu_problem(), testing::Optional(testing::HasSubstr("the GPU (Fake) is sm_70")));
 }
 

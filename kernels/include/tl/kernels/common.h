@@ -23,6 +23,8 @@ enum class LogBase : uint8_t { two, e };
 struct Where {
   Device device = Device::gpu;
   Stream stream = nullptr;
+  // For the operators that need one. Memory that is too small is refused, with the size that would do.
+  Workspace workspace = kPooledWorkspace;
 };
 
 // NOLINTEND(readability-redundant-member-init)

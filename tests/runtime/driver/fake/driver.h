@@ -1,37 +1,53 @@
-// The state of a stand-in CUDA driver whose GPU memory is host memory and whose kernels are a callback.
+// A stand-in CUDA driver whose GPU memory is host memory and whose kernels are a callback. It refuses what
+// cuda.h says that the real one refuses, and aborts where that leaves the result undefined.
 #pragma once
 
 #include <cuda.h>
 
 #include <functional>
+#include <string>
 #include <vector>
 
 namespace fake {
 
 struct EncodedMap {
+  int number;  // of the maps encoded before it
   void* address;
   std::vector<cuuint64_t> extents;
   std::vector<cuuint64_t> strides;
   std::vector<cuuint32_t> box;
   CUtensorMapSwizzle swizzle;
+  CUtensorMapDataType type;
 };
+EncodedMap decode(const void* map);
 
 struct Gpu {
-  int compute_major = 9;
+  std::vector<int> capabilities = {90, 90};  // of each device
   int registers = 168;
   int resident_clusters = 66;
-  bool capturing = false;
-  // A new number is a new context.
-  unsigned long long context = 1;
-  std::function<void(const CUlaunchConfig&, void**)> kernel;  // does nothing if empty
+  CUresult fault = CUDA_SUCCESS;  // of a kernel, which later calls return
+  std::function<void(const std::string& name, const CUlaunchConfig&, void**)> kernel;  // may be empty
 
-  // The first word of an encoded map is its position here.
-  std::vector<EncodedMap> maps;
-  int shared_bytes_allowed = 0;
+  // What is held now.
   int allocations = 0;
   int modules = 0;
+  // What has been done so far.
+  int allocated = 0;
+  int loaded = 0;
+  int encoded = 0;
+  int synchronized = 0;
+  int synchronized_default_stream = 0;  // or the whole context
+  std::string last_image;
 };
 
+// Only while no other thread is in the driver.
 Gpu& gpu();
+
+// Destroys the primary contexts and all that is in them, as cudaDeviceReset does. The thread has no context
+// then.
+void reset();
+
+// For `Gpu::kernel`: does the work now, or whenever the graph that the stream is capturing is launched.
+void enqueue(CUstream stream, std::function<void()> work);
 
 }  // namespace fake

@@ -1,10 +1,11 @@
 // Hands a checked launch to the devices that run on the CPU.
-#include "runtime/launch/cpu_launch.h"
+#include "runtime/compile/cpu_launch.h"
 
 #include <deque>
 
 #include "compiler/target/target.h"
 #include "runtime/fail.h"
+#include "runtime/launch/specialization.h"
 #include "runtime/ref/interpreter.h"
 #include "runtime/sim/simulator.h"
 #include "runtime/tensor/elements.h"
@@ -114,7 +115,7 @@ void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, La
 
 void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& launch, uint64_t seed,
                    std::string& printed) {
-  const std::vector<plan::Number> numbers = evaluate_plan(plan, launch, sim::kMultiprocessors);
+  const plan::Numbers numbers = evaluate_plan(plan, launch, sim::kMultiprocessors);
   const std::vector<tl::HostTensor> workspaces = provide_workspaces(launch);
   std::vector<BoundTensor> tensors;
   for (auto [declared, tensor] : llvm::zip(plan.signature.tensors, launch.tensors))

@@ -1,0 +1,104 @@
+// The calls that every program has, whether it is compiled here or comes from a bundle.
+#include <tl/executable.h>
+
+#include "runtime/fail.h"
+#include "runtime/gpu/staging.h"
+#include "runtime/launch/dispatcher.h"
+#include "runtime/launch/workspace.h"
+
+namespace tl {
+namespace {
+
+using tlc::Launch;
+using tlc::Omissions;
+namespace gpu = tlc::gpu;
+
+constexpr Omissions kOpenSizes{.sizes = Omissions::Sizes::Unknown};
+
+}  // namespace
+
+std::string_view device_name(Device device) {
+  return std::array{"gpu", "sim", "ref"}.at(static_cast<size_t>(device));
+}
+
+std::string_view use_name(Use use) {
+  return std::array{"input", "output", "inout", "workspace"}.at(static_cast<size_t>(use));
+}
+
+const Signature& Executable::signature() const { return dispatcher_->described(); }
+
+Device Executable::device() const { return dispatcher_->device(); }
+
+void Executable::launch(Arguments arguments, Stream stream, const Workspace& workspace) const {
+  tlc::Arena arena;
+  Launch launch = tlc::bind(dispatcher_->signature(), arguments, {}, &arena);
+  dispatcher_->launch(launch, stream, workspace);
+}
+
+void Executable::synchronize(Stream stream) const {
+  if (device() != Device::gpu) return;
+  gpu::Context& context = gpu::Context::current();
+  gpu::check(gpu::driver().cuStreamSynchronize(stream),
+             fmt::format("finish '{}' on the GPU", signature().name));
+  dispatcher_->report_failed_check(context, stream);
+}
+
+void Executable::run(Arguments arguments) const {
+  if (device() != Device::gpu) return launch(arguments);
+  Launch launch = tlc::bind(dispatcher_->signature(), arguments);
+  // The copies would hide a fault of the originals.
+  tlc::check_memory(dispatcher_->signature(), launch);
+  std::ignore = dispatcher_->context_for(launch);
+  std::vector<gpu::StagedTensor> staged;
+  for (size_t index = 0; index < launch.tensors.size(); ++index) {
+    tlc::LaunchTensor& tensor = launch.tensors[index];
+    if (tensor.given && tensor.view.memory() == Memory::host)
+      tensor.view = staged.emplace_back(tensor.view, signature().tensors[index].use != Use::input).view();
+  }
+  dispatcher_->launch(launch, nullptr, kPooledWorkspace);
+  synchronize();
+  for (const gpu::StagedTensor& tensor : staged) tensor.copy_back();
+}
+
+Shapes Executable::shapes(Arguments arguments, std::optional<int64_t> example_limit) const {
+  const Launch launch = tlc::bind(dispatcher_->signature(), arguments,
+                                  {.sizes = Omissions::Sizes::Examples, .example_limit = example_limit});
+  Shapes shapes;
+  for (size_t index = 0; index < launch.sizes.size(); ++index)
+    shapes.sizes[signature().sizes[index].name] = launch.sizes[index].value;
+  for (size_t index = 0; index < launch.tensors.size(); ++index) {
+    const std::span<const int64_t> shape = launch.tensors[index].view.shape();
+    shapes.tensors[signature().tensors[index].name].assign(shape.begin(), shape.end());
+  }
+  return shapes;
+}
+
+int64_t Executable::workspace_bytes(Arguments arguments) const {
+  tlc::Arena arena;
+  return tlc::workspace_bytes(dispatcher_->signature(),
+                              tlc::bind(dispatcher_->signature(), arguments, kOpenSizes, &arena));
+}
+
+void Executable::prepare(Arguments arguments, Coverage coverage) const {
+  const Launch launch = tlc::bind(dispatcher_->signature(), arguments, kOpenSizes);
+  dispatcher_->prepare(dispatcher_->context_for(launch), launch, coverage);
+}
+
+std::future<void> Executable::prepare_async(Arguments arguments, Coverage coverage) const {
+  const Launch launch = tlc::bind(dispatcher_->signature(), arguments, kOpenSizes);
+  gpu::Context* context = dispatcher_->context_for(launch);
+  return std::async(std::launch::async, [held = dispatcher_, context, launch, coverage]() mutable {
+    // The future must not keep the program's code loaded.
+    const std::shared_ptr<tlc::Dispatcher> dispatcher = std::move(held);
+    if (context != nullptr) context->make_current();
+    dispatcher->prepare(context, launch, coverage);
+  });
+}
+
+bool Executable::is_prepared(Arguments arguments) const {
+  tlc::Arena arena;
+  const Launch launch = tlc::bind(dispatcher_->signature(), arguments, kOpenSizes, &arena);
+  return dispatcher_->is_prepared(dispatcher_->context_for(launch), launch);
+}
+
+}  // namespace tl
