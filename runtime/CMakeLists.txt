@@ -21,8 +21,7 @@ target_link_options(tlc_launcher PRIVATE LINKER:--no-undefined
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 target_include_directories(tlc_launcher PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/dsl/include>)
-# Its users may be written in C alone.
-target_compile_features(tlc_launcher INTERFACE $<$<COMPILE_LANGUAGE:CXX>:cxx_std_20>)
+target_compile_features(tlc_launcher PUBLIC cxx_std_20)
 
 tlc_component(tlc_runtime MLIR EXCLUDE "/runtime/python/[^/]*$|${launch_sources}")
 target_include_directories(tlc_runtime PUBLIC ${PROJECT_SOURCE_DIR}/dsl/include)
