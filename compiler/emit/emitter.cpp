@@ -172,18 +172,22 @@ LogicalResult print_kernel(Printer& printer, thread::KernelOp kernel) {
 }  // namespace
 }  // namespace emit
 
-FailureOr<std::string> emit_cuda(mlir::ModuleOp module) {
+FailureOr<Listing> emit_cuda(mlir::ModuleOp module) {
   emit::Wrappers wrappers;
-  std::string kernels;
+  Listing kernels;
   const mlir::WalkResult walk = module.walk<mlir::WalkOrder::PreOrder>([&](thread::KernelOp kernel) {
-    emit::Printer printer(wrappers);
-    if (failed(emit::print_kernel(printer, kernel))) return mlir::WalkResult::interrupt();
-    kernels += printer.text();
-    return mlir::WalkResult::skip();
+    emit::Printer printer(wrappers, kernels);
+    return failed(emit::print_kernel(printer, kernel)) ? mlir::WalkResult::interrupt()
+                                                       : mlir::WalkResult::skip();
   });
   if (walk.wasInterrupted()) return failure();
-  return fmt::format("{}\nnamespace tl {{\n\n{}\n\n}}  // namespace tl\n{}", emit::kPreamble,
-                     fmt::join(llvm::make_second_range(wrappers), "\n\n"), kernels);
+  // All lines share the wrappers, which the line table shows as inlined. With a copy for each line, NVRTC
+  // optimises each copy for its caller, and gives other instructions than it does without line information.
+  Listing listing;
+  listing.add(fmt::format("{}\nnamespace tl {{\n\n{}\n\n}}  // namespace tl", emit::kPreamble,
+                          fmt::join(llvm::make_second_range(wrappers), "\n\n")));
+  llvm::append_range(listing.lines, kernels.lines);
+  return listing;
 }
 
 }  // namespace tlc

@@ -37,7 +37,8 @@ void Printer::define(Value value, Expression expression, StringRef wish) {
     return;
   }
   bind(value, std::move(expression));
-  waiting_.push_back(value);
+  parts_.push_back(origin_of(value.getLoc()));
+  waiting_.emplace_back(value, std::exchange(parts_, {}));
 }
 
 void Printer::evaluate(Value value, const Expression& expression, StringRef wish) {
@@ -47,24 +48,33 @@ void Printer::evaluate(Value value, const Expression& expression, StringRef wish
 }
 
 void Printer::take_operands(Operation* op) {
-  llvm::erase_if(waiting_, [&](Value value) { return *value.user_begin() == op; });
+  const auto is_taken = [&](const auto& entry) { return *entry.first.user_begin() == op; };
+  for (const auto& [value, parts] : llvm::make_filter_range(waiting_, is_taken)) parts_.append(parts);
+  llvm::erase_if(waiting_, is_taken);
 }
 
 void Printer::settle() {
-  for (const Value value : std::exchange(waiting_, {})) evaluate(value, Expression((*this)[value]));
+  Origins taken = std::move(parts_);
+  for (auto& [value, parts] : std::exchange(waiting_, {})) {
+    parts_ = std::move(parts);
+    evaluate(value, Expression((*this)[value]));
+  }
+  parts_ = std::move(taken);
 }
 
 void Printer::statement(Location location, const std::string& text) {
-  if (auto place = location->findInstanceOf<mlir::FileLineColLoc>()) {
-    const std::pair source(llvm::sys::path::filename(place.getFilename()), place.getLine());
-    if (std::exchange(source_, source) != source)
-      line(fmt::format("// {}:{}", escaped(source.first), source.second));
+  if (const mlir::FileLineColLoc origin = origin_of(location)) {
+    const mlir::FileLineColLoc last = std::exchange(statement_, origin);
+    if (!last || last.getFilename() != origin.getFilename() || last.getLine() != origin.getLine())
+      line(fmt::format("// {}:{}", escaped(llvm::sys::path::filename(origin.getFilename())),
+                       origin.getLine()));
   }
   line(text);
+  listing_.lines.back().parts = std::exchange(parts_, {});
 }
 
 void Printer::line(const std::string& text) {
-  text_.append(2 * static_cast<size_t>(depth_), ' ').append(text).push_back('\n');
+  listing_.add(std::string(2 * static_cast<size_t>(depth_), ' ') + text, statement_);
 }
 
 }  // namespace tlc::emit

@@ -1,6 +1,7 @@
 // The state of printing one kernel: its lines, the C++ form of each value, and the wrappers it calls.
 #pragma once
 
+#include "compiler/emit/source_lines.h"
 #include "compiler/emit/syntax.h"
 
 namespace tlc::emit {
@@ -10,9 +11,7 @@ using Wrappers = llvm::MapVector<std::string, std::string, std::map<std::string,
 
 class Printer {
  public:
-  explicit Printer(Wrappers& wrappers) : wrappers_(wrappers) {}
-
-  const std::string& text() const { return text_; }
+  Printer(Wrappers& wrappers, Listing& listing) : wrappers_(wrappers), listing_(listing) {}
 
   // Defines the wrapper if this is its first use, and gives the name to call it by.
   std::string wrapper(StringRef name, StringRef definition);
@@ -39,11 +38,14 @@ class Printer {
 
  private:
   Wrappers& wrappers_;
+  Listing& listing_;
   Names names_;
   DenseMap<Value, Expression> values_;
-  SmallVector<Value> waiting_;
-  std::string text_;
-  std::pair<StringRef, unsigned> source_;
+  // Expressions that wait for their user, with the source lines that they are made from.
+  SmallVector<std::pair<Value, Origins>> waiting_;
+  Origins parts_;  // of those that the current operation has taken
+
+  mlir::FileLineColLoc statement_;  // of the last one that had a line
   int depth_ = 0;
 };
 

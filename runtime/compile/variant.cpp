@@ -40,11 +40,14 @@ std::string Variant::thread_ir() {
 
 std::string Variant::cuda() {
   const auto lock = lowered_.lock();
-  return lowered_.take(emit_cuda(lowered_.module()));
+  return lowered_.take(emit_cuda(lowered_.module())).text();
 }
 
 Binary Variant::compile() {
-  Binary binary = compile_cuda(cuda(), plan_);
+  auto lock = lowered_.lock();
+  const std::string source = lowered_.take(emit_cuda(lowered_.module())).text_with_directives();
+  lock.unlock();
+  Binary binary = compile_cuda(source, plan_);
   const std::vector<tl::Diagnostic> earlier = diagnostics();
   binary.diagnostics.insert(binary.diagnostics.begin(), earlier.begin(), earlier.end());
   return binary;

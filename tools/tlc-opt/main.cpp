@@ -14,7 +14,7 @@ struct EmitCuda : mlir::PassWrapper<EmitCuda, mlir::OperationPass<mlir::ModuleOp
   }
   void runOnOperation() override {
     if (const auto source = tlc::emit_cuda(getOperation()); succeeded(source))
-      llvm::outs() << *source;
+      llvm::outs() << source->text();
     else
       signalPassFailure();
   }
