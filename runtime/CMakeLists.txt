@@ -30,9 +30,4 @@ target_link_libraries(tlc_runtime PUBLIC tlc_cuda_headers tlc_nvrtc ${CMAKE_DL_L
 # The cache keys code on the build of the compiler.
 target_link_options(tlc_runtime INTERFACE LINKER:--build-id=sha1)
 
-# What `tlc` needs to compile a user's .cpp file: where the headers are, seen from the library.
-file(RELATIVE_PATH source_from_library ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR})
-set_source_files_properties(compile/loader.cpp PROPERTIES
-  COMPILE_DEFINITIONS "TLC_SOURCE_FROM_LIBRARY=\"${source_from_library}\"")
-
 add_subdirectory(python)

@@ -11,6 +11,7 @@
 #include "runtime/compile/text_limits.h"
 #include "runtime/fail.h"
 #include "runtime/files.h"
+#include "runtime/installation.h"
 
 namespace tl {
 namespace {
@@ -24,14 +25,6 @@ Dl_info object_of(const void* code) {
   dladdr(code, &info);
   return info;
 }
-
-Dl_info this_library() { return object_of(reinterpret_cast<const void*>(&this_library)); }
-
-// Resolved as the library loads, since the name may be relative to a folder that the process then leaves.
-const fs::path kLibrary = [] {
-  std::error_code ignored;
-  return fs::canonical(this_library().dli_fname, ignored);
-}();
 
 template <typename Predicate>
 std::vector<ProgramSource> registered_where(Predicate holds) {
@@ -84,15 +77,14 @@ std::vector<std::string> host_compiler() {
 
 // The compiler's messages go to this process's standard error.
 void compile(const std::string& file, const fs::path& output) {
-  const fs::path root = (kLibrary.parent_path() / TLC_SOURCE_FROM_LIBRARY).lexically_normal();
-  if (std::error_code ignored; !fs::exists(root / "dsl/include/tl/dsl.h", ignored))
-    throw_error("cannot compile {}: tlc's headers are not in {}", file, (root / "dsl/include").string());
+  const fs::path headers = tlc::installation_root() / "include";
+  if (std::error_code ignored; !fs::exists(headers / "tl/dsl.h", ignored))
+    throw_error("cannot compile {}: tlc's headers are not in {}", file, headers.string());
   std::vector<std::string> command = host_compiler();
-  for (const char* folder : {"dsl", "runtime", "kernels"})
-    command.push_back("-I" + (root / folder / "include").string());
   // A name that starts with - or @ would be read as options.
   const std::string source = file.starts_with('-') || file.starts_with('@') ? "./" + file : file;
-  command.insert(command.end(), {"-std=c++20", "-shared", "-fPIC", source, kLibrary, "-o", output});
+  command.insert(command.end(), {"-std=c++20", "-shared", "-fPIC", "-I", headers, source, tlc::library_file(),
+                                 "-o", output});
 
   std::vector<char*> words;
   words.reserve(command.size() + 1);
@@ -140,8 +132,9 @@ bool is_cpp(std::string_view path) {
 }  // namespace
 
 std::vector<ProgramSource> shipped_programs() {
+  const Dl_info library = object_of(reinterpret_cast<const void*>(&object_of));
   std::vector<ProgramSource> programs =
-      registered_where([](const Dl_info& holder) { return holder.dli_fbase == this_library().dli_fbase; });
+      registered_where([&](const Dl_info& holder) { return holder.dli_fbase == library.dli_fbase; });
   std::ranges::sort(programs, {}, &ProgramSource::name);
   return programs;
 }

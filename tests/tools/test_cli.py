@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.tools.command import COPY, ROOT, TLC, USER_FILE, tlc
+from tests.tools.command import COPY, ROOT, USER_FILE, tlc
 
 # Changes nothing, and so is right even on a driver that runs nothing.
 IDLE_FILE = """#include <tl/dsl.h>
@@ -213,23 +213,6 @@ def test_users_file() -> None:
     failed = tlc("run", f"{name}:gemm", "-Dskip=1", "--device=ref", "--check", "--out", "y=y.npy", status=1)
     assert "1 of 4 elements differ" in failed
     assert np.load("y.npy").tolist() == [-np.inf] * 4
-
-
-def test_users_file_from_a_tree_that_has_moved() -> None:
-    build = TLC.parents[1]
-    if not build.is_relative_to(ROOT):
-        pytest.skip("the build folder is outside the source tree")
-    moved = Path("elsewhere").absolute()
-    for folder in ["dsl/include", "runtime/include"]:
-        shutil.copytree(ROOT / folder, moved / folder)
-    for file in [build / "lib/libtlc.so", TLC]:
-        (moved / file.relative_to(ROOT)).parent.mkdir(parents=True)
-        shutil.copy(file, moved / file.relative_to(ROOT))
-    Path("mine.cpp").write_text(USER_FILE)
-    command = moved / TLC.relative_to(ROOT)
-    assert "fills a vector" in tlc("list", "mine.cpp", command=command)
-    shutil.rmtree(moved / "dsl")
-    assert f"headers are not in {moved}" in tlc("list", "mine.cpp", command=command, status=1)
 
 
 def test_users_file_with_a_fault() -> None:

@@ -1,9 +1,12 @@
-# Finds NVRTC (tlc_nvrtc) and the Driver API's header (tlc_cuda_headers): in a CUDA toolkit, or else in
-# NVIDIA's packages nvidia-cuda-nvrtc and nvidia-cuda-runtime under .deps/venv. The driver itself is loaded
-# at run time.
+# Finds NVRTC (tlc_nvrtc) and the Driver API's header (tlc_cuda_headers): in a CUDA toolkit or a conda
+# environment, or else in NVIDIA's packages nvidia-cuda-nvrtc and nvidia-cuda-runtime under .deps/venv. The
+# driver itself is loaded at run time.
 
 file(GLOB packages ${PROJECT_SOURCE_DIR}/.deps/venv/lib/python3*/site-packages/nvidia/cu13)
-set(roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda ${packages})
+if(DEFINED ENV{CONDA_PREFIX})
+  file(GLOB conda $ENV{CONDA_PREFIX}/targets/*-linux)
+endif()
+set(roots ${CUDAToolkit_ROOT} ${conda} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda ${packages})
 
 # The packages have no unversioned link to the library.
 find_library(TLC_NVRTC_LIBRARY NAMES libnvrtc.so.13 HINTS ${roots} PATH_SUFFIXES lib64 lib)

@@ -3,7 +3,7 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+find_package(MLIR REQUIRED CONFIG HINTS $ENV{CONDA_PREFIX} /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "tlc needs MLIR 22 and found ${LLVM_VERSION}; tools/setup installs it")
 endif()
@@ -21,5 +21,7 @@ set_target_properties(LLVMSupport PROPERTIES
 
 add_library(tlc_mlir INTERFACE)
 target_include_directories(tlc_mlir SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+# The packaged libraries have no assertions, so their headers may have none either, whatever the build type.
+target_compile_definitions(tlc_mlir INTERFACE $<$<NOT:$<CONFIG:Release>>:NDEBUG>)
 target_link_libraries(tlc_mlir INTERFACE
   MLIRArithDialect MLIRMathDialect MLIRSCFDialect MLIRParser MLIRPass MLIRTransforms)
