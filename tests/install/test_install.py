@@ -1,5 +1,6 @@
 """An installation that has been moved, used from outside the checkout."""
 
+import json
 import re
 import resource
 import shutil
@@ -99,6 +100,13 @@ def test_command_compiles_a_users_file_with_the_installed_headers(prefix: Path, 
         assert f"headers are not in {prefix}/include" in tlc("list", file, command=command, status=1)
     finally:
         (prefix / "hidden").rename(prefix / "include")
+
+
+def test_shipped_kernel_is_explained_from_the_installed_source(prefix: Path) -> None:
+    with open(prefix / "share/tlc/kernels/merge_state.cpp", "a") as source:
+        source.write("// the installed copy\n")
+    explanation = json.loads(tlc("explain", "merge_state", "-Dbase=2", "--json", command=prefix / "bin/tlc"))
+    assert explanation["files"][0]["lines"][-1] == "// the installed copy"
 
 
 def test_python_module(prefix: Path) -> None:

@@ -49,6 +49,7 @@ int compile(const CommandLine& line);
 int run(const CommandLine& line);
 int profile(const CommandLine& line);
 int tune(const CommandLine& line);
+int explain(const CommandLine& line);
 int cache(const CommandLine& line);
 
 }  // namespace tlc::cli

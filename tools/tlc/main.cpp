@@ -32,12 +32,14 @@ CLI::App& add_command(CLI::App& app, CommandLine& line, const std::string& name,
       ->required(name != "list");
   add_pairs(command, "-D", line.defines, "NAME=VALUE", "Set a parameter, a size or a scalar");
   if (name != "list" && name != "tune") {
-    command.add_flag("--remarks", line.remarks, "Show the compiler's remarks");
+    if (name != "explain") command.add_flag("--remarks", line.remarks, "Show the compiler's remarks");
     command.add_flag("--untuned", line.untuned, "Ignore what tlc tune has stored");
   }
   if (name != "list" && name != "compile") {
     add_pairs(command, "--in", line.inputs, "NAME=FILE",
               "Read a tensor from a .npy or .safetensors[:KEY] file; the rest are random");
+  }
+  if (name != "list" && name != "compile" && name != "explain") {
     command.add_option("--seed", line.seed, "Seed of the random inputs and of the simulator's schedule")
         ->check(CLI::NonNegativeNumber);
   }
@@ -105,6 +107,14 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 1.0));
   tune.add_flag("--all", line.all, "Show every candidate");
 
+  CLI::App& explain =
+      add_command(app, line, "explain", "Show what the compiler makes of a program; needs no GPU");
+  explain.add_option("--arch", line.arch, "GPU architecture (default: sm_90a)")
+      ->check(CLI::IsMember(tl::architectures()));
+  explain.add_option("-o", line.output_file, "Where to write the page (default: NAME.explain.html)")
+      ->type_name("FILE.html");
+  explain.add_flag("--json", line.json, "Print the page's data, and write the page only if -o is given");
+
   CLI::App& cache = *app.add_subcommand("cache", "Show or clear the cache of compiled code");
   cache.add_option("ACTION", line.cache_action, "Default: show")->check(CLI::IsMember({"show", "clear"}));
 
@@ -119,6 +129,7 @@ int dispatch(int argc, char** argv) {
   if (run.parsed()) return tlc::cli::run(line);
   if (profile.parsed()) return tlc::cli::profile(line);
   if (tune.parsed()) return tlc::cli::tune(line);
+  if (explain.parsed()) return tlc::cli::explain(line);
   if (cache.parsed()) return tlc::cli::cache(line);
   std::cerr << app.help();
   return kWrongCommandLine;
