@@ -232,6 +232,7 @@ Expr abs(const Operand& x) {
 
 Expr exp(const Operand& x) { return real_function<math::ExpOp>(x); }
 Expr exp2(const Operand& x) { return real_function<math::Exp2Op>(x); }
+Expr expm1(const Operand& x) { return real_function<math::ExpM1Op>(x); }
 Expr log(const Operand& x) { return real_function<math::LogOp>(x); }
 Expr log2(const Operand& x) { return real_function<math::Log2Op>(x); }
 Expr log1p(const Operand& x) { return real_function<math::Log1pOp>(x); }

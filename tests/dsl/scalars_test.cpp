@@ -113,6 +113,7 @@ TEST_P(Scalars, FloatFunctions) {
               {FUNCTION(a * b - a / b, (a * b) - (a / b)),
                FUNCTION(exp(a), std::exp(a)),
                FUNCTION(exp2(a), std::exp2(a)),
+               FUNCTION(expm1(a), std::expm1(a)),
                FUNCTION(log(b), std::log(b)),
                FUNCTION(log2(b), std::log2(b)),
                FUNCTION(log1p(b), std::log1p(b)),

@@ -56,6 +56,15 @@ TEST_P(Statements, AnElementIsReadAtItsOwnStatement) {
   });
 }
 
+TEST_P(Statements, IndicesInAVector) {
+  expect_output({5, 6, 7, 8}, [](const Buffer& x, const Buffer& y) {
+    for (const Expr j : parallel(4)) {
+      const std::vector<Operand> indices = {1, j};
+      y.element({j}) = x.element(indices);
+    }
+  });
+}
+
 TEST_P(Statements, Variables) {
   expect_output({78, 0, 12, 5, 44}, [](const Buffer& x, const Buffer& y) {
     Var sum = 0.0;

@@ -31,6 +31,7 @@ Expr abs(const Operand& x);
 // These take an integer as f32.
 Expr exp(const Operand& x);
 Expr exp2(const Operand& x);
+Expr expm1(const Operand& x);
 Expr log(const Operand& x);
 Expr log2(const Operand& x);
 Expr log1p(const Operand& x);
