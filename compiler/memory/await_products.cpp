@@ -163,6 +163,28 @@ void await_in(Block& block) {
   await_oldest(tokens, tokens.size(), end, tokens.back().gemm.getLoc());
 }
 
+// ptxas takes an accumulator that a loop carries to be in flight until it has passed a wait in the text. If
+// one is used before the kernel's first wait, it waits for every running product there (C7517). A wait for
+// nothing, before the loop, keeps it from that.
+void reassure_ptxas(tile::KernelOp kernel) {
+  DenseSet<Value> accumulators;
+  for (tile::GemmOp gemm : all_in<tile::GemmOp>(kernel))
+    if (is_wgmma(gemm)) accumulators.insert(gemm.getC());
+  const auto commits = all_in<tile::CommitOp>(kernel);
+  const auto* first =
+      llvm::find_if(commits, [](tile::CommitOp op) { return op.getQueue() == tile::Queue::Wgmma; });
+  const auto loop = first == commits.end() ? nullptr : (*first)->getParentOfType<scf::ForOp>();
+  if (!loop) return;
+  for (Operation* op = *first; op != nullptr && !isa<tile::AwaitOp>(op); op = op->getNextNode()) {
+    if (is_wgmma(op) ||
+        llvm::none_of(accesses(op), [&](const Access& access) { return accumulators.contains(access.root); }))
+      continue;
+    OpBuilder builder(loop);
+    tile::AwaitOp::create(builder, op->getLoc(), tile::Queue::Wgmma, 0, ValueRange());
+    return;
+  }
+}
+
 }  // namespace
 
 LogicalResult await_products(tile::KernelOp kernel) {
@@ -170,6 +192,7 @@ LogicalResult await_products(tile::KernelOp kernel) {
   for (const tile::GemmOp gemm : all_in<tile::GemmOp>(kernel))
     if (is_wgmma(gemm)) blocks.insert(gemm->getBlock());
   for (Block* block : blocks) await_in(*block);
+  reassure_ptxas(kernel);
   return success();
 }
 

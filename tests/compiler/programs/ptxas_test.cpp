@@ -1,4 +1,4 @@
-// Programs whose plain translation ptxas 13.0 gets wrong. Only a GPU can fail these.
+// Programs whose plain translation ptxas 13.0 gets wrong. Only a GPU can fail those that run.
 #include "tests/compiler/programs/against_ref.h"
 
 namespace tl::test {
@@ -54,6 +54,32 @@ TEST_P(Ptxas, RecomputesWhatASkippedLoopWouldHave) {
   Z(2) = 0;
   Z(3) = 0;
   expect_as_ref(k.finish());
+}
+
+// An accumulator that the loop carries is scaled while another product runs, before any wait.
+TEST(PtxasNotes, AddNoWaitForAFinishedProduct) {
+  Kernel k("carried_accumulator");
+  const Expr N = k.dims("N");
+  auto X = k.input("x", f16, {N, 64});
+  auto S = k.output("s", f32, {N, 64});
+  auto O = k.output("o", f32, {64, 64});
+  k.grid(1, {.overlap = false});
+  auto x = alloc_shared(f16, {64, 64});
+  auto s = alloc_fragment(f32, {64, 64});
+  auto o = alloc_fragment(f32, {64, 64});
+  clear(o);
+  for (const Expr n : pipelined(ceildiv(N, 64))) {
+    copy(X(block(n, 64), all), x);
+    gemm(x, x, s, {.transpose_b = true, .clear = true});
+    for (auto [i, j] : parallel(64, 64)) o(i, j) *= 0.5;
+    gemm(x, x, o, {.transpose_a = true});
+    copy(s, S(block(n, 64), all));
+  }
+  copy(o, O);
+  const CompiledProgram program(k.finish(), {.device = Device::sim});
+  EXPECT_FALSE(program.kernels().front().serialized_wgmma);
+  for (const Diagnostic& diagnostic : program.diagnostics())
+    EXPECT_NE(diagnostic.severity, Diagnostic::Severity::warning) << diagnostic.text;
 }
 
 }  // namespace
