@@ -56,7 +56,7 @@ class Allocator {
     deepen_each(looped_, 2);
     // Past this point, more memory is not worth a multiprocessor's second block.
     const int64_t half = (limit_ - kReservedSharedBytes) / 2;
-    if (!register_plan(kernel_).rebalances() && blocks_per_sm(kernel_) == 1 && place() <= half) limit_ = half;
+    if (!is_alone() && blocks_per_sm(kernel_) == 1 && place() <= half) limit_ = half;
     stage_stores(1);
     // The producer gets to the next point early only if the loop's rings let it run ahead.
     if (is_persistent(kernel_) && can_run_ahead()) deepen_each(unlooped_, 2);
@@ -82,6 +82,18 @@ class Allocator {
     int64_t width;
     int64_t buffers = 0;
   };
+
+  // Whether a block's registers leave its multiprocessor no room for another.
+  [[nodiscard]] bool is_alone() const {
+    const RegisterPlan plan = register_plan(kernel_);
+    if (plan.rebalances()) return true;
+    const int threads = consumer_threads(kernel_) + plan.producer_threads;
+    return llvm::any_of(all_in<tile::GemmOp>(kernel_), [&](tile::GemmOp gemm) {
+      return gemm.getUnit() && isa<scf::ForOp>(gemm->getParentOp()) &&
+             matrix_registers(gemm->getParentOp()) + kScratchRegisters >
+                 plan_registers(threads, Producer::None, 2, false).entry;
+    });
+  }
 
   void add_tile(Value tile) {
     Interval interval = intervals_.of(tile).value_or(Interval{0, 0});
@@ -185,9 +197,7 @@ class Allocator {
 
   void commit() {
     // Reuse costs barriers, and gains nothing for a block that has the multiprocessor to itself.
-    if (!register_plan(kernel_).rebalances() ||
-        (place(Reuse::None) > limit_ && place(Reuse::NotOfChannels) > limit_))
-      place();
+    if (!is_alone() || (place(Reuse::None) > limit_ && place(Reuse::NotOfChannels) > limit_)) place();
     auto piece = pieces_.begin();
     for (; piece != pieces_.end() && piece->tile; ++piece) alloc_of(piece->tile).setOffset(piece->offset);
     for (Store& store : stores_) {

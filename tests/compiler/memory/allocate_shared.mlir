@@ -2,6 +2,11 @@
 // RUN: %gemm N=256 | %{check} SPENT
 // SPENT: tl.alloc "a" {{.*}} slots = 4
 // SPENT: tl.staged_store %c through %c_staging
+// One warpgroup leaves half of the memory to a second block, unless its registers leave that block none.
+// RUN: %gemm M=64 N=192 | %{check} HALF
+// HALF: tl.alloc "a" {{.*}} slots = 3
+// RUN: %gemm M=128 N=192 'OPTIONS=threads = 128' | %{check} ALONE
+// ALONE: tl.alloc "a" {{.*}} slots = 4
 // RUN: %gemm STAGES=2 | %{check} GIVEN
 // GIVEN: tl.alloc "a" {{.*}} slots = 2
 // RUN: %gemm STAGES=7 | %{check} FULL
