@@ -8,6 +8,7 @@
 //   tl.parallel { s(i, j) -= m(i) }                 tl.parallel {layout = #accumulator}
 #include <deque>
 
+#include "compiler/analysis/linear.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/vectors.h"
 #include "compiler/infer/fragment_uses.h"
@@ -27,6 +28,15 @@ struct Preference {
   int dim = 0;
 };
 
+// Whether several iterations take each element, which then matters little beside the loop's other accesses.
+bool is_broadcast(const Access& access, ParallelOp loop) {
+  return llvm::any_of(llvm::zip_equal(loop.getBody()->getArguments(), loop.getExtents()), [&](auto entry) {
+    const auto [index, extent] = entry;
+    return extent > 1 &&
+           llvm::none_of(indices_of(access.op), [&](Value at) { return depends_on(at, index); });
+  });
+}
+
 Preference preference_of(ParallelOp loop) {
   constexpr int64_t kGlobalWeight = 16;
   constexpr int64_t kRegisterOnlyVector = 4;
@@ -37,7 +47,7 @@ Preference preference_of(ParallelOp loop) {
     Preference here{.dim = static_cast<int>(dim)};
     for (const Access& access : all) {
       if (!is_contiguous_along(access, index)) continue;
-      here.strength += is_global(access.root) ? kGlobalWeight : 1;
+      here.strength += is_global(access.root) && !is_broadcast(access, loop) ? kGlobalWeight : 1;
       here.vector = std::max(here.vector, vector_width(access, index, kVectorBytes));
     }
     // A strided access to a tensor is still best served by neighbouring lanes.

@@ -30,3 +30,14 @@ tl.parallel [64, 64] {
 tl.annotate_layout %f : !F as #tl.layout<register = [32:d1*1], lane = [32:d0*1], warp = [2:d0*32, 2:d1*32]>
 // expected-remark @+1 {{'f_converted' is converted to another layout here, through 16384 bytes}}
 tl.gemm %s, %s, %f {clear} : !S, !S, !F
+// -----
+// What is broadcast along the rows does not outvote the tile, however much of it there is.
+// CHECK: tl.alloc "f" {layout = #tl.layout<register = [4:d1*1
+tl.parallel [64, 64] {
+^bb0(%i: i64, %j: i64):
+  %value = tl.load %ys[%i, %j] : !YS
+  %scale = tl.load %y[%c0, %i] : !Y
+  %offset = tl.load %y[%c1, %i] : !Y
+  %result = math.fma %value, %scale, %offset : f32
+  tl.store %result, %f[%i, %j] : !F
+}
