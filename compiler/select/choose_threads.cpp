@@ -11,7 +11,7 @@ namespace {
 constexpr int kMostWarpgroups = 4;
 
 // A warpgroup for each 64 rows, up to the number that still leaves each its registers.
-int threads_for_products(int64_t rows, int64_t live_registers) {
+int threads_for_products(int64_t rows, int64_t columns, int64_t live_registers) {
   auto fits = [&](int warpgroups) {
     const int threads = warpgroups * kWarpgroupSize;
     return live_registers / threads + kScratchRegisters <=
@@ -20,6 +20,8 @@ int threads_for_products(int64_t rows, int64_t live_registers) {
   const int64_t blocks = std::max<int64_t>(rows / kWgmmaRows, 1);
   int warpgroups = blocks % 2 == 0 ? 2 : blocks % 3 == 0 ? 3 : 1;
   if (blocks % kMostWarpgroups == 0 && fits(kMostWarpgroups)) warpgroups = kMostWarpgroups;
+  // ptxas spills and serialises when one warpgroup needs two wgmmas for the width of an accumulator.
+  if (warpgroups == 1 && columns > kWgmmaMaxColumns) warpgroups = 2;
   while (!fits(warpgroups) && 2 * warpgroups <= kMostWarpgroups) warpgroups *= 2;
   return warpgroups * kWarpgroupSize;
 }
@@ -45,12 +47,15 @@ int default_threads(tile::KernelOp kernel) {
     largest_tile = std::max(largest_tile, mlir::ShapedType::getNumElements(loop.getExtents()));
   });
   int64_t rows = 0;
+  int64_t columns = 0;
   kernel.walk([&](tile::GemmOp gemm) {
-    if (suits_tensor_cores(gemm)) rows = std::gcd(rows, gemm.m());
+    if (!suits_tensor_cores(gemm)) return;
+    rows = std::gcd(rows, gemm.m());
+    columns = std::max(columns, gemm.n());
   });
   const int64_t live =
       peak_pressure(kernel, [](Value fragment) { return register_count(fragment, 1); }).weight;
-  return rows > 0 ? threads_for_products(rows, live) : threads_for_elementwise(largest_tile, live);
+  return rows > 0 ? threads_for_products(rows, columns, live) : threads_for_elementwise(largest_tile, live);
 }
 
 }  // namespace

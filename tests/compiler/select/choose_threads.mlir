@@ -3,6 +3,7 @@
 // RUN: %gemm M=128 | %until choose-threads | FileCheck %s -DTHREADS=256
 // RUN: %gemm M=192 | %until choose-threads | FileCheck %s -DTHREADS=384
 // RUN: %gemm M=64 N=512 | %until choose-threads | FileCheck %s -DTHREADS=256
+// RUN: %gemm M=64 N=320 | %until choose-threads | FileCheck %s -DTHREADS=256
 // RUN: %gemm 'OPTIONS=threads = 96' | %until choose-threads | FileCheck %s -DTHREADS=96
 // RUN: %kernel %s | %until choose-threads | FileCheck %s -DTHREADS=64
 // CHECK: threads = [[THREADS]] :
