@@ -1,43 +1,35 @@
 // Joins two attention results over disjoint keys, each weighted by its share of the softmax's sum.
 #include <algorithm>
 
+#include "kernels/merge_weights.h"
+#include "kernels/one_call.h"
 #include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
 
-// Either infinity marks a state that has seen no key.
-Expr log_weight(const Expr& s) { return if_then_else(isinf(s), -infinity, s); }
+Program merge(LogBase base, const MergeStateConfig& config, bool in_place) {
+  const auto& [dtype, D, write_s, masked, block_heads, block_elements, grid] = config;
+  const char* name = in_place ? "merge_state_in_place" : "merge_state";
+  demand_float(name, dtype, true);
+  demand_positive(name, {{"head_dim", D}, {"block_heads", block_heads}, {"block_elements", block_elements}});
+  // In place, a block has whole heads, or it could overwrite an s that another has yet to read.
+  const int64_t columns = in_place ? D : std::min(D, block_elements);
+  const int64_t heads = std::clamp<int64_t>(block_elements / columns, 1, block_heads);
+  const int64_t tokens = masked ? 1 : std::max<int64_t>(block_elements / columns / heads, 1);
 
-// The v of an empty state may hold anything, even NaN.
-Expr weighted(const Expr& weight, const Expr& v) {
-  return weight * if_then_else(weight == 0, 0, cast(f32, v));
-}
-
-}  // namespace
-
-Program merge_state(LogBase base, const MergeStateConfig& config) {
-  const auto& [dtype, D, block_heads, block_elements, grid] = config;
-  demand_float("merge_state", dtype, true);
-  demand_positive("merge_state",
-                  {{"head_dim", D}, {"block_heads", block_heads}, {"block_elements", block_elements}});
-  const auto power = base == LogBase::two ? exp2 : exp;
-  const auto logarithm = base == LogBase::two ? log2 : log;
-  const int64_t columns = std::min(D, block_elements);
-  const int64_t heads = std::min(block_heads, block_elements / columns);
-  const int64_t tokens = block_elements / columns / heads;
-
-  Kernel k("merge_state");
+  Kernel k(name);
   auto [T, H] = k.dims(Size{"T", 2048}, Size{"H", 32});
-  auto Va = k.input("v_a", dtype, {T, H, D});
-  auto Sa = k.input("s_a", f32, {T, H});
-  auto Vb = k.input("v_b", dtype, {T, H, D});
-  auto Sb = k.input("s_b", f32, {T, H});
-  auto V = k.output("v", dtype, {T, H, D});
-  auto S = k.output("s", f32, {T, H});
+  auto Va = in_place ? k.inout("v", dtype, {T, H, D}) : k.input("v_a", dtype, {T, H, D});
+  auto Sa = in_place ? k.inout("s", f32, {T, H}) : k.input("s_a", f32, {T, H});
+  auto Vb = k.input(in_place ? "v_other" : "v_b", dtype, {T, H, D});
+  auto Sb = k.input(in_place ? "s_other" : "s_b", f32, {T, H});
+  auto Mask = masked ? std::optional(k.input("mask", boolean, {T})) : std::nullopt;
+  auto V = in_place ? Va : k.output("v", dtype, {T, H, D});
+  auto S = write_s ? std::optional(in_place ? Sa : k.output("s", f32, {T, H})) : std::nullopt;
   // Small blocks, with two vectors of each input a thread, end a short launch the soonest.
   GridOptions options = grid;
-  if (options.threads == 0) options.threads = 64;
+  if (options.threads == 0 && columns <= block_elements) options.threads = 64;
   auto [n, h, t] = k.grid(ceildiv(D, columns), ceildiv(H, heads), ceildiv(T, tokens), options);
   const auto part = [&](const auto& v) { return v(block(t, tokens), block(h, heads), block(n, columns)); };
   const auto sums = [&](const auto& s) { return s(block(t, tokens), block(h, heads)); };
@@ -48,45 +40,98 @@ Program merge_state(LogBase base, const MergeStateConfig& config) {
   auto weight_b = alloc_fragment(f32, {tokens, heads}, "weight_b");
   auto merged = alloc_fragment(f32, {tokens, heads}, "merged");
 
-  copy(part(Va), a);
-  copy(part(Vb), b);
-  copy(sums(Sa), weight_a);
-  copy(sums(Sb), weight_b);
-  for (auto [i, j] : parallel(tokens, heads)) {
-    const Expr log_a = log_weight(weight_a(i, j));
-    const Expr log_b = log_weight(weight_b(i, j));
-    const Expr top = if_then_else(max(log_a, log_b) == -infinity, 0, max(log_a, log_b));
-    const Expr share_a = power(log_a - top);
-    const Expr share_b = power(log_b - top);
-    const Expr sum = share_a + share_b;
-    const Expr reciprocal = 1 / max(sum, 1);  // one share is 1 unless both states are empty
-    weight_a(i, j) = share_a * reciprocal;
-    weight_b(i, j) = share_b * reciprocal;
-    merged(i, j) = top + logarithm(sum);
-  }
-  for (auto [i, j, d] : parallel(tokens, heads, columns))
-    a(i, j, d) = weighted(weight_a(i, j), a(i, j, d)) + weighted(weight_b(i, j), b(i, j, d));
-  copy(a, part(V));
-  when(n == 0, [&] { copy(merged, sums(S)); });
+  const auto merge_part = [&] {
+    copy(part(Va), a);
+    copy(part(Vb), b);
+    copy(sums(Sa), weight_a);
+    copy(sums(Sb), weight_b);
+    for (auto [i, j] : parallel(tokens, heads)) {
+      const Expr log_a = log_weight(weight_a(i, j));
+      const Expr log_b = log_weight(weight_b(i, j));
+      const Expr top = offset_for(max(log_a, log_b));
+      const Expr share_a = power(base, log_a - top);
+      const Expr share_b = power(base, log_b - top);
+      const Expr sum = share_a + share_b;
+      const Expr reciprocal = 1 / max(sum, 1);  // one share is 1 unless both states are empty
+      weight_a(i, j) = share_a * reciprocal;
+      weight_b(i, j) = share_b * reciprocal;
+      merged(i, j) = top + logarithm(base, sum);
+    }
+    for (auto [i, j, d] : parallel(tokens, heads, columns))
+      a(i, j, d) = weighted(weight_a(i, j), a(i, j, d)) + weighted(weight_b(i, j), b(i, j, d));
+    copy(a, part(V));
+    if (S) when(n == 0, [&] { copy(merged, sums(*S)); });
+  };
+  if (Mask)
+    when((*Mask)(t), merge_part);
+  else
+    merge_part();
   return k.finish();
 }
 
-namespace {
+// With few heads, a block takes several tokens.
+int64_t block_heads_for(int64_t heads) { return power_of_two_for(heads, MergeStateConfig().block_heads); }
 
-Program from_parameters(Parameters& parameters) {
-  const LogBase base = parameters.choice("base", {"2", "e"}) == "2" ? LogBase::two : LogBase::e;
+const CompiledProgram& merge_for(const TensorView& v, LogBase base, bool in_place, bool write_s, bool masked,
+                                 const Where& where) {
+  const int64_t heads =
+      extent_of(in_place ? "merge_state_in_place" : "merge_state", in_place ? "v" : "v_a", v, 3, 1);
+  const auto build = [](LogBase base, bool in_place, auto... fields) {
+    return merge(base, {fields...}, in_place);
+  };
+  return program_for(where, build, base, in_place, v.dtype(), v.shape()[2], write_s, masked,
+                     block_heads_for(heads));
+}
+
+MergeStateConfig read_config(Parameters& parameters, const std::string& v) {
   MergeStateConfig config;
-  config.dtype = parameters.dtype("dtype", config.dtype, "v_a");
-  config.head_dim = parameters.extent("head_dim", config.head_dim, "v_a", 2);
-  config.block_heads = parameters.integer("block_heads", config.block_heads);
+  config.dtype = parameters.dtype("dtype", config.dtype, v);
+  config.head_dim = parameters.extent("head_dim", config.head_dim, v, 2);
+  config.block_heads =
+      parameters.integer("block_heads", block_heads_for(parameters.size("H", v, 1).value_or(32)));
   config.block_elements = parameters.integer("block_elements", config.block_elements);
   config.grid = read_grid(parameters);
   parameters.candidates("block_elements", {1024, 2048, 4096, 8192});
   parameters.candidates("threads", {128, 256, 512});
+  return config;
+}
+
+Program apart(Parameters& parameters) {
+  const LogBase base = read_base(parameters);
+  MergeStateConfig config = read_config(parameters, "v_a");
+  config.write_s = parameters.flag("write_s", true);
   return merge_state(base, config);
 }
 
-TL_PROGRAM(merge_state, "joins two attention results over disjoint keys", from_parameters);
+Program in_place(Parameters& parameters) {
+  const LogBase base = read_base(parameters);
+  MergeStateConfig config = read_config(parameters, "v");
+  config.masked = parameters.flag("masked", parameters.input("mask") != nullptr);
+  return merge_state_in_place(base, config);
+}
+
+TL_PROGRAM(merge_state, "joins two attention results over disjoint keys", apart);
+TL_PROGRAM(merge_state_in_place, "joins a second attention result to the first", in_place);
 
 }  // namespace
+
+Program merge_state(LogBase base, const MergeStateConfig& config) { return merge(base, config, false); }
+
+Program merge_state_in_place(LogBase base, const MergeStateConfig& config) {
+  return merge(base, config, true);
+}
+
+void merge_state(const TensorView& v_a, const TensorView& s_a, const TensorView& v_b, const TensorView& s_b,
+                 const TensorView& v, const std::optional<TensorView>& s, LogBase base, const Where& where) {
+  launch(merge_for(v_a, base, false, s.has_value(), false, where),
+         with_given({v_a, s_a, v_b, s_b, v}, {{"s", s}}), where);
+}
+
+void merge_state_in_place(const TensorView& v, const TensorView& s, const TensorView& v_other,
+                          const TensorView& s_other, const std::optional<TensorView>& mask, LogBase base,
+                          const Where& where) {
+  launch(merge_for(v, base, true, true, mask.has_value(), where),
+         with_given({v, s, v_other, s_other}, {{"mask", mask}}), where);
+}
+
 }  // namespace tl::kernels

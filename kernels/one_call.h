@@ -25,6 +25,11 @@ const CompiledProgram& program_for(const Where& where, Build build, const Settin
 
 void launch(const CompiledProgram& program, Arguments arguments, const Where& where);
 
+// The arguments, and those of the optional tensors that are given.
+std::vector<Argument> with_given(
+    std::vector<Argument> arguments,
+    std::initializer_list<std::pair<const char*, std::optional<TensorView>>> optional);
+
 // Dimension `dim` of a tensor that must have `rank` of them. The error names the program and the tensor.
 int64_t extent_of(const char* program, const char* name, const TensorView& tensor, int rank, int dim);
 

@@ -36,15 +36,10 @@ Schedule read_schedule(Parameters& parameters) {
   return {.num_stages = read_count(parameters, "num_stages"), .grid = read_grid(parameters)};
 }
 
-RetentionConfig read_retention(Parameters& parameters) {
-  RetentionConfig config;
-  config.dtype = parameters.dtype("dtype", config.dtype, "q");
-  config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
-  config.value_dim = parameters.extent("value_dim", config.value_dim, "v", 3);
-  config.block_m = parameters.integer("block_m", config.block_m);
-  config.block_n = parameters.integer("block_n", config.block_n);
-  config.schedule = read_schedule(parameters);
-  return config;
+int64_t power_of_two_for(int64_t extent, int64_t most) {
+  int64_t side = 1;
+  while (side < extent && 2 * side <= most) side *= 2;
+  return side;
 }
 
 void demand_float(const char* program, DType dtype, bool allow_f32) {
@@ -53,19 +48,17 @@ void demand_float(const char* program, DType dtype, bool allow_f32) {
               (allow_f32 ? "f16, bf16 or f32" : "f16 or bf16"));
 }
 
+void demand_float_type(const char* program, const char* parameter, DType dtype) {
+  if (dtype == f16 || dtype == bf16 || dtype == f32) return;
+  throw Error(std::string(program) + ": " + parameter + " must be f16, bf16 or f32, not " +
+              std::string(dtype_name(dtype)));
+}
+
 void demand_positive(const char* program, std::initializer_list<std::pair<const char*, int64_t>> values) {
   for (const auto& [name, value] : values) {
     if (value < 1)
       throw Error(std::string(program) + ": " + name + " must be positive, not " + std::to_string(value));
   }
-}
-
-void demand_valid(const char* program, const RetentionConfig& config) {
-  demand_float(program, config.dtype, false);
-  demand_positive(program, {{"key_dim", config.key_dim},
-                            {"value_dim", config.value_dim},
-                            {"block_m", config.block_m},
-                            {"block_n", config.block_n}});
 }
 
 }  // namespace tl::kernels

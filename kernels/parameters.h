@@ -21,11 +21,14 @@ Enum read_enum(Parameters& parameters, const std::string& name, const std::vecto
 
 GridOptions read_grid(Parameters& parameters);
 Schedule read_schedule(Parameters& parameters);
-RetentionConfig read_retention(Parameters& parameters);
+
+// Tile sides: the least power of two that covers `extent`, up to `most`, and the least multiple that does.
+int64_t power_of_two_for(int64_t extent, int64_t most);
+inline int64_t round_up(int64_t extent, int64_t step) { return ceildiv(extent, step) * step; }
 
 // These throw an Error that names the program and the parameter.
 void demand_float(const char* program, DType dtype, bool allow_f32);
+void demand_float_type(const char* program, const char* parameter, DType dtype);
 void demand_positive(const char* program, std::initializer_list<std::pair<const char*, int64_t>> values);
-void demand_valid(const char* program, const RetentionConfig& config);
 
 }  // namespace tl::kernels

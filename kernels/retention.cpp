@@ -1,5 +1,11 @@
-// Retention with an explicit mask: A = (q k^T) * mask, and o = A v / max(1, row sum of |A|).
+// Retention from every score: A = (q k^T) * mask, and o = A v / max(1, row sum of |A|). The mask is a tensor,
+// or a decay that the kernel computes.
+#include <algorithm>
+#include <functional>
+#include <numbers>
+
 #include "kernels/parameters.h"
+#include "kernels/retention_setup.h"
 
 namespace tl::kernels {
 namespace {
@@ -9,25 +15,34 @@ namespace {
 constexpr double kLargestSum = 32768;
 constexpr double kRestartSum = 256;
 
-}  // namespace
+// Longer keys are multiplied in slabs, and wider values are shared among blocks.
+constexpr int64_t kLongestKey = 512;
+constexpr int64_t kSlab = 128;
+constexpr int64_t kWidestValue = 448;
 
-Program retention(const RetentionConfig& config) {
-  const auto& [dtype, D, Dv, block_m, block_n, schedule] = config;
-  demand_valid("retention", config);
+int64_t value_columns(int64_t value_dim) {
+  return padded(ceildiv(value_dim, ceildiv(value_dim, kWidestValue)));
+}
 
-  Kernel k("retention");
-  auto [B, S, H] = k.dims(Size{"B", 1}, Size{"S", 4096}, Size{"H", 32});
-  auto Q = k.input("q", dtype, {B, S, H, D});
-  auto K = k.input("k", dtype, {B, S, H, D});
-  auto V = k.input("v", dtype, {B, S, H, Dv});
-  auto M = k.input("mask", dtype, {H, S, S});
-  auto O = k.output("o", dtype, {B, S, H, Dv});
-  auto [m, h, b] = k.grid(ceildiv(S, block_m), H, B, schedule.grid);
+// The work of one block: rows m of head h in batch b, and one part of the value's columns.
+struct Rows {
+  Buffer Q, K, V, O;
+  Expr b, h, m;
+  Range columns;
+  Expr visible_keys;
+  bool normalize;
+  std::function<void(const Buffer& scores, const Expr& n)> apply_mask;
+};
 
-  auto q = alloc_shared(dtype, {block_m, D}, "q_tile");
-  auto keys = alloc_shared(dtype, {block_n, D}, "k_tile");
+void retain(const Rows& rows, const RetentionConfig& config) {
+  const auto& [Q, K, V, O, b, h, m, columns, visible_keys, normalize, apply_mask] = rows;
+  const auto& [dtype, D, value_dim, block_m, block_n, schedule] = config;
+  const int64_t depth = D <= kLongestKey ? padded(D) : kSlab;
+  const int64_t Dv = *columns.size;
+
+  auto q = alloc_shared(dtype, {block_m, depth}, "q_tile");
+  auto keys = alloc_shared(dtype, {block_n, depth}, "k_tile");
   auto values = alloc_shared(dtype, {block_n, Dv}, "v_tile");
-  auto mask = alloc_shared(dtype, {block_m, block_n}, "mask_tile");
   auto weights = alloc_fragment(dtype, {block_m, block_n}, "weights");
   auto s = alloc_fragment(f32, {block_m, block_n}, "scores");
   auto acc = alloc_fragment(f32, {block_m, Dv}, "acc");
@@ -35,15 +50,23 @@ Program retention(const RetentionConfig& config) {
   auto unit = alloc_fragment(f32, {block_m}, "unit");
   auto rescale = alloc_fragment(f32, {block_m}, "rescale");
 
-  copy(Q(b, block(m, block_m), h, all), q);
+  if (D <= depth) copy(Q(b, block(m, block_m), h, range(0, depth)), q);
   clear(acc);
   clear(row_sum);
   fill(unit, 1);
-  for (const Expr n : pipelined(ceildiv(S, block_n), {.num_stages = schedule.num_stages})) {
-    copy(K(b, block(n, block_n), h, all), keys);
-    gemm(q, keys, s, {.transpose_b = true, .clear = true});
-    copy(M(h, block(m, block_m), block(n, block_n)), mask);
-    for (auto [i, j] : parallel(block_m, block_n)) s(i, j) *= mask(i, j);
+  for (const Expr n : pipelined(ceildiv(visible_keys, block_n), {.num_stages = schedule.num_stages})) {
+    if (D <= depth) {
+      copy(K(b, block(n, block_n), h, range(0, depth)), keys);
+      gemm(q, keys, s, {.transpose_b = true, .clear = true});
+    } else {
+      clear(s);
+      for (const Expr slab : serial(ceildiv(D, depth))) {
+        copy(Q(b, block(m, block_m), h, block(slab, depth)), q);
+        copy(K(b, block(n, block_n), h, block(slab, depth)), keys);
+        gemm(q, keys, s, {.transpose_b = true});
+      }
+    }
+    apply_mask(s, n);
     reduce_abssum(s, row_sum, 1, {.clear = false});
     fill(rescale, 1);
     for (const Expr i : parallel(block_m)) {
@@ -55,18 +78,74 @@ Program retention(const RetentionConfig& config) {
     }
     for (auto [i, j] : parallel(block_m, block_n)) weights(i, j) = s(i, j) * unit(i);
     for (auto [i, j] : parallel(block_m, Dv)) acc(i, j) *= rescale(i);
-    copy(V(b, block(n, block_n), h, all), values);
+    copy(V(b, block(n, block_n), h, columns), values);
     gemm(weights, values, acc);
   }
 
-  for (auto [i, j] : parallel(block_m, Dv)) acc(i, j) *= 1 / (max(row_sum(i), 1) * unit(i));
-  copy(acc, O(b, block(m, block_m), h, all));
+  for (auto [i, j] : parallel(block_m, Dv))
+    acc(i, j) *= 1 / (normalize ? max(row_sum(i), 1) * unit(i) : Expr(unit(i)));
+  copy(acc, O(b, block(m, block_m), h, columns));
+}
+
+}  // namespace
+
+Program retention(const RetentionConfig& config) {
+  const auto& [dtype, D, Dv, block_m, block_n, schedule] = config;
+  demand_valid("retention", config);
+  const int64_t columns = value_columns(Dv);
+  const int64_t parts = ceildiv(Dv, columns);
+
+  Kernel k("retention");
+  auto [B, S, H] = k.dims(Size{"B", 1}, Size{"S", 4096}, Size{"H", 32});
+  auto Q = k.input("q", dtype, {B, S, H, D});
+  auto K = k.input("k", dtype, {B, S, H, D});
+  auto V = k.input("v", dtype, {B, S, H, Dv});
+  auto M = k.input("mask", dtype, {H, S, S});
+  auto O = k.output("o", dtype, {B, S, H, Dv});
+  auto [m, part, b] = k.grid(ceildiv(S, block_m), H * parts, B, schedule.grid);
+  const Expr h = part / parts;
+
+  const auto apply_mask = [&](const Buffer& s, const Expr& n) {
+    auto mask = alloc_shared(dtype, {block_m, block_n}, "mask_tile");
+    copy(M(h, block(m, block_m), block(n, block_n)), mask);
+    for (auto [i, j] : parallel(block_m, block_n)) s(i, j) *= mask(i, j);
+  };
+  retain({Q, K, V, O, b, h, m, block(part % parts, columns), S, true, apply_mask}, config);
+  return k.finish();
+}
+
+Program retention_parallel(const DecayConfig& config) {
+  Kernel k("retention_parallel");
+  const DecayArguments given(k, DecayForm::parallel, config);
+  const int64_t columns = config.block_values != 0 ? config.block_values : value_columns(config.value_dim);
+  const int64_t parts = ceildiv(config.value_dim, columns);
+  const int64_t block_m = config.key_dim <= 256 && columns <= 256 ? 128 : 64;
+  const int64_t block_n = config.block_tokens != 0 ? config.block_tokens : 64;
+
+  // The longest rows start first.
+  auto [from_end, part, b] =
+      k.grid(ceildiv(given.S, block_m), given.H * parts, given.B, config.schedule.grid);
+  const Expr m = ceildiv(given.S, block_m) - 1 - from_end;
+  const Expr h = part / parts;
+  const Expr log2_decay = given.log_decay(h) * std::numbers::log2e;
+
+  const auto apply_decay = [&](const Buffer& s, const Expr& n) {
+    const Expr gap = m * block_m - n * block_n;
+    for (auto [i, j] : parallel(block_m, block_n)) {
+      const Expr age = cast(f32, gap + i) - j;
+      s(i, j) = s(i, j) * given.scale * exp2(age * log2_decay);
+    }
+    for (auto [i, j] : parallel(block_m, block_n)) s(i, j) = if_then_else(j <= gap + i, s(i, j), 0);
+  };
+  retain({given.Q, given.K, given.V, given.O, b, h, m, block(part % parts, columns),
+          min((m + 1) * block_m, given.S), config.normalize, apply_decay},
+         {config.dtype, config.key_dim, config.value_dim, block_m, block_n, config.schedule});
   return k.finish();
 }
 
 namespace {
 
-Program from_parameters(Parameters& parameters) {
+Program with_mask(Parameters& parameters) {
   parameters.candidates("block_m", {64, 128});
   parameters.candidates("block_n", {32, 64, 128});
   parameters.candidates("cluster", {1, 2, 4});
@@ -74,7 +153,15 @@ Program from_parameters(Parameters& parameters) {
   return retention(read_retention(parameters));
 }
 
-TL_PROGRAM(retention, "retention with an explicit mask, normalised by row", from_parameters);
+Program with_decay(Parameters& parameters) {
+  parameters.candidates("block_tokens", {32, 128});
+  parameters.candidates("overlap", {true, false});
+  parameters.candidates("ping_pong", {true, false});
+  return retention_parallel(read_decay(parameters, DecayForm::parallel));
+}
+
+TL_PROGRAM(retention, "retention with an explicit mask, normalised by row", with_mask);
+TL_PROGRAM(retention_parallel, "retention with decay from every score, normalised or not", with_decay);
 
 }  // namespace
 }  // namespace tl::kernels

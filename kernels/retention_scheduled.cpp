@@ -1,22 +1,24 @@
 // Retention with its layouts, warp policy and schedule spelled out. The accumulator is kept normalised,
 // so there is no division at the end. The numbers are those that the schedule knows the statements by.
-#include "kernels/parameters.h"
+#include "kernels/retention_setup.h"
 
 namespace tl::kernels {
 
 Program retention_scheduled(const RetentionConfig& config) {
-  const auto& [dtype, D, Dv, BM, BN, schedule] = config;
+  const auto& [dtype, key_dim, value_dim, BM, BN, schedule] = config;
   demand_valid("retention_scheduled", config);
+  const int64_t D = padded(key_dim);
+  const int64_t Dv = padded(value_dim);
   GridOptions options = schedule.grid;
   if (options.threads == 0) options.threads = 256;
 
   Kernel k("retention_scheduled");
   auto [B, S, H] = k.dims(Size{"B", 1}, Size{"S", 4096}, Size{"H", 32});
-  auto Q = k.input("q", dtype, {B, S, H, D});
-  auto K = k.input("k", dtype, {B, S, H, D});
-  auto V = k.input("v", dtype, {B, S, H, Dv});
+  auto Q = k.input("q", dtype, {B, S, H, key_dim});
+  auto K = k.input("k", dtype, {B, S, H, key_dim});
+  auto V = k.input("v", dtype, {B, S, H, value_dim});
   auto M = k.input("mask", dtype, {H, S, S});
-  auto O = k.output("o", dtype, {B, S, H, Dv});
+  auto O = k.output("o", dtype, {B, S, H, value_dim});
   auto [m, h, b] = k.grid(ceildiv(S, BM), H, B, options);
 
   auto Qs = alloc_shared(dtype, {BM, D}, "Qs");
@@ -36,7 +38,7 @@ Program retention_scheduled(const RetentionConfig& config) {
   auto r_new = alloc_fragment(f32, {BM}, "r_new");
   for (const Buffer& tile : {Qs, Ms, As, Os}) annotate_layout(tile, make_swizzled_layout(tile));
 
-  copy(Q(b, block(m, BM), h, all), Qs);
+  copy(Q(b, block(m, BM), h, range(0, D)), Qs);
   for (const Buffer& tile : {acc, total, r, r_new}) clear(tile);
   const PipelineOptions pipeline{
       .num_stages = schedule.num_stages != 0 ? schedule.num_stages : 1,
@@ -44,7 +46,7 @@ Program retention_scheduled(const RetentionConfig& config) {
       .stage = {-1, 0, -1, 0, -1, 0},
       .group = {{0}, {1, 2}, {3}, {4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14}, {15}, {16}}};
   for (const Expr n : pipelined(ceildiv(S, BN), pipeline)) {
-    copy(K(b, block(n, BN), h, all), Ks);                                                       // 0
+    copy(K(b, block(n, BN), h, range(0, D)), Ks);                                               // 0
     clear(A);                                                                                   // 1
     gemm(Qs, Ks, A, {.transpose_b = true, .policy = WarpPolicy::full_column});                  // 2
     copy(M(h, block(m, BM), block(n, BN)), Ms);                                                 // 3
@@ -59,11 +61,11 @@ Program retention_scheduled(const RetentionConfig& config) {
     copy(r_new, r);                                                                             // 12
     for (auto [i, j] : parallel(BM, BN)) A1(i, j) /= r_new(i);                                  // 13
     copy(A1, Ah);                                                                               // 14
-    copy(V(b, block(n, BN), h, all), Vs);                                                       // 15
+    copy(V(b, block(n, BN), h, range(0, Dv)), Vs);                                              // 15
     gemm(Ah, Vs, acc, {.policy = WarpPolicy::full_column});                                     // 16
   }
   copy(acc, Os);
-  copy(Os, O(b, block(m, BM), h, all));
+  copy(Os, O(b, block(m, BM), h, range(0, Dv)));
   return k.finish();
 }
 

@@ -1,7 +1,7 @@
 // gemm against a product in float64.
 #include <tl/kernels.h>
 
-#include "tests/dsl/devices.h"
+#include "tests/kernels/calls.h"
 #include "tests/kernels/threads.h"
 
 namespace tl::test {
@@ -23,7 +23,7 @@ HostTensor product(const TensorView& a, const TensorView& b, int64_t step) {
   return {f32, {rows, columns}, sums};
 }
 
-class Gemm : public OnDevice {
+class Gemm : public Calling {
  protected:
   static void expect_right(const kernels::GemmConfig& config,
                            const std::vector<std::array<int64_t, 3>>& shapes) {
@@ -96,6 +96,28 @@ TEST_P(Gemm, PadsRaggedRows) {
       expect_right(config, {{257, 259, 261}, {9, 3, 1}, {9, 3, 0}});
     }
   }
+}
+
+TEST_P(Gemm, InOneCall) {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    Draw draw(seed);
+    const DType dtype = draw.among({f16, bf16, f32});
+    const kernels::Transposes transpose = {draw.flag(), draw.flag()};
+    const auto [m, n, k] = std::array{draw.among({1, 40, 136, 257}), draw.among({8, 100, 259}), draw.among({0, 72, 261})};
+    const auto a = HostTensor::random(dtype, {transpose.a ? k : m, transpose.a ? m : k}, 1);
+    const auto b = HostTensor::random(dtype, {transpose.b ? n : k, transpose.b ? k : n}, 2);
+    const HostTensor c(dtype, {m, n});
+    kernels::gemm(in(a), in(b), out(c), transpose, here());
+    fetch();
+    EXPECT_TRUE(agrees(c, product(a.transposed(0, transpose.a ? 1 : 0), b.transposed(0, transpose.b ? 1 : 0), 1))) << seed;
+  }
+}
+
+TEST(GemmErrors, NameTheArgument) {
+  const HostTensor a(f16, {4, 8});
+  const HostTensor c(f16, {4, 4});
+  EXPECT_TRUE(contains(error_of([&] { kernels::gemm(HostTensor(f16, {8}), a, c, {}, kOnRef); }), "'a'"));
+  EXPECT_TRUE(contains(error_of([&] { kernels::gemm(a, a, c, {}, kOnRef); }), "'b'"));
 }
 
 TEST(GemmTiles, FollowTheRows) {

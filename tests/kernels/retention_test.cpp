@@ -1,10 +1,10 @@
-// Both forms of retention against the formula in float64.
+// Both forms of retention with a mask against the formula in float64.
 #include <tl/kernels.h>
 
 #include <cmath>
 #include <numeric>
 
-#include "tests/dsl/devices.h"
+#include "tests/kernels/calls.h"
 #include "tests/kernels/threads.h"
 
 namespace tl::test {
@@ -63,13 +63,7 @@ struct Problem {
   HostTensor q, k, v, mask;
 };
 
-void transform(const TensorView& tensor, double factor, double offset) {
-  std::vector<double> values = tensor.values();
-  for (double& value : values) value = (value * factor) + offset;
-  tensor.assign(values);
-}
-
-class Retention : public OnDevice {
+class Retention : public Calling {
  protected:
   static void expect_right(const Problem& p, const std::vector<Form>& forms = {
                                                  kernels::retention, kernels::retention_scheduled}) {
@@ -102,6 +96,34 @@ TEST_P(Retention, LengthsAndTypes) {
   expect_right({small(), 1, 67, 1});
   expect_right({small(), 1, 1, 1});
   expect_right({small(bf16), 1, 128, 1});
+}
+
+// Every output is near 0.857, so this finds less than the test above.
+TEST_P(Retention, ReferenceCaseInOneCall) {
+  const Problem p = on_gpu() ? Problem({}, 1, 4096, 32) : Problem({}, 1, 70, 1);
+  for (const HostTensor* tensor : {&p.q, &p.k, &p.v, &p.mask})
+    on_all_cores(tensor->shape()[1], [&](int64_t i) { transform(tensor->slice(1, i, 1), 1, -1); });
+  const HostTensor o(p.v);
+  kernels::retention(in(p.q), in(p.k), in(p.v), in(p.mask), out(o), here());
+  fetch();
+  const int64_t step = on_gpu() ? 251 : 1;
+  EXPECT_TRUE(close(o.slice(1, 0, ceildiv(o.shape()[1], step), step), p.solve(step), 1e-2, 1e-2));
+}
+
+TEST_P(Retention, AnyDimensions) {
+  expect_right({{.key_dim = 1, .value_dim = 3}, 1, 5, 2});
+  expect_right({{.key_dim = 20, .value_dim = 37}, 1, 67, 1});
+  expect_right({{.dtype = bf16, .key_dim = 80, .value_dim = 200}, 1, 72, 1});
+  expect_right({{.key_dim = 512, .value_dim = 448}, 1, 72, 1}, {kernels::retention});
+  expect_right({{.key_dim = 530, .value_dim = 1000}, 1, 72, 2}, {kernels::retention});
+}
+
+TEST(RetentionErrors, NameTheArgument) {
+  const Problem p({.key_dim = 8, .value_dim = 16}, 1, 5, 2);
+  const HostTensor o(p.v);
+  EXPECT_TRUE(contains(error_of([&] { kernels::retention(p.q, p.k, p.mask, p.mask, o, kOnRef); }), "'v'"));
+  EXPECT_TRUE(contains(error_of([&] { kernels::retention(p.q, p.k, p.v, p.mask.slice(2, 0, 4), o, kOnRef); }),
+                       "'mask'"));
 }
 
 TEST_P(Retention, SumsBelowOneAndZeroRows) {

@@ -6,4 +6,6 @@
 #include "tl/kernels/decode.h"
 #include "tl/kernels/gemm.h"
 #include "tl/kernels/merge.h"
+#include "tl/kernels/norm.h"
 #include "tl/kernels/retention.h"
+#include "tl/kernels/rwkv.h"

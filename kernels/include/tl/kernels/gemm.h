@@ -31,6 +31,13 @@ struct GemmConfig {
 };
 Program gemm(const GemmConfig& config = {});
 
+struct Transposes {
+  bool a = false;
+  bool b = false;
+};
+void gemm(const TensorView& a, const TensorView& b, const TensorView& c, const Transposes& transpose = {},
+          const Where& where = {});
+
 // NOLINTEND(readability-redundant-member-init)
 
 }  // namespace tl::kernels

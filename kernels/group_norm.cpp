@@ -1,0 +1,106 @@
+// Group normalisation: a row is some adjacent channels of one sample, and each channel has a gamma and a
+// beta.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/norm_setup.h"
+#include "kernels/normalize.h"
+#include "kernels/one_call.h"
+#include "kernels/parameters.h"
+
+namespace tl::kernels {
+namespace {
+
+RowShape row_shape(const GroupNormConfig& config) {
+  const auto& shape = config.shape;
+  if (shape.size() < 2) throw Error("group_norm: x must have a batch axis and a channel axis");
+  demand_positive("group_norm", {{"groups", config.groups}, {"the number of channels of x", shape[1]}});
+  if (shape[1] % config.groups != 0) {
+    throw Error(fmt::format("group_norm: groups is {}, which does not divide the {} channels of x",
+                            config.groups, shape[1]));
+  }
+  RowShape rows{.count = saturated_product(shape[0], config.groups), .width = shape[1] / config.groups};
+  for (size_t axis = 2; axis < shape.size(); ++axis)
+    rows.lines = saturated_product(rows.lines, std::exchange(rows.width, shape[axis]));
+  return rows;
+}
+
+}  // namespace
+
+Program group_norm(const GroupNormConfig& config) {
+  NormTile tile = config.tile.value_or(norm_tile(config.dtype, row_shape(config)));
+  demand_valid("group_norm", config.dtype, config.weight_dtype, tile);
+  const int64_t channels = config.shape[1];
+  const int64_t members = channels / config.groups;
+
+  Kernel k("group_norm");
+  const Expr batch = k.dims(Size{"D0", config.shape[0]});
+  Index extents = {batch, channels};
+  Index inner = {members};
+  for (size_t axis = 2; axis < config.shape.size(); ++axis) {
+    extents.emplace_back(k.dims(Size{size_name(axis).c_str(), config.shape[axis]}));
+    inner.push_back(extents.back());
+  }
+  const Index lines(inner.begin(), inner.end() - 1);
+  if (lines.empty()) tile.lines = 1;
+  const bool overhangs = !lines.empty() || members % tile.columns != 0;
+
+  const auto locate = [&](const Expr& row, const Expr& line, const Expr& column) {
+    Index rest = digits_of(line, lines);
+    rest.emplace_back(column);
+    const Expr channel = row % config.groups * members + rest.front();
+    // Past the end of a group lies the next one.
+    const Expr sample =
+        overhangs ? if_then_else(rest.front() < members, row / config.groups, -1) : row / config.groups;
+    Rows::Place place{.element = {sample, channel}, .weight = {channel}};
+    place.element.insert(place.element.end(), rest.begin() + 1, rest.end());
+    return place;
+  };
+  normalize(k,
+            {.x = k.input("x", config.dtype, extents),
+             .gamma = k.input("gamma", config.weight_dtype, {channels}),
+             .beta = k.input("beta", config.weight_dtype, {channels}),
+             .y = k.output("y", config.dtype, extents),
+             .count = batch * config.groups,
+             .lines = product_of(lines),
+             .width = product_of({inner.back()}),
+             .locate = locate},
+            tile, config.grid);
+  return k.finish();
+}
+
+void group_norm(const TensorView& x, const TensorView& gamma, const TensorView& beta, const TensorView& y,
+                const GroupNormOptions& options, const Where& where) {
+  if (x.rank() > 3 && std::ranges::equal(x.shape(), y.shape())) {
+    const std::array flat = {flattened(x, 2), flattened(y, 2)};
+    if (flat[0] && flat[1]) return group_norm(*flat[0], gamma, beta, *flat[1], options, where);
+  }
+  const NormTile tile = norm_tile(
+      x.dtype(), row_shape({.shape = {x.shape().begin(), x.shape().end()}, .groups = options.groups}));
+  // The tile is all that the other extents decide.
+  std::vector<int64_t> shape(x.rank(), 1);
+  shape[1] = x.shape()[1];
+  const auto build = [](const auto&... fields) { return group_norm(GroupNormConfig{fields...}); };
+  launch(program_for(where, build, x.dtype(), gamma.dtype(), shape, options.groups, tile),
+         {x, gamma, beta, y, {"eps", options.eps}}, where);
+}
+
+namespace {
+
+Program from_parameters(Parameters& parameters) {
+  GroupNormConfig config{.dtype = parameters.dtype("dtype", f16, "x")};
+  config.weight_dtype = parameters.dtype("weight_dtype", config.dtype, "gamma");
+  config.shape = read_shape(parameters, config.shape);
+  if (config.shape.size() > 1) config.shape[1] = parameters.integer(size_name(1), config.shape[1]);
+  config.groups = parameters.integer("groups", config.groups);
+  config.tile = read_norm_tile(parameters, config.dtype, row_shape(config));
+  config.grid = read_grid(parameters);
+  return group_norm(config);
+}
+
+TL_PROGRAM(group_norm, "normalises groups of channels of each sample", from_parameters);
+
+}  // namespace
+}  // namespace tl::kernels

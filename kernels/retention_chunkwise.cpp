@@ -1,0 +1,109 @@
+// Retention with decay, a chunk of tokens at a time. A token meets those of its own chunk through their
+// scores, and all earlier ones through the state R, the sum of their k^T v, each faded by its age.
+#include <functional>
+#include <numbers>
+
+#include "kernels/parameters.h"
+#include "kernels/retention_setup.h"
+
+namespace tl::kernels {
+namespace {
+
+constexpr int64_t kLongestKey = 512;
+
+using Units = std::function<Expr(const Expr& row)>;
+
+// Rounds a fragment for the tensor cores. f16 lacks the range, so each row takes a unit that makes it fit.
+Units round_rows(const Buffer& exact, const Buffer& rounded) {
+  if (rounded.dtype() != f16) {
+    copy(exact, rounded);
+    return [](const Expr&) { return Expr(1.0); };
+  }
+  const int64_t rows = exact.shape()[0];
+  auto unit = alloc_fragment(f32, {rows}, "unit");
+  reduce_absmax(exact, unit, 1);
+  for (const Expr i : parallel(rows)) unit(i) = max(unit(i), 0x1p-40) * 0x1p-15;
+  for (auto [i, j] : parallel(rows, exact.shape()[1])) rounded(i, j) = exact(i, j) * (1 / unit(i));
+  return [unit](const Expr& row) { return Expr(unit(row)); };
+}
+
+}  // namespace
+
+Program retention_chunkwise(const DecayConfig& config) {
+  Kernel k("retention_chunkwise");
+  const DecayArguments given(k, DecayForm::chunkwise, config);
+  const auto& [B, S, H, Q, K, V, LogDecay, State, O, NewState, scale] = given;
+  if (config.key_dim > kLongestKey)
+    throw Error("retention_chunkwise: key_dim is over 512; the parallel form takes it");
+  const DType dtype = config.dtype;
+  const int64_t D = padded(config.key_dim);
+  const int64_t chunk = config.block_tokens != 0 ? config.block_tokens : 64;
+  const int64_t columns = config.block_values != 0 ? config.block_values : 64;
+
+  // The value's columns are independent of one another, so several blocks can share a head.
+  auto [part, h, b] = k.grid(ceildiv(config.value_dim, columns), H, B, config.schedule.grid);
+  const Expr log2_decay = given.log_decay(h) * std::numbers::log2e;
+  const auto decay = [&](const Expr& age) { return exp2(age * log2_decay); };
+
+  auto q = alloc_shared(dtype, {chunk, D}, "q_tile");
+  auto keys = alloc_shared(dtype, {chunk, D}, "k_tile");
+  auto values = alloc_shared(dtype, {chunk, columns}, "v_tile");
+  // R^T, so that the smaller of k and v is the one to be faded, and can stay in registers.
+  auto state = alloc_fragment(f32, {columns, D}, "state");
+  auto past = alloc_shared(dtype, {columns, D}, "past");
+  auto fade = alloc_fragment(f32, {chunk}, "fade");
+  auto faded = alloc_fragment(dtype, {chunk, columns}, "faded");
+  auto scores = alloc_fragment(f32, {chunk, chunk}, "scores");
+  auto mask = alloc_fragment(f32, {chunk, chunk}, "mask");
+  auto weights = alloc_fragment(dtype, {chunk, chunk}, "weights");
+  auto out = alloc_fragment(f32, {chunk, columns}, "out");
+
+  for (auto [j, d] : parallel(columns, D))
+    state(j, d) = State ? Expr((*State)(b, h, d, part * columns + j)) : Expr(0);
+  for (auto [i, t] : parallel(chunk, chunk)) mask(i, t) = if_then_else(t <= i, decay(i - t), 0);
+  for (const Expr t : parallel(chunk)) fade(t) = decay(chunk - 1 - t);
+  for (const Expr n : pipelined(ceildiv(S, chunk), {.num_stages = config.schedule.num_stages})) {
+    const Range tokens = block(n, chunk);
+    copy(Q(b, tokens, h, range(0, D)), q);
+    copy(K(b, tokens, h, range(0, D)), keys);
+    copy(V(b, tokens, h, block(part, columns)), values);
+    const Expr length = min(S - n * chunk, chunk);
+    when(length < chunk, [&] {
+      for (const Expr t : parallel(chunk)) fade(t) = decay(max(length - 1 - t, 0));
+    });
+
+    gemm(q, keys, scores, {.transpose_b = true, .clear = true});
+    const Units state_unit = round_rows(state, past);
+    gemm(q, past, out, {.transpose_b = true, .clear = true});
+
+    for (auto [t, j] : parallel(chunk, columns)) faded(t, j) = values(t, j) * fade(t);
+    for (auto [j, d] : parallel(columns, D)) state(j, d) *= decay(length);
+    gemm(faded, keys, state, {.transpose_a = true});
+
+    for (auto [i, t] : parallel(chunk, chunk)) scores(i, t) *= mask(i, t);
+    const Units unit = round_rows(scores, weights);
+    for (auto [i, j] : parallel(chunk, columns)) out(i, j) *= state_unit(j) * (decay(i + 1) / unit(i));
+    gemm(weights, values, out);
+    for (auto [i, j] : parallel(chunk, columns)) out(i, j) *= scale * unit(i);
+    copy(out, O(b, tokens, h, block(part, columns)));
+  }
+  if (NewState)
+    for (auto [j, d] : parallel(columns, D)) (*NewState)(b, h, d, part* columns + j) = state(j, d);
+  return k.finish();
+}
+
+namespace {
+
+Program from_parameters(Parameters& parameters) {
+  parameters.candidates("block_tokens", {128});
+  parameters.candidates("block_values", {128});
+  parameters.candidates("num_stages", {2, 3});
+  parameters.candidates("cluster", {1, 2});
+  return retention_chunkwise(read_decay(parameters, DecayForm::chunkwise));
+}
+
+TL_PROGRAM(retention_chunkwise, "retention with decay in linear time, with state in and out",
+           from_parameters);
+
+}  // namespace
+}  // namespace tl::kernels

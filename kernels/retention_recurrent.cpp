@@ -1,0 +1,61 @@
+// Retention with decay, a token at a time and all in f32: R = g R + k^T v, then o = scale q R.
+#include "kernels/parameters.h"
+#include "kernels/retention_setup.h"
+
+namespace tl::kernels {
+
+Program retention_recurrent(const DecayConfig& config) {
+  Kernel k("retention_recurrent");
+  const DecayArguments given(k, DecayForm::recurrent, config);
+  const auto& [B, S, H, Q, K, V, LogDecay, State, O, NewState, scale] = given;
+  const int64_t D = config.key_dim;
+  if (D > 2048) throw Error("retention_recurrent: key_dim is over 2048; the parallel form takes it");
+  const int64_t steps = config.block_tokens != 0 ? config.block_tokens : power_of_two_for(8, 2048 / D);
+  const int64_t columns = config.block_values != 0 ? config.block_values : power_of_two_for(32, 8192 / D);
+
+  auto [part, h, b] = k.grid(ceildiv(config.value_dim, columns), H, B, config.schedule.grid);
+  // 1 - g, which keeps its digits where g would round to 1.
+  const Expr loss = -expm1(given.log_decay(h));
+
+  auto q = alloc_shared(config.dtype, {steps, D}, "q_tile");
+  auto keys = alloc_shared(config.dtype, {steps, D}, "k_tile");
+  auto values = alloc_shared(config.dtype, {steps, columns}, "v_tile");
+  auto state = alloc_fragment(f32, {D, columns}, "state");
+  auto terms = alloc_fragment(f32, {D, columns}, "terms");
+  auto out = alloc_fragment(f32, {columns}, "out");
+
+  if (State)
+    copy((*State)(b, h, all, block(part, columns)), state);
+  else
+    clear(state);
+  for (const Expr n : pipelined(ceildiv(S, steps), {.num_stages = config.schedule.num_stages})) {
+    copy(Q(b, block(n, steps), h, all), q);
+    copy(K(b, block(n, steps), h, all), keys);
+    copy(V(b, block(n, steps), h, block(part, columns)), values);
+    for (const Expr t : serial(min(S - n * steps, steps))) {
+      for (auto [d, j] : parallel(D, columns)) {
+        state(d, j) += cast(f32, keys(t, d)) * values(t, j) - loss * state(d, j);
+        terms(d, j) = q(t, d) * state(d, j);
+      }
+      reduce_sum(terms, out, 0);
+      for (const Expr j : parallel(columns)) O(b, n * steps + t, h, part * columns + j) = scale * out(j);
+    }
+  }
+  if (NewState) copy(state, (*NewState)(b, h, all, block(part, columns)));
+  return k.finish();
+}
+
+namespace {
+
+Program from_parameters(Parameters& parameters) {
+  parameters.candidates("block_values", {8, 16, 64});
+  parameters.candidates("threads", {32, 64, 256});
+  parameters.candidates("warp_specialize", {true, false});
+  return retention_recurrent(read_decay(parameters, DecayForm::recurrent));
+}
+
+TL_PROGRAM(retention_recurrent, "retention with decay a token at a time, with state in and out",
+           from_parameters);
+
+}  // namespace
+}  // namespace tl::kernels

@@ -1,0 +1,93 @@
+#include "kernels/retention_setup.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/parameters.h"
+
+namespace tl::kernels {
+namespace {
+
+// Gives the size B, which is the first argument.
+Expr checked_batch(Kernel& k, DecayForm form, const DecayConfig& config) {
+  constexpr std::array kNames = {"retention_parallel", "retention_chunkwise", "retention_recurrent"};
+  const char* name = kNames.at(static_cast<size_t>(form));
+  demand_float(name, config.dtype, form == DecayForm::recurrent);
+  demand_positive(name, {{"key_dim", config.key_dim}, {"value_dim", config.value_dim}});
+  if (config.block_tokens != 0) demand_positive(name, {{"block_tokens", config.block_tokens}});
+  if (config.block_values != 0) demand_positive(name, {{"block_values", config.block_values}});
+  if (form != DecayForm::parallel && config.normalize)
+    throw Error(std::string(name) +
+                ": normalize needs every score of a row, which only retention_parallel has");
+  if (form == DecayForm::parallel && (config.state_in || config.state_out))
+    throw Error("retention_parallel: it takes no state and gives no new_state; retention_chunkwise does");
+  return k.dims(Size{"B", 4});
+}
+
+}  // namespace
+
+int64_t padded(int64_t extent) {
+  return extent <= 64 ? std::max<int64_t>(power_of_two_for(extent, 64), 16)
+                      : round_up(extent, extent <= 128 ? 32 : 64);
+}
+
+void demand_valid(const char* program, const RetentionConfig& config) {
+  demand_float(program, config.dtype, false);
+  demand_positive(program, {{"key_dim", config.key_dim},
+                            {"value_dim", config.value_dim},
+                            {"block_m", config.block_m},
+                            {"block_n", config.block_n}});
+}
+
+RetentionConfig read_retention(Parameters& parameters) {
+  RetentionConfig config;
+  config.dtype = parameters.dtype("dtype", config.dtype, "q");
+  config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
+  config.value_dim = parameters.extent("value_dim", config.value_dim, "v", 3);
+  config.block_m = parameters.integer("block_m", config.block_m);
+  config.block_n = parameters.integer("block_n", config.block_n);
+  config.schedule = read_schedule(parameters);
+  return config;
+}
+
+DecayArguments::DecayArguments(Kernel& k, DecayForm form, const DecayConfig& config)
+    : B(checked_batch(k, form, config)),
+      S(k.dims(Size{"S", form == DecayForm::recurrent ? 16 : 8192})),
+      H(k.dims(Size{"H", 16})),
+      Q(k.input("q", config.dtype, {B, S, H, config.key_dim})),
+      K(k.input("k", config.dtype, {B, S, H, config.key_dim})),
+      V(k.input("v", config.dtype, {B, S, H, config.value_dim})),
+      LogDecay(config.given_decay ? std::optional(k.input("log_decay", f32, {H})) : std::nullopt),
+      State(config.state_in ? std::optional(k.input("state", f32, {B, H, config.key_dim, config.value_dim}))
+                            : std::nullopt),
+      O(k.output("o", config.dtype, {B, S, H, config.value_dim})),
+      NewState(config.state_out
+                   ? std::optional(k.output("new_state", f32, {B, H, config.key_dim, config.value_dim}))
+                   : std::nullopt),
+      scale(k.scalar("scale", f32, 1 / std::sqrt(config.key_dim))) {}
+
+// g itself would round to 1 from head 20 on.
+Expr DecayArguments::log_decay(const Expr& head) const {
+  constexpr double kLogOfZero = -256;
+  return LogDecay ? max((*LogDecay)(head), kLogOfZero) : log1p(-exp2(-5 - head));
+}
+
+DecayConfig read_decay(Parameters& parameters, DecayForm form) {
+  DecayConfig config;
+  config.dtype = parameters.dtype("dtype", config.dtype, "q");
+  config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
+  config.value_dim = parameters.extent("value_dim", config.key_dim, "v", 3);
+  config.given_decay = parameters.flag("given_decay", parameters.input("log_decay") != nullptr);
+  if (form == DecayForm::parallel) {
+    config.normalize = parameters.flag("normalize", false);
+  } else {
+    config.state_in = parameters.flag("state_in", parameters.input("state") != nullptr);
+    config.state_out = parameters.flag("state_out", true);
+  }
+  config.block_tokens = parameters.integer("block_tokens", 0);
+  config.block_values = parameters.integer("block_values", 0);
+  config.schedule = read_schedule(parameters);
+  return config;
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,32 @@
+// What the forms of retention share: their tensors, checks and parameters.
+#pragma once
+
+#include "tl/kernels/retention.h"
+
+namespace tl::kernels {
+
+// The least width of a tile that holds `extent` columns and suits the tensor cores.
+int64_t padded(int64_t extent);
+
+void demand_valid(const char* program, const RetentionConfig& config);
+RetentionConfig read_retention(Parameters& parameters);
+
+enum class DecayForm : uint8_t { parallel, chunkwise, recurrent };
+
+// The arguments of a form with decay. Making them checks the configuration.
+struct DecayArguments {
+  DecayArguments(Kernel& k, DecayForm form, const DecayConfig& config);
+
+  // ln g of a head. It is finite even for g = 0, so that g^0 is 1.
+  [[nodiscard]] Expr log_decay(const Expr& head) const;
+
+  Expr B, S, H;
+  Buffer Q, K, V;
+  std::optional<Buffer> LogDecay, State;
+  Buffer O;
+  std::optional<Buffer> NewState;
+  Expr scale;
+};
+DecayConfig read_decay(Parameters& parameters, DecayForm form);
+
+}  // namespace tl::kernels

@@ -1,0 +1,146 @@
+// RWKV-5 time mixing of one token. Its time is that of reading the matrices, so it is two launches that each
+// stream theirs from the start: one takes every head from x to its group norm, and the other applies wo.
+#include <algorithm>
+
+#include "kernels/parameters.h"
+#include "kernels/rwkv_layer.h"
+
+namespace tl::kernels {
+namespace {
+
+constexpr int64_t kMultiprocessors = 132;
+constexpr int64_t kInLargeClusters = 120;             // the multiprocessors that clusters of over two can use
+constexpr int64_t kSharedBytes = int64_t{176} << 10;  // for the vectors and the rings
+constexpr int64_t kRows = 16;  // the fewest that the tensor cores take; all hold the same vector
+
+// Blocks of a cluster share the rows of the matrices, until there is one for each multiprocessor.
+Schedule spread(Schedule schedule, int64_t points, int64_t steps, int64_t step_bytes, int64_t vector_bytes) {
+  int& split = schedule.grid.split_k;
+  if (split == 0) {
+    const int64_t fitting =
+        std::max(std::min<int64_t>(kMultiprocessors / points, 2), kInLargeClusters / points);
+    split = static_cast<int>(std::clamp<int64_t>(std::min(fitting, steps / 4), 1, 4));
+  }
+  // Deep rings keep the matrices coming while the vectors are prepared.
+  if (schedule.num_stages == 0 && points * split <= kMultiprocessors)
+    schedule.num_stages =
+        static_cast<int>(std::clamp<int64_t>((kSharedBytes - vector_bytes) / step_bytes, 1, 8));
+  return schedule;
+}
+
+// Some columns of each vector's product with its matrix. The vectors are padded to whole steps.
+std::vector<Buffer> multiply(const Buffer& vectors, const std::vector<Buffer>& matrices, const Range& columns,
+                             int64_t depth, int num_stages) {
+  std::vector<Buffer> sums;
+  for (size_t z = 0; z < matrices.size(); ++z)
+    clear(sums.emplace_back(alloc_fragment(f32, {kRows, *columns.size}, "sums")));
+  for (const Expr step : pipelined(vectors.shape()[1] / depth, {.num_stages = num_stages})) {
+    for (size_t z = 0; z < matrices.size(); ++z) {
+      auto vector = alloc_fragment(vectors.dtype(), {kRows, depth}, "vector");
+      auto weights = alloc_shared(vectors.dtype(), {depth, *columns.size}, "weights");
+      for (auto [i, c] : parallel(kRows, depth)) vector(i, c) = vectors(z, step * depth + c);
+      copy(matrices[z](block(step, depth), columns), weights);
+      gemm(vector, weights, sums[z]);
+    }
+  }
+  std::vector<Buffer> products;
+  for (const Buffer& sum : sums) {
+    auto product = alloc_shared(f32, sum.shape(), "product");
+    copy(sum, product);
+    products.push_back(product(0, all));
+  }
+  return products;
+}
+
+void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvConfig& config) {
+  const int64_t N = config.head_size;
+  const int64_t C = config.heads * N;
+  const int64_t padded = round_up(C, config.block_k);
+  const int64_t count = std::ssize(layer.projections);
+  const Schedule schedule = spread(config.schedule, config.heads, padded / config.block_k,
+                                   2 * count * config.block_k * N, 2 * count * C);
+  const Expr h = k.grid(config.heads, rounding_each_step(schedule.grid));
+
+  const Buffer xx = layer.layer_norm(layer.X);
+  auto inputs = alloc_shared(config.dtype, {count, padded}, "inputs");
+  if (padded > C) clear(inputs);
+  for (const Expr c : parallel(C)) {
+    const Expr before = layer.Sx(c);
+    for (int64_t z = 0; z < count; ++z) inputs(z, c) = layer.mixed(z, c, xx(c), before);
+  }
+
+  // These arrive while the matrices do.
+  auto state = alloc_fragment(f32, {N, N}, "state");
+  auto gamma = alloc_fragment(f32, {N}, "gamma");
+  auto beta = alloc_fragment(f32, {N}, "beta");
+  copy(layer.State(h, all, all), state);
+  copy(layer.GnW(block(h, N)), gamma);
+  copy(layer.GnB(block(h, N)), beta);
+  const Buffer decay = layer.for_keys(layer.Decay, h);
+  const Buffer bonus = layer.for_keys(layer.Bonus, h);
+
+  std::vector<Buffer> matrices;
+  for (const RwkvLayer::Matrix& projection : layer.projections) matrices.push_back(projection.weights);
+  const std::vector<Buffer> z = multiply(inputs, matrices, block(h, N), config.block_k, schedule.num_stages);
+
+  auto terms = alloc_fragment(f32, {N, N}, "terms");
+  auto y = alloc_fragment(f32, {1, N}, "y");
+  for (auto [i, j] : parallel(N, N)) {
+    const Expr a = z[kKey](i) * z[kValue](j);
+    terms(i, j) = z[kReceptance](i) * fma(bonus(i), a, state(i, j));
+    layer.NewState(h, i, j) = fma(decay(i), state(i, j), a);
+  }
+  reduce_sum(terms, y, 0);
+  standardize(y, layer.eps);
+  for (const Expr j : parallel(N))
+    Y(h * N + j) = layer.gated(y(0, j) * gamma(j) + beta(j),
+                               layer.is_gated() ? std::optional<Expr>(z[kGate](j)) : std::nullopt);
+  when(h == 0, [&] { copy(xx, layer.Xx); });
+}
+
+void add_output(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvConfig& config) {
+  const int64_t C = config.heads * config.head_size;
+  const int64_t columns = config.block_n;
+  // One matrix takes a deeper step to keep as many bytes in flight.
+  const int64_t depth = 2 * config.block_k;
+  const Schedule schedule =
+      spread(config.schedule, ceildiv(C, columns), ceildiv(C, depth), 2 * depth * columns, 2 * C);
+  const Expr n = k.grid(ceildiv(C, columns), schedule.grid);
+
+  auto x = alloc_fragment(config.dtype, {columns}, "x_tile");
+  auto y = alloc_shared(config.dtype, {1, round_up(C, depth)}, "y_tile");
+  copy(layer.X(block(n, columns)), x);
+  for (const Expr c : parallel(round_up(C, depth))) y(0, c) = Y(c);
+  const Buffer product = multiply(y, {layer.Wo}, block(n, columns), depth, schedule.num_stages).front();
+  for (const Expr j : parallel(columns)) layer.Out(n * columns + j) = x(j) + cast(config.dtype, product(j));
+}
+
+}  // namespace
+
+Program rwkv5_step(const RwkvConfig& config) {
+  demand_valid("rwkv5_step", config);
+  Kernel k("rwkv5_step");
+  const RwkvLayer layer = RwkvLayer::declare(k, config, std::nullopt);
+  const Buffer Y = k.workspace("y", config.dtype, {config.heads * config.head_size});
+  mix_heads(k, layer, Y, config);
+  add_output(k, layer, Y, config);
+  return k.finish();
+}
+
+namespace {
+
+Program from_parameters(Parameters& parameters) {
+  RwkvConfig config = read_rwkv(parameters);
+  config.block_k = parameters.integer("block_k", config.block_k);
+  config.block_n = parameters.integer("block_n", config.block_n);
+  parameters.candidates("block_k", {32, 128});
+  parameters.candidates("block_n", {32, 128});
+  parameters.candidates("split_k", {2, 4});
+  parameters.candidates("num_stages", {3, 4, 6});
+  return rwkv5_step(config);
+}
+
+TL_PROGRAM(rwkv5_step, "RWKV-5 time mixing of one token", from_parameters);
+
+}  // namespace
+}  // namespace tl::kernels
