@@ -9,14 +9,14 @@ from statistics import median
 from typing import Any
 
 import torch
-from operators import PEERS, REFERENCES, Peer, Tensors
+from operators import Peer, Tensors
 from report import Entry, Result
 from rows import WRITTEN_PEERS
 
 DEVICE = "cuda"
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 # Of each element's error, relative to its size plus the root mean square of its row or tensor.
-TOLERANCES = {"f16": 2**-7, "bf16": 2**-4}
+TOLERANCES = {"f16": 2**-7, "bf16": 2**-4, "f32": 2**-12}
 FLUSH_BYTES = 2**28
 # The GPU spins for about half a millisecond before each launch, so that it never waits for Python.
 HEAD_START_CYCLES = 1_000_000
@@ -73,7 +73,7 @@ def median_times(runs: list[Callable[[], object]], rounds: int) -> list[float]:
 
 
 def allocate(entry: Entry, program: Any, inputs: Tensors) -> Tensors:
-    """Poisoned outputs. The program allocates nothing but its workspaces."""
+    """Poisoned outputs, and copies of the inouts. The program allocates nothing but its workspaces."""
     shapes = program.shapes(**inputs)
     outputs = {}
     for tensor in program.tensors:
@@ -81,6 +81,8 @@ def allocate(entry: Entry, program: Any, inputs: Tensors) -> Tensors:
             outputs[tensor.name] = torch.full(
                 shapes[tensor.name], torch.nan, dtype=DTYPES[tensor.dtype], device=DEVICE
             )
+        elif tensor.use == "inout":
+            outputs[tensor.name] = inputs[tensor.name].clone()
         elif tensor.use == "workspace":
             entry.extra_bytes += prod(shapes[tensor.name]) * DTYPES[tensor.dtype].itemsize
     return outputs
@@ -117,7 +119,7 @@ def start_peer(
         if entry.name in WRITTEN_PEERS:
             peer = fastest_configuration(entry, inputs, expected, tolerance)
         else:
-            peer = PEERS[entry.name](result.row, inputs)
+            peer = import_module(result.row.module).PEERS[entry.name](result.row, inputs)
         torch.cuda.reset_peak_memory_stats()
         outputs = peer()
     except RuntimeError as error:
@@ -137,14 +139,17 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
         for name, (dtype, shape) in row.inputs.items()
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
-    expected = REFERENCES[row.program](row, inputs)
+    operators = import_module(row.module)
+    if prepare := getattr(operators, "PREPARATIONS", {}).get(row.program):
+        prepare(row, inputs)
+    expected = operators.REFERENCES[row.program](row, inputs)
     peer = start_peer(result, inputs, expected, tolerance)
 
     entries, results = [], []
     runs: list[Callable[[], object]] = []
     for entry, program in contenders:
         outputs = allocate(entry, program, inputs)
-        run = partial(program, **inputs, **outputs, stream=torch.cuda.current_stream())
+        run = partial(program, **inputs | outputs, stream=torch.cuda.current_stream())
         try:
             run()
         except RuntimeError as error:
@@ -165,7 +170,11 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     times = median_times([*runs, peer] if peer else runs, rounds)
     if peer and result.peer:
         result.peer.ms = times[-1]
-    for entry, outputs, time in zip(entries, results, times, strict=False):
+    for entry, outputs, run_again, time in zip(entries, results, runs, times, strict=False):
+        if updated := outputs.keys() & inputs.keys():
+            for name in updated:
+                outputs[name].copy_(inputs[name])
+            run_again()
         # A race, or state that one launch leaves to the next, shows only now.
         check(entry, outputs, expected, tolerance)
         if not entry.problem:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -13,9 +14,11 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 # The least geometric mean of a whole suite's ratios.
 MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90}
 # Their rows have unlike peers, so a mean would say nothing.
-MIXED_SUITES = {"core", "retention"}
-# The peers that are written here in another language, and the module of each.
-WRITTEN_PEERS = {"Triton": "triton_retention", "TileLang": "tilelang_retention"}
+MIXED_SUITES = {"core", "retention", "sequence"}
+# The peers that need another package and are tried in several configurations, and the module of each.
+WRITTEN_PEERS = {"Triton": "triton_retention", "TileLang": "tilelang_retention", "FLA": "fla_retention"}
+# Further modules with an `all_rows`.
+ROW_MODULES = ("sequence_rows",)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Row:
     bytes: int = 0
     parameters: dict[str, str] = field(default_factory=dict)
     example: bool = False  # the program is one of docs/examples, not a shipped one
+    # Has its entry of REFERENCES and of PEERS, and one of PREPARATIONS if standard normal inputs will not do.
+    module: str = "operators"
 
     def source(self) -> str:
         return str(EXAMPLES / f"{self.program}.cpp") if self.example else self.program
@@ -120,7 +125,7 @@ def all_rows() -> Iterator[Row]:
     yield gemm("skinny", "f16", (4097, 4097, 4097), "nn", None)
 
     yield retention("retention/retention-equal-gemm", "retention", "equal GEMM", 0.70)
-    for peer in WRITTEN_PEERS:
+    for peer in ("Triton", "TileLang"):
         yield retention(f"retention/retention-{peer.lower()}", "retention", peer, None)
 
     base = attention("variations", "f16", 128, 4096, False, 0.85)
@@ -128,3 +133,6 @@ def all_rows() -> Iterator[Row]:
     yield variation("sink_attention", base, sink=("f32", (16,)))
     base = gemm("variations", "f16", (4096, 4096, 4096), "nn", 0.85)
     yield variation("gemm_bias_gelu", base, bias=("f16", (4096,)))
+
+    for module in ROW_MODULES:
+        yield from import_module(module).all_rows()
