@@ -7,6 +7,7 @@
 #include <random>
 
 #include "tests/dsl/devices.h"
+#include "tests/kernels/seeds.h"
 
 namespace tl::test {
 

@@ -99,17 +99,20 @@ TEST_P(Gemm, PadsRaggedRows) {
 }
 
 TEST_P(Gemm, InOneCall) {
-  for (uint64_t seed = 0; seed < 10; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(10); ++seed) {
     Draw draw(seed);
     const DType dtype = draw.among({f16, bf16, f32});
     const kernels::Transposes transpose = {draw.flag(), draw.flag()};
-    const auto [m, n, k] = std::array{draw.among({1, 40, 136, 257}), draw.among({8, 100, 259}), draw.among({0, 72, 261})};
+    const auto [m, n, k] =
+        std::array{draw.among({1, 40, 136, 257}), draw.among({8, 100, 259}), draw.among({0, 72, 261})};
     const auto a = HostTensor::random(dtype, {transpose.a ? k : m, transpose.a ? m : k}, 1);
     const auto b = HostTensor::random(dtype, {transpose.b ? n : k, transpose.b ? k : n}, 2);
     const HostTensor c(dtype, {m, n});
     kernels::gemm(in(a), in(b), out(c), transpose, here());
     fetch();
-    EXPECT_TRUE(agrees(c, product(a.transposed(0, transpose.a ? 1 : 0), b.transposed(0, transpose.b ? 1 : 0), 1))) << seed;
+    EXPECT_TRUE(
+        agrees(c, product(a.transposed(0, transpose.a ? 1 : 0), b.transposed(0, transpose.b ? 1 : 0), 1)))
+        << seed;
   }
 }
 

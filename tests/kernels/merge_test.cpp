@@ -154,7 +154,7 @@ TEST_P(Merge, EmptyAndDistantStates) {
 }
 
 TEST_P(Merge, TwoStatesInCombinations) {
-  for (uint64_t seed = 0; seed < 8; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(8); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     const LogBase base = draw.among({LogBase::two, LogBase::e});
@@ -185,7 +185,7 @@ TEST_P(Merge, TwoStatesInCombinations) {
 }
 
 TEST_P(Merge, ManyStatesInCombinations) {
-  for (uint64_t seed = 0; seed < 12; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(12); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     const DType dtype = draw.among({f16, bf16, f32});

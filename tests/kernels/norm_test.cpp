@@ -134,7 +134,7 @@ TEST_P(Norm, GroupsOfAnyShape) {
 }
 
 TEST_P(Norm, LayerNormInCombinations) {
-  for (uint64_t seed = 0; seed < 12; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(12); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     Shape shape(draw.between(1, 4));
@@ -157,7 +157,7 @@ TEST_P(Norm, LayerNormInCombinations) {
 
 // Any tile is right for any shape, and sizes that are not fixed may change from launch to launch.
 TEST_P(Norm, GroupNormInCombinations) {
-  for (uint64_t seed = 0; seed < 12; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(12); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     const DType dtype = draw.among({f16, bf16, f32});

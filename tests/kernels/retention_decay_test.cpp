@@ -136,7 +136,7 @@ TEST_P(RetentionWithDecay, Dimensions) {
 }
 
 TEST_P(RetentionWithDecay, Combinations) {
-  for (uint64_t seed = 0; seed < 18; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(18); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     const Form form = std::array{kParallel, kChunkwise, kRecurrent}[seed % 3];

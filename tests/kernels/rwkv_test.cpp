@@ -174,7 +174,7 @@ TEST_P(Rwkv, StepOfOtherWidths) {
 }
 
 TEST_P(Rwkv, Combinations) {
-  for (uint64_t seed = 0; seed < 9; ++seed) {
+  for (uint64_t seed = 0; seed < seeded_count(9); ++seed) {
     SCOPED_TRACE(seed);
     Draw draw(seed);
     Layer layer{draw.among({f16, bf16}), draw.between(1, 3), draw.among({5, 16, 20, 32, 64, 128}),

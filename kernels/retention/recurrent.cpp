@@ -1,6 +1,6 @@
 // Retention with decay, a token at a time and all in f32: R = g R + k^T v, then o = scale q R.
 #include "kernels/parameters.h"
-#include "kernels/retention_setup.h"
+#include "kernels/retention/setup.h"
 
 namespace tl::kernels {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/parameters.h"
-#include "kernels/rwkv_layer.h"
+#include "kernels/rwkv/layer.h"
 
 namespace tl::kernels {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/norm_setup.h"
-#include "kernels/normalize.h"
+#include "kernels/norm/normalize.h"
+#include "kernels/norm/setup.h"
 #include "kernels/one_call.h"
 #include "kernels/parameters.h"
 

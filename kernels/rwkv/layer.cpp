@@ -1,4 +1,4 @@
-#include "kernels/rwkv_layer.h"
+#include "kernels/rwkv/layer.h"
 
 #include <fmt/format.h>
 

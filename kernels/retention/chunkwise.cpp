@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "kernels/parameters.h"
-#include "kernels/retention_setup.h"
+#include "kernels/retention/setup.h"
 
 namespace tl::kernels {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/norm_setup.h"
+#include "kernels/norm/setup.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,7 +1,7 @@
 // Normalises rows of any length, a tile at a time. A row that fits one tile is read only once.
-#include "kernels/normalize.h"
+#include "kernels/norm/normalize.h"
 
-#include "kernels/norm_setup.h"
+#include "kernels/norm/setup.h"
 
 namespace tl::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // Joins any number of attention results over disjoint keys: an online softmax whose scores are their s.
 #include <algorithm>
 
-#include "kernels/merge_weights.h"
+#include "kernels/merge/weights.h"
 #include "kernels/one_call.h"
 #include "kernels/parameters.h"
 

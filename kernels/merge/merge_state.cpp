@@ -1,7 +1,7 @@
 // Joins two attention results over disjoint keys, each weighted by its share of the softmax's sum.
 #include <algorithm>
 
-#include "kernels/merge_weights.h"
+#include "kernels/merge/weights.h"
 #include "kernels/one_call.h"
 #include "kernels/parameters.h"
 

@@ -1,4 +1,4 @@
-#include "kernels/retention_setup.h"
+#include "kernels/retention/setup.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/parameters.h"
-#include "kernels/rwkv_layer.h"
+#include "kernels/rwkv/layer.h"
 #include "tl/kernels/gemm.h"
 
 namespace tl::kernels {
@@ -59,11 +59,11 @@ void recur(Kernel& k, const RwkvLayer& layer, const RwkvConfig& config, const Ex
   auto state = alloc_fragment(f32, {N, columns}, "state");
   auto terms = alloc_fragment(f32, {N, columns}, "terms");
   const Buffer decay = layer.for_keys(layer.Decay, h);
- const Buffer bonus = layer.for_keys(layer.Bonus, h);
+  const Buffer bonus = layer.for_keys(layer.Bonus, h);
   auto y = alloc_fragment(f32, {columns}, "y");
 
   copy(layer.State(h, all, block(part, columns)), state);
-  
+
   const Range channels = range(h * N + part * columns, columns);
   for (const Expr n : pipelined(ceildiv(T, kSteps), {.num_stages = 2})) {
     copy(z[kKey](block(n, kSteps), block(h, N)), keys);
@@ -93,8 +93,8 @@ void normalize_heads(Kernel& k, const RwkvLayer& layer, const RwkvConfig& config
   for (auto [i, j] : parallel(kTokens, N)) {
     const Expr t = m * kTokens + i;
     const Expr c = h * N + j;
-    result(t, c) =
-        layer.gated(y(i, j) * layer.GnW(c) + layer.GnB(c), layer.is_gated() ? std::optional<Expr>(z[kGate](t, c)) : std::nullopt);
+    result(t, c) = layer.gated(y(i, j) * layer.GnW(c) + layer.GnB(c),
+                               layer.is_gated() ? std::optional<Expr>(z[kGate](t, c)) : std::nullopt);
   }
 }
 

@@ -1,6 +1,6 @@
 // Retention with its layouts, warp policy and schedule spelled out. The accumulator is kept normalised,
 // so there is no division at the end. The numbers are those that the schedule knows the statements by.
-#include "kernels/retention_setup.h"
+#include "kernels/retention/setup.h"
 
 namespace tl::kernels {
 

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/norm_setup.h"
-#include "kernels/normalize.h"
+#include "kernels/norm/normalize.h"
+#include "kernels/norm/setup.h"
 #include "kernels/one_call.h"
 #include "kernels/parameters.h"
 
