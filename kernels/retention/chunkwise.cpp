@@ -97,7 +97,7 @@ namespace {
 Program from_parameters(Parameters& parameters) {
   parameters.candidates("block_tokens", {128});
   parameters.candidates("block_values", {128});
-  parameters.candidates("num_stages", {2, 3});
+  parameters.candidates("threads", {256});
   parameters.candidates("cluster", {1, 2});
   return retention_chunkwise(read_decay(parameters, DecayForm::chunkwise));
 }

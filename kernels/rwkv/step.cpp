@@ -59,7 +59,9 @@ void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCon
   const int64_t count = std::ssize(layer.projections);
   const Schedule schedule = spread(config.schedule, config.heads, padded / config.block_k,
                                    2 * count * config.block_k * N, 2 * count * C);
-  const Expr h = k.grid(config.heads, rounding_each_step(schedule.grid));
+  GridOptions grid = rounding_each_step(schedule.grid);
+  if (grid.threads == 0 && N > 64) grid.threads = 256;  // to hold the state
+  const Expr h = k.grid(config.heads, grid);
 
   const Buffer xx = layer.layer_norm(layer.X);
   auto inputs = alloc_shared(config.dtype, {count, padded}, "inputs");

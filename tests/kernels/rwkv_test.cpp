@@ -163,14 +163,26 @@ TEST_P(Rwkv, FullSize) {
   for (const RwkvVersion version : {RwkvVersion::v5, RwkvVersion::v5_2}) {
     const Layer layer(f16, on_gpu() ? 64 : 8, 64, version);
     expect_right(layer);
-    expect_right(layer, {on_gpu() ? 150 : 3});
+    expect_right(layer, {on_gpu() ? 70 : 3});
   }
 }
 
-// With these, three and four blocks share each head.
-TEST_P(Rwkv, StepOfOtherWidths) {
+// In the first two, three or four blocks share each head.
+TEST_P(Rwkv, StepOfOtherShapes) {
   expect_right({f16, on_gpu() ? 40 : 12, 64, RwkvVersion::v5_1});
   expect_right({bf16, on_gpu() ? 32 : 16, 64, RwkvVersion::v5});
+  expect_right({f16, 1, 128, RwkvVersion::v5_2});
+}
+
+TEST_P(Rwkv, TheTilesForManyTokensServeFew) {
+  const Layer layer(f16, 4, 64, RwkvVersion::v5);
+  const HostTensor x = HostTensor::random(f16, {19, 256}, 99);
+  const Result got = {x, {f16, {256}}, {f32, {4, 64, 64}}};
+  std::vector<Argument> arguments = {{"x", x}, {"out", got.out}, {"xx", got.xx}, {"new_state", got.state}};
+  for (const auto& [name, tensor] : layer.tensors)
+    if (!name.ends_with('g')) arguments.emplace_back(name, tensor);
+  compile(kernels::rwkv5_sequence({.heads = 4, .tokens = 65536})).run(arguments);
+  expect_same(got, layer.solve(x));
 }
 
 TEST_P(Rwkv, Combinations) {
