@@ -67,6 +67,13 @@ State merged(const State& a, const State& b, LogBase base) {
   return merged({{a.v, a.s}, {b.v, b.s}}, base, a.v.shape()[0], a.v.shape()[1], a.v.shape()[2]);
 }
 
+State merged(const State& parts, LogBase base) {
+  const auto shape = parts.v.shape();
+  std::vector<std::pair<TensorView, TensorView>> states;
+  for (int64_t n = 0; n < shape[1]; ++n) states.emplace_back(parts.v.slice(1, n, 1), parts.s.slice(1, n, 1));
+  return merged(states, base, shape[0], shape[2], shape[3]);
+}
+
 class Merge : public Calling {
  protected:
   static void expect_same(const State& got, const State& want, bool with_s = true) {
@@ -111,12 +118,7 @@ class Merge : public Calling {
   }
 
   void expect_many(LogBase base, const State& parts, DType dtype, bool with_s = true) {
-    const auto shape = parts.v.shape();
-    std::vector<std::pair<TensorView, TensorView>> states;
-    for (int64_t n = 0; n < shape[1]; ++n)
-      states.emplace_back(parts.v.slice(1, n, 1), parts.s.slice(1, n, 1));
-    expect_same(merge_many(base, parts, dtype, with_s), merged(states, base, shape[0], shape[2], shape[3]),
-                with_s);
+    expect_same(merge_many(base, parts, dtype, with_s), merged(parts, base), with_s);
   }
 };
 TL_ON_EVERY_DEVICE(Merge);
@@ -195,6 +197,13 @@ TEST_P(Merge, ManyStatesInCombinations) {
     const LogBase base = draw.among({LogBase::two, LogBase::e});
     const DType out_dtype = draw.among({dtype, f16, f32});
     expect_many(base, parts, out_dtype, draw.flag());
+
+    // So few rows get all of their states in one step, unless the tile says otherwise.
+    const int64_t dim = parts.v.shape()[3];
+    const kernels::MergeTile tile = {draw.among({1, 2}), draw.among({1, 2, 4}), draw.among({1, 4}), 64};
+    const State got = {{dtype, {rows[0], rows[2], dim}}, {f32, {rows[0], rows[2]}}};
+    compile(kernels::merge_states(base, {.dtype = dtype, .head_dim = dim, .tile = tile})).run({parts.v, parts.s, got.v, got.s});
+    expect_same(got, merged(parts, base));
   }
 }
 
