@@ -95,9 +95,8 @@ Program retention_chunkwise(const DecayConfig& config) {
 namespace {
 
 Program from_parameters(Parameters& parameters) {
-  parameters.candidates("block_tokens", {128});
   parameters.candidates("block_values", {128});
-  parameters.candidates("threads", {256});
+  parameters.candidates("vote", {false});
   parameters.candidates("cluster", {1, 2});
   return retention_chunkwise(read_decay(parameters, DecayForm::chunkwise));
 }

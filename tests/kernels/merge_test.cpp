@@ -202,7 +202,8 @@ TEST_P(Merge, ManyStatesInCombinations) {
     const int64_t dim = parts.v.shape()[3];
     const kernels::MergeTile tile = {draw.among({1, 2}), draw.among({1, 2, 4}), draw.among({1, 4}), 64};
     const State got = {{dtype, {rows[0], rows[2], dim}}, {f32, {rows[0], rows[2]}}};
-    compile(kernels::merge_states(base, {.dtype = dtype, .head_dim = dim, .tile = tile})).run({parts.v, parts.s, got.v, got.s});
+    compile(kernels::merge_states(base, {.dtype = dtype, .head_dim = dim, .tile = tile}))
+        .run({parts.v, parts.s, got.v, got.s});
     expect_same(got, merged(parts, base));
   }
 }
