@@ -16,7 +16,7 @@ bool any_conflict(const Footprint& earlier, ArrayRef<Footprint> footprints) {
 
 bool Footprint::conflicts(const Footprint& other) const {
   if (!writes && !other.writes) return false;
-  if (root == other.root) return age == other.age && (disjoint == nullptr || disjoint != other.disjoint);
+  if (root == other.root) return age == other.age && (family == nullptr || family != other.family);
   return is_shared(root) && is_shared(other.root) && share_bytes(root, other.root);
 }
 

@@ -10,10 +10,10 @@ struct Footprint {
   Value root;
   int64_t age = 0;  // of the slot, in rotations
   bool writes = false;
-  Operation* disjoint = nullptr;  // a store that never writes the same element twice
+  Operation* family = nullptr;  // of stores that need no barrier between them
 
   [[nodiscard]] bool conflicts(const Footprint& other) const;
-  [[nodiscard]] auto key() const { return std::tuple(root.getAsOpaquePointer(), age, writes, disjoint); }
+  [[nodiscard]] auto key() const { return std::tuple(root.getAsOpaquePointer(), age, writes, family); }
   bool operator<(const Footprint& other) const { return key() < other.key(); }
   bool operator==(const Footprint& other) const = default;
 };

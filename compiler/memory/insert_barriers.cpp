@@ -154,6 +154,13 @@ class Analysis {
     }
   }
 
+  // One thread makes all the stores that stand outside parallel loops, so they keep their order.
+  static Operation* family_of(const Access& access) {
+    if (isa<tile::StoreOp>(access.op) && !access.op->getParentOfType<tile::ParallelOp>())
+      return kernel_of(access.op);
+    return access.writes && iterations_are_disjoint(access) ? access.op : nullptr;
+  }
+
   SmallVector<Footprint> footprints_of(Operation* op) const {
     SmallVector<Footprint> footprints;
     for (const Access& access : accesses(op)) {
@@ -161,8 +168,7 @@ class Analysis {
       if (View(access.buffer).base.getDefiningOp<tile::PeerOp>()) continue;
       if (is_shared(access.root)) footprints.push_back({access.root, View(access.buffer).age, access.writes});
       if (is_global(access.root) && written_.contains(access.root))
-        footprints.push_back({access.root, 0, access.writes,
-                              access.writes && iterations_are_disjoint(access) ? access.op : nullptr});
+        footprints.push_back({access.root, 0, access.writes, family_of(access)});
     }
     return footprints;
   }
@@ -185,7 +191,7 @@ class Analysis {
     const std::optional<Queue> queue = queue_of(op);
     // A staged store orders its own uses of its staging, in which each warp keeps to its own rows.
     const bool is_staged = isa<tile::StagedStoreOp>(op);
-    if (is_staged) footprints.front().disjoint = footprints.front().root.getDefiningOp();
+    if (is_staged) footprints.front().family = footprints.front().root.getDefiningOp();
 
     Synchronization needed = wait_for_copies(footprints, hazards);
     needed.fence = queue && queue != Queue::CpAsync && !is_staged && hazards.fence_needed(footprints);
