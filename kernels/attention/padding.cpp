@@ -28,7 +28,9 @@ Program move_rows(Direction direction, const PaddingConfig& config) {
                 std::to_string(config.trailing_dims));
 
   Kernel k(name);
-  auto [B, S, T] = k.dims(Size{"B", 4}, Size{"S", 4096}, Size{"T", 8192});
+  auto [entries, S, T] = k.dims(Size{"bounds", 5}, Size{"S", 4096}, Size{"T", 8192});
+  const Expr B = entries - 1;
+  k.require(B >= 0, "'cu_seqlens' must hold at least its first 0");
   std::vector<Operand> row;
   std::optional<Expr> vectors = 1;  // of a row, each along its last dimension
   for (int dim = 0; dim < config.trailing_dims; ++dim) {
@@ -38,7 +40,7 @@ Program move_rows(Direction direction, const PaddingConfig& config) {
   }
   auto from =
       k.input(pads ? "packed" : "padded", config.dtype, pads ? joined({T}, row) : joined({B, S}, row));
-  auto bounds = k.input("cu_seqlens", i32, {B + 1});
+  auto bounds = k.input("cu_seqlens", i32, {entries});
   auto to = k.output(pads ? "padded" : "packed", config.dtype, pads ? joined({B, S}, row) : joined({T}, row));
   const int64_t columns = row.empty() ? 1 : kColumns;
 

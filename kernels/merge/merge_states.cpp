@@ -1,4 +1,6 @@
 // Joins any number of attention results over disjoint keys: an online softmax whose scores are their s.
+#include "kernels/merge/merge_states.h"
+
 #include <algorithm>
 
 #include "kernels/merge/weights.h"
@@ -7,27 +9,15 @@
 
 namespace tl::kernels {
 
-Program merge_states(LogBase base, const MergeStatesConfig& config) {
-  const auto& [dtype, out_dtype, D, write_s, tile, grid] = config;
+void launch_merge(Kernel& k, LogBase base, const MergeOperands& operands, const MergeTile& tile,
+                  const GridOptions& grid) {
+  const auto& [sizes, Vs, Ss, V, S] = operands;
+  const auto& [T, N, H] = sizes;
   const auto& [tokens, states, heads, columns] = tile;
-  demand_float("merge_states", dtype, true);
-  demand_float_type("merge_states", "out_dtype", out_dtype);
-  demand_positive("merge_states", {{"head_dim", D},
-                                   {"block_tokens", tokens},
-                                   {"block_states", states},
-                                   {"block_heads", heads},
-                                   {"block_columns", columns}});
-
-  Kernel k("merge_states");
-  auto [T, N, H] = k.dims(Size{"T", 2048}, Size{"N", 8}, Size{"H", 32});
-  auto Vs = k.input("v_parts", dtype, {T, N, H, D});
-  auto Ss = k.input("s_parts", f32, {T, N, H});
-  auto V = k.output("v", out_dtype, {T, H, D});
-  auto S = write_s ? std::optional(k.output("s", f32, {T, H})) : std::nullopt;
-  auto [c, h, t] = k.grid(ceildiv(D, columns), ceildiv(H, heads), ceildiv(T, tokens), grid);
+  auto [c, h, t] = k.grid(ceildiv(V.shape().back(), columns), ceildiv(H, heads), ceildiv(T, tokens), grid);
 
   // States come first, so that they are the last to be spread over threads.
-  auto v = alloc_fragment(dtype, {states, tokens, heads, columns}, "values");
+  auto v = alloc_fragment(Vs.dtype(), {states, tokens, heads, columns}, "values");
   auto terms = alloc_fragment(f32, {states, tokens, heads, columns}, "terms");
   auto acc = alloc_fragment(f32, {tokens, heads, columns}, "acc");
   auto weights = alloc_fragment(f32, {states, tokens, heads}, "weights");
@@ -68,6 +58,26 @@ Program merge_states(LogBase base, const MergeStatesConfig& config) {
     for (auto [i, j] : parallel(tokens, heads)) top(i, j) += logarithm(base, sum(i, j));
     when(c == 0, [&] { copy(top, (*S)(block(t, tokens), block(h, heads))); });
   }
+}
+
+Program merge_states(LogBase base, const MergeStatesConfig& config) {
+  const auto& [dtype, out_dtype, D, write_s, tile, grid] = config;
+  const auto& [tokens, states, heads, columns] = tile;
+  demand_float("merge_states", dtype, true);
+  demand_float_type("merge_states", "out_dtype", out_dtype);
+  demand_positive("merge_states", {{"head_dim", D},
+                                   {"block_tokens", tokens},
+                                   {"block_states", states},
+                                   {"block_heads", heads},
+                                   {"block_columns", columns}});
+
+  Kernel k("merge_states");
+  auto [T, N, H] = k.dims(Size{"T", 2048}, Size{"N", 8}, Size{"H", 32});
+  auto Vs = k.input("v_parts", dtype, {T, N, H, D});
+  auto Ss = k.input("s_parts", f32, {T, N, H});
+  auto V = k.output("v", out_dtype, {T, H, D});
+  auto S = write_s ? std::optional(k.output("s", f32, {T, H})) : std::nullopt;
+  launch_merge(k, base, {{T, N, H}, Vs, Ss, V, S}, tile, grid);
   return k.finish();
 }
 

@@ -1,6 +1,7 @@
 // attention: its options one by one and in seeded combinations, and its hard cases.
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "tests/dsl/devices.h"
@@ -246,6 +247,43 @@ TEST_P(Attention, SkipsBlocksThatTheUsersMaskHides) {
     p["v"].slice(1, 96, keys - 192).poison();
     compile(kernels::attention(config)).run(p.arguments());
     p.expect_right();
+  }
+}
+
+// Plain PyTorch keeps the scores, the weights and the result in the type of the inputs.
+std::vector<double> unfused(const AttentionProblem& p, DType dtype, int64_t length, int64_t dim) {
+  const auto rounded = [&](const std::vector<double>& values) {
+    return HostTensor(dtype, {std::ssize(values)}, values).values();
+  };
+  const auto [q, k, v] = std::array{p["q"].values(), p["k"].values(), p["v"].values()};
+  std::vector<double> o(length * dim);
+  for (int64_t i = 0; i < length; ++i) {
+    std::vector<double> weights(length);
+    for (int64_t j = 0; j < length; ++j)
+      weights[j] = std::inner_product(&q[i * dim], &q[i * dim] + dim, &k[j * dim], 0.0) / std::sqrt(dim);
+    weights = rounded(weights);
+    double sum = 0;
+    for (double& weight : weights) sum += weight = std::exp(weight);
+    for (double& weight : weights) weight /= sum;
+    weights = rounded(weights);
+    for (int64_t at = 0; at < length * dim; ++at) o[(i * dim) + (at % dim)] += weights[at / dim] * v[at];
+  }
+  return rounded(o);
+}
+
+TEST_P(Attention, ErrsAtMostTwiceAsMuchAsAnUnfusedForm) {
+  for (const DType dtype : {f16, bf16}) {
+    const AttentionConfig config{.dtype = dtype, .head_dim = 64};
+    const AttentionProblem p(config, {1, 300, 300, 1});
+    compile(kernels::attention(config)).run(p.arguments());
+    const std::vector<double> exact = unfused(p, f32, 300, 64);
+    const auto worst = [&](const std::vector<double>& got) {
+      return std::inner_product(
+          got.begin(), got.end(), exact.begin(), 0.0, [](double a, double b) { return std::max(a, b); },
+          [](double a, double b) { return std::abs(a - b); });
+    };
+    p.expect_right();
+    EXPECT_LE(worst(p["o"].values()), 2 * worst(unfused(p, dtype, 300, 64)));
   }
 }
 

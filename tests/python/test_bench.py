@@ -26,6 +26,9 @@ def test_every_row_fits_its_program() -> None:
     for row in ROWS:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs)
         counted = program.flops(**row.inputs)
+        if counted is None:
+            assert row.inputs.keys() & {"cu_seqlens_q", "lengths"}, row.name
+            continue
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted
         assert row.name.startswith("skinny/") or not row.flops or counted <= 1.25 * row.flops, row.name
@@ -94,7 +97,7 @@ def test_results_become_a_table_and_a_chart(tmp_path: Path) -> None:
 def test_no_row_spills_or_serialises_its_products() -> None:
     """A small change to the generated code can cause either, and otherwise only a GPU would show it."""
     pattern = re.compile(r"^core/|-bf16-d\d+-1k|8192x4096x1024|^skinny/.*(x4096x4096|4097)|^variations/")
-    chosen = [row for row in ROWS if pattern.search(row.name) or row.module == "sequence_operators"]
+    chosen = [row for row in ROWS if pattern.search(row.name) or row.module != "operators"]
     assert len(chosen) > 20
     for row in chosen:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs, tuned=False)

@@ -189,6 +189,25 @@ TEST(Deletions, CausalAttention64) { delete_in_attention(64, kernels::Causal::bo
 TEST(Deletions, CausalAttention128) { delete_in_attention(128, kernels::Causal::bottom_right); }
 TEST(Deletions, CausalAttention256) { delete_in_attention(256, kernels::Causal::bottom_right); }
 
+TEST(Deletions, AttentionWithABiasAndGatheredValues) {
+  const kernels::AttentionConfig config = {
+      .head_dim = 32, .arguments = {.bias = tl::f16, .key_mask = tl::boolean}, .block_n = 32};
+  delete_each(
+      kernels::attention(config),
+      {{{{"B", 1}, {"H", 1}, {"Sq", 8}, {"Sk", 640}}}, {{{"B", 1}, {"H", 13}, {"Sq", 8}, {"Sk", 96}}}},
+      {kLastTurn, kLastCopyCommit, kLastCopyWait});
+}
+
+TEST(Deletions, Decode) {
+  delete_each(kernels::decode({.options = {.splits = 17}}), {{{{"B", 1}, {"H", 2}, {"Hk", 1}, {"S", 300}}},
+                                                             {{{"B", 2}, {"H", 2}, {"Hk", 1}, {"S", 4400}}},
+                                                             {{{"B", 4}, {"H", 1}, {"Hk", 1}, {"S", 20}}}});
+}
+
+TEST(Deletions, MergeStates) {
+  delete_each(kernels::merge_states(kernels::LogBase::e), {{{{"T", 3}, {"N", 9}, {"H", 4}}}});
+}
+
 TEST(Deletions, MergeState) {
   delete_each(kernels::merge_state(kernels::LogBase::e), {{{{"T", 37}, {"H", 4}}}});
 }

@@ -14,7 +14,7 @@ from report import Entry, Result
 from rows import WRITTEN_PEERS
 
 DEVICE = "cuda"
-DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "i32": torch.int32}
 # Of each element's error, relative to its size plus the root mean square of its row or tensor.
 TOLERANCES = {"f16": 2**-7, "bf16": 2**-4, "f32": 2**-12}
 FLUSH_BYTES = 2**28
@@ -135,7 +135,7 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     row = result.row
     result.gpu = torch.cuda.get_device_name()
     inputs = {
-        name: torch.randn(shape, dtype=DTYPES[dtype], device=DEVICE)
+        name: torch.randn(shape, device=DEVICE).to(DTYPES[dtype])
         for name, (dtype, shape) in row.inputs.items()
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())

@@ -135,8 +135,8 @@ def add(row: Row, inputs: Tensors) -> Peer:
     return run
 
 
-def base_kernel(row: Row, inputs: Tensors) -> Peer:
-    program = tlc.load(row.peer.removeprefix("tlc "), inputs=inputs, tuned=False)
+def base_kernel(row: Row, inputs: Tensors, parameters: dict[str, str] | None = None) -> Peer:
+    program = tlc.load(row.peer.removeprefix("tlc "), parameters or {}, inputs=inputs, tuned=False)
     tensors = {tensor.name: inputs[tensor.name] for tensor in program.tensors if tensor.use == "input"}
     shapes = program.shapes(**tensors)
     like = next(iter(tensors.values()))
