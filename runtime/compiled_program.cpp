@@ -55,12 +55,16 @@ class Jit final : public Dispatcher {
                                 [&] { return Variant(program_, wanted); });
   }
 
-  const SharedBinary& binary(const Specialization& wanted) {
-    return binaries_.find_or_add(
-        [&](const SharedBinary& binary) {
-          return binary->plan.target == wanted.target && wanted.gives(binary->plan);
-        },
-        [&] { return cache_.get(program_, wanted, [&] { return compile(wanted); }); });
+  // `purpose` says what code is for that no launch has asked for.
+  const SharedBinary& binary(const Specialization& wanted, std::string_view purpose = "") {
+    const auto suits = [&](const Compiled& code) {
+      return code.binary->plan.target == wanted.target && wanted.gives(code.binary->plan);
+    };
+    const auto make = [&] {
+      return Compiled{.binary = cache_.get(program_, wanted, [&] { return compile(wanted); }),
+                      .purpose = purpose};
+    };
+    return binaries_.find_or_add(suits, make).binary;
   }
 
   // The variants that `coverage` takes, the most specialised first.
@@ -69,11 +73,13 @@ class Jit final : public Dispatcher {
     for (const tl::Coverage step : {tl::Coverage::sizes, tl::Coverage::layouts}) {
       const Specialization wider = wanted.widened(signature(), step);
       if (step > coverage || wider.fitness(found.back()->plan)) continue;
+      const std::string_view purpose =
+          step == tl::Coverage::sizes ? "sizes that misalign rows" : "tensors with any strides";
       try {
-        found.push_back(binary(wider));
+        found.push_back(binary(wider, purpose));
       } catch (const tl::Error& error) {
         throw_error("{}\nnote: that is the code for {}; a narrower coverage does without it", error.what(),
-                    step == tl::Coverage::sizes ? "sizes that misalign rows" : "tensors with any strides");
+                    purpose);
       }
     }
     return found;
@@ -93,7 +99,10 @@ class Jit final : public Dispatcher {
 
   [[nodiscard]] std::vector<tl::Diagnostic> diagnostics() const {
     std::vector<std::vector<tl::Diagnostic>> newest_first = {cache_.warnings()};
-    for (const SharedBinary& binary : binaries_) newest_first.push_back(binary->diagnostics);
+    for (const auto& [binary, purpose] : binaries_) {
+      for (tl::Diagnostic& diagnostic : newest_first.emplace_back(binary->diagnostics))
+        if (!purpose.empty()) diagnostic.text += fmt::format(" (in the fallback code for {})", purpose);
+    }
     for (Variant& variant : lowered_) newest_first.push_back(variant.diagnostics());
     newest_first.push_back(source_->diagnostics());
     std::vector<tl::Diagnostic> all;
@@ -107,6 +116,11 @@ class Jit final : public Dispatcher {
   [[nodiscard]] tl::CodeSources code_sources() const { return cache_.sources(); }
 
  private:
+  struct Compiled {
+    SharedBinary binary;
+    std::string_view purpose;
+  };
+
   [[nodiscard]] Variant* find_lowered(const Specialization& wanted) const {
     return lowered_.find([&](const Variant& variant) { return variant.suits(wanted); });
   }
@@ -159,7 +173,7 @@ class Jit final : public Dispatcher {
   const std::unique_ptr<ParsedModule> source_;
   Cache cache_;
   AppendList<Variant> lowered_;
-  AppendList<SharedBinary> binaries_;
+  AppendList<Compiled> binaries_;
 };
 
 Jit& jit_of(const tl::CompiledProgram& program) { return static_cast<Jit&>(program.dispatcher()); }

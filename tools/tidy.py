@@ -33,7 +33,7 @@ def project_includes(build: Path) -> dict[Path, list[Path]]:
         paths = (Path(os.path.normpath(build / line.strip())) for line in record.splitlines()[1:])
         # The wrapper of the precompiled header holds only an absolute path.
         files = [path for path in paths if path.is_relative_to(ROOT) and "cmake_pch" not in path.name]
-        includes.update({file: files for file in files if file.suffix == ".cpp"})
+        includes.update({file: files for file in files if file.suffix in (".c", ".cpp")})
     return includes
 
 

@@ -56,6 +56,13 @@ Context& Context::current(int ordinal) {
 
 void Context::make_current() const { check(driver().cuCtxSetCurrent(handle_), "use the CUDA context"); }
 
+bool Context::is_current() const {
+  CUcontext handle = nullptr;
+  unsigned long long id = 0;
+  return driver().cuCtxGetCurrent(&handle) == CUDA_SUCCESS && handle != nullptr &&
+         driver().cuCtxGetId(handle, &id) == CUDA_SUCCESS && id == id_;
+}
+
 Context::Context(CUcontext handle, uint64_t id) : handle_(handle), id_(id) {
   check(driver().cuCtxGetDevice(&device_), "find the current GPU");
   multiprocessors_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);

@@ -36,6 +36,7 @@ class Context {
   Context(CUcontext handle, uint64_t id);
 
   void make_current() const;
+  [[nodiscard]] bool is_current() const;
 
   [[nodiscard]] int ordinal() const { return device_; }
   [[nodiscard]] int attribute(CUdevice_attribute which) const;

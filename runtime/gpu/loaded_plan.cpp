@@ -71,12 +71,6 @@ CUlaunchConfig configuration(const plan::Kernel& kernel, int64_t blocks, CUstrea
           .numAttrs = kernel.cluster > 1 ? 1U : 0U};
 }
 
-std::shared_ptr<void> allocate_on_stream(int64_t bytes, CUstream stream) {
-  CUdeviceptr pointer = 0;
-  check(driver().cuMemAllocAsync(&pointer, bytes, stream), "allocate a workspace");
-  return {address_of(pointer), [pointer, stream](void*) { driver().cuMemFreeAsync(pointer, stream); }};
-}
-
 }  // namespace
 
 LoadedPlan::LoadedPlan(Context& context, SharedBinary binary)
@@ -144,66 +138,64 @@ LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
     throw_error("kernel '{}' has {} counters; the limit is {}", kernel.name, counters, plan::kMaxCounters);
   if (counters > 0) context_.reserve_counters();
   has_counters_ |= counters > 0;
-  return {.function = function,
-          .maps = std::vector<CachedMap>(
-              std::ranges::count(kernel.arguments, Kind::TensorMap, &plan::Argument::kind))};
+  const size_t maps = std::ranges::count(kernel.arguments, Kind::TensorMap, &plan::Argument::kind);
+  arguments_ += kernel.arguments.size();
+  tensor_maps_ += maps;
+  return {.function = function, .maps = std::vector<CachedMap>(maps)};
 }
 
-void LoadedPlan::launch(Launch& launch, CUstream stream, Context::Lane lane) {
+Commands LoadedPlan::commands(const Launch& launch) {
   const plan::Numbers numbers = evaluate_plan(plan_, launch, context_.multiprocessors());
-  std::vector<std::shared_ptr<void>> workspaces;
-  for (LaunchTensor& tensor : launch.tensors) {
-    if (tensor.given || tensor.view.elements() == 0) continue;
-    workspaces.push_back(allocate_on_stream(byte_range(tensor.view).size(), stream));
-    tensor.view = relocated(tensor.view, tl::Memory::gpu, workspaces.back().get());
-  }
+  Commands commands{.blocks = std::pmr::vector<int64_t>(launch.memory()),
+                    .words = std::pmr::vector<uint64_t>(launch.memory()),
+                    .maps = std::pmr::vector<CUtensorMap>(launch.memory()),
+                    .parameters = std::pmr::vector<void*>(arguments_, launch.memory())};
+  commands.words.reserve(arguments_);
+  commands.maps.reserve(tensor_maps_);
   for (size_t index = 0; index < kernels_.size(); ++index) {
-    const int64_t blocks = numbers[plan_.kernels[index].blocks].value;
-    if (blocks > 0) launch_kernel(index, blocks, launch, numbers, stream, lane);
-  }
-}
-
-void LoadedPlan::launch_kernel(size_t index, int64_t blocks, const Launch& launch,
-                               std::span<const plan::Number> numbers, CUstream stream, Context::Lane lane) {
-  const plan::Kernel& kernel = plan_.kernels[index];
-  // The driver copies each parameter's own size from these, which on a little-endian host is the low bytes.
-  std::pmr::vector<uint64_t> words(kernel.arguments.size(), launch.memory());
-  std::pmr::vector<CUtensorMap> maps(launch.memory());
-  maps.reserve(kernels_[index].maps.size());
-  std::pmr::vector<void*> parameters(kernel.arguments.size(), launch.memory());
-  const size_t status_word = (index * kStatusSlots) + lane.status_slot;
-  for (size_t position = 0; position < kernel.arguments.size(); ++position) {
-    const plan::Argument& argument = kernel.arguments[position];
-    uint64_t& word = words[position];
-    parameters[position] = &word;
-    switch (argument.kind) {
-      case Kind::Value:
+    if (commands.blocks.emplace_back(numbers[plan_.kernels[index].blocks].value) <= 0) continue;
+    auto cached = kernels_[index].maps.begin();
+    for (const plan::Argument& argument : plan_.kernels[index].arguments) {
+      // The driver copies each parameter's own size from its word, which on a little-endian host is the low
+      // bytes.
+      uint64_t& word = commands.words.emplace_back();
+      if (argument.kind == Kind::Value)
         word =
             plan::zero_extend(numbers[argument.index].value, plan_.signature.formulas[argument.index].bits);
-        break;
-      case Kind::Address: word = device_pointer(launch.tensors[argument.index].view.data()); break;
-      case Kind::Status: word = status_ ? status_on_gpu_ + (status_word * sizeof(uint32_t)) : 0; break;
-      case Kind::Counter: word = lane.counters + (argument.index * sizeof(uint32_t)); break;
-      case Kind::TensorMap:
-        maps.push_back(
-            tensor_map(kernels_[index].maps[maps.size()], argument, launch.tensors[argument.index].view));
-        parameters[position] = &maps.back();
-        break;
+      if (argument.kind == Kind::Address) word = device_pointer(launch.tensors[argument.index].view.data());
+      if (argument.kind == Kind::TensorMap)
+        commands.maps.push_back(tensor_map(*cached++, argument, launch.tensors[argument.index].view));
     }
   }
-  CUlaunchAttribute cluster{};
-  const CUlaunchConfig config = configuration(kernel, blocks, stream, cluster);
-  const CUresult result =
-      driver().cuLaunchKernelEx(&config, kernels_[index].function, parameters.data(), nullptr);
-  if (result != CUDA_SUCCESS) check(result, fmt::format("launch kernel '{}'", kernel.name));
+  return commands;
+}
+
+void LoadedPlan::enqueue(Commands& commands, CUstream stream, Context::Lane lane) const {
+  uint64_t* word = commands.words.data();
+  CUtensorMap* map = commands.maps.data();
+  for (size_t index = 0; index < kernels_.size(); ++index) {
+    if (commands.blocks[index] <= 0) continue;
+    const plan::Kernel& kernel = plan_.kernels[index];
+    void** parameter = commands.parameters.data();
+    for (const plan::Argument& argument : kernel.arguments) {
+      if (argument.kind == Kind::Counter) *word = lane.counters + (argument.index * sizeof(uint32_t));
+      if (argument.kind == Kind::Status && status_)
+        *word = status_on_gpu_ + (((index * kStatusSlots) + lane.status_slot) * sizeof(uint32_t));
+      *parameter++ = argument.kind == Kind::TensorMap ? static_cast<void*>(map++) : word;
+      ++word;
+    }
+    CUlaunchAttribute cluster{};
+    const CUlaunchConfig config = configuration(kernel, commands.blocks[index], stream, cluster);
+    const CUresult result =
+        driver().cuLaunchKernelEx(&config, kernels_[index].function, commands.parameters.data(), nullptr);
+    if (result != CUDA_SUCCESS) check(result, fmt::format("launch kernel '{}'", kernel.name));
+  }
 }
 
 CUtensorMap LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argument,
                                    const tl::TensorView& tensor) {
   const std::scoped_lock lock(maps_mutex_);
-  if (cached.tensor.data() == tensor.data() && std::ranges::equal(cached.tensor.shape(), tensor.shape()) &&
-      std::ranges::equal(cached.tensor.strides(), tensor.strides()))
-    return cached.map;
+  if (same_bits(cached.tensor, tensor)) return cached.map;
   CUtensorMap map;
   if (const CUresult result = encode(map, argument, tensor); result != CUDA_SUCCESS) {
     check(result,

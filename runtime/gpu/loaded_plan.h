@@ -1,24 +1,44 @@
 // A cubin and its launch plan in one CUDA context. Nothing here needs the compiler.
 #pragma once
 
+#include <bit>
+
 #include "runtime/gpu/context.h"
 #include "runtime/launch/binary.h"
 #include "runtime/launch/binding.h"
 
 namespace tlc::gpu {
 
+// For views, which have no padding, and numbers.
+template <typename Value>
+bool same_bits(const Value& first, const Value& second) {
+  using Words = std::array<uint64_t, sizeof(Value) / 8>;
+  return std::bit_cast<Words>(first) == std::bit_cast<Words>(second);
+}
+static_assert(std::has_unique_object_representations_v<tl::TensorView>);
+
+// What a launch gives the driver, but for its stream.
+struct Commands {
+  std::pmr::vector<int64_t> blocks;  // of each kernel
+  // These two are of the kernels that have blocks, in order: a word for every argument, and the tensor maps.
+  std::pmr::vector<uint64_t> words;
+  std::pmr::vector<CUtensorMap> maps;
+  std::pmr::vector<void*> parameters;  // room for those of any one kernel
+};
+
 class LoadedPlan {
  public:
   // Refuses a kernel that could not start, or would hang. `context` is current.
   LoadedPlan(Context& context, SharedBinary binary);
 
-  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] Context& context() const { return context_; }
   [[nodiscard]] const plan::Plan& plan() const { return plan_; }
   [[nodiscard]] bool has_counters() const { return has_counters_; }
   [[nodiscard]] bool has_checks() const { return status_ != nullptr; }
 
-  // The context is current. Workspaces that the launch lacks are allocated in stream order.
-  void launch(Launch& launch, CUstream stream, Context::Lane lane);
+  // For both, the context is current. Every tensor of the launch has its memory.
+  Commands commands(const Launch& launch);
+  void enqueue(Commands& commands, CUstream stream, Context::Lane lane) const;
   // Throws, once, if a kernel has failed a check in this slot or in the shared one.
   void report_failed_check(int status_slot);
 
@@ -34,8 +54,7 @@ class LoadedPlan {
   };
 
   Kernel load(const plan::Kernel& kernel);
-  void launch_kernel(size_t index, int64_t blocks, const Launch& launch,
-                     std::span<const plan::Number> numbers, CUstream stream, Context::Lane lane);
+
   CUtensorMap tensor_map(CachedMap& cached, const plan::Argument& argument, const tl::TensorView& tensor);
 
   Context& context_;
@@ -43,6 +62,9 @@ class LoadedPlan {
   const plan::Plan& plan_;
   std::shared_ptr<CUmod_st> module_;
   std::vector<Kernel> kernels_;
+  // Of all the kernels together.
+  size_t arguments_ = 0;
+  size_t tensor_maps_ = 0;
   bool has_counters_ = false;
   std::mutex maps_mutex_;
   // kStatusSlots words for each kernel, in host memory that the GPU can write. Null if no kernel has checks.

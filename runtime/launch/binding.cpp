@@ -268,7 +268,14 @@ class Binder {
   plan::Numbers numbers_;
 };
 
-void check_written(const plan::Signature& signature, const Launch& launch, size_t index) {
+// The addresses of a tensor's lowest byte and of the one after its highest. Both are 0 if it has none.
+struct Span {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+};
+
+void check_written(const plan::Signature& signature, const Launch& launch, std::span<const Span> spans,
+                   size_t index) {
   const tl::TensorView& view = launch.tensors[index].view;
   const std::string& name = signature.tensors[index].name;
   if (view.read_only())
@@ -280,7 +287,8 @@ void check_written(const plan::Signature& signature, const Launch& launch, size_
   if (signature.tensors[index].use == plan::Use::Workspace && !is_dense(view))
     throw_error("{}: workspace '{}' must be dense and row-major", signature.name, name);
   for (size_t other = 0; other < launch.tensors.size(); ++other) {
-    if (other != index && launch.tensors[other].given && may_overlap(view, launch.tensors[other].view)) {
+    if (other != index && spans[index].begin < spans[other].end && spans[other].begin < spans[index].end &&
+        may_overlap(view, launch.tensors[other].view)) {
       throw_error("{}: the program writes tensor '{}', which overlaps '{}'; give it memory of its own",
                   signature.name, name, signature.tensors[other].name);
     }
@@ -295,9 +303,16 @@ Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions
 }
 
 void check_memory(const plan::Signature& signature, const Launch& launch) {
+  std::pmr::vector<Span> spans(launch.tensors.size(), launch.memory());
   for (size_t index = 0; index < launch.tensors.size(); ++index) {
     const tl::TensorView& view = launch.tensors[index].view;
-    if (!launch.tensors[index].given || view.elements() == 0) continue;
+    const ByteRange range = launch.tensors[index].given ? byte_range(view) : ByteRange();
+    const auto address = reinterpret_cast<uintptr_t>(view.data());
+    if (range.size() > 0) spans[index] = {.begin = address + range.begin, .end = address + range.end};
+  }
+  for (size_t index = 0; index < launch.tensors.size(); ++index) {
+    const tl::TensorView& view = launch.tensors[index].view;
+    if (spans[index].begin == spans[index].end) continue;
     const plan::Tensor& declared = signature.tensors[index];
     if (view.data() == nullptr)
       throw_error("{}: tensor '{}' has a null address", signature.name, declared.name);
@@ -305,7 +320,7 @@ void check_memory(const plan::Signature& signature, const Launch& launch) {
       throw_error("{}: tensor '{}' is at address {}; {} needs a multiple of {}", signature.name,
                   declared.name, view.data(), declared.type, tl::dtype_bytes(view.dtype()));
     }
-    if (declared.use != plan::Use::Input) check_written(signature, launch, index);
+    if (declared.use != plan::Use::Input) check_written(signature, launch, spans, index);
   }
 }
 

@@ -38,8 +38,17 @@ gpu::Context* Dispatcher::context_for(const Launch& launch) const {
   return &gpu::Context::current();
 }
 
-void Dispatcher::launch(Launch& launch, tl::Stream stream, const tl::Workspace& workspace) {
+void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Workspace& workspace) {
   const bool on_gpu = device_ == tl::Device::gpu;
+  std::unique_lock last(last_mutex_, std::defer_lock);
+  // Code that has been loaded since may suit the launch better.
+  const auto newest = loaded_.begin();
+  if (on_gpu && last.try_lock() && newest == newest_at_last_ && last_.has(arguments, workspace) &&
+      last_.code().context().is_current())
+    return enqueue(last_.code(), last_.commands(), stream);
+
+  Arena arena;
+  Launch launch = bind(signature_, arguments, {}, &arena);
   if (workspace.data != nullptr || (on_gpu && !workspace.from_pool))
     place_workspaces(signature_, launch, workspace, memory());
   check_memory(signature_, launch);
@@ -51,11 +60,21 @@ void Dispatcher::launch(Launch& launch, tl::Stream stream, const tl::Workspace& 
 
   gpu::LoadedPlan* found = find_loaded(*context, launch);
   gpu::LoadedPlan& code = found != nullptr ? *found : on_miss(*context, launch);
+  const std::vector<std::shared_ptr<void>> pooled = allocate_workspaces(launch, stream);
+  gpu::Commands commands = code.commands(launch);
+  if (last && pooled.empty()) {
+    last_.remember(arguments, workspace, code, commands);
+    newest_at_last_ = newest;
+  }
+  enqueue(code, commands, stream);
+}
+
+void Dispatcher::enqueue(const gpu::LoadedPlan& code, gpu::Commands& commands, tl::Stream stream) {
   const bool checks = has_checks();
   const gpu::Context::Lane lane =
-      checks || code.has_counters() ? context->lane(stream, code.has_counters()) : gpu::Context::Lane();
-  if (checks) report_failed_check(*context, lane.status_slot);
-  code.launch(launch, stream, lane);
+      checks || code.has_counters() ? code.context().lane(stream, code.has_counters()) : gpu::Context::Lane();
+  if (checks) report_failed_check(code.context(), lane.status_slot);
+  code.enqueue(commands, stream, lane);
 }
 
 void Dispatcher::check_placement(const Launch& launch, int ordinal) const {

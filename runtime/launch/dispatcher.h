@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/append_list.h"
-#include "runtime/gpu/loaded_plan.h"
+#include "runtime/launch/last_launch.h"
 #include "runtime/launch/specialization.h"
 
 namespace tlc {
@@ -23,7 +23,7 @@ class Dispatcher {
   // The current one. A thread that has none gets that of the launch's tensors. Null for sim and ref.
   [[nodiscard]] gpu::Context* context_for(const Launch& launch) const;
 
-  void launch(Launch& launch, tl::Stream stream, const tl::Workspace& workspace);
+  void launch(tl::Arguments arguments, tl::Stream stream, const tl::Workspace& workspace);
   void report_failed_check(gpu::Context& context, tl::Stream stream);
 
   // `context`, from context_for, is current.
@@ -43,6 +43,7 @@ class Dispatcher {
 
  private:
   [[nodiscard]] gpu::LoadedPlan* find_loaded(const gpu::Context& context, const Launch& launch) const;
+  void enqueue(const gpu::LoadedPlan& code, gpu::Commands& commands, tl::Stream stream);
   void check_placement(const Launch& launch, int ordinal) const;
   [[nodiscard]] bool has_checks() const;
   void report_failed_check(const gpu::Context& context, int status_slot);
@@ -51,6 +52,10 @@ class Dispatcher {
   const tl::Signature described_;
   const tl::Device device_;
   AppendList<gpu::LoadedPlan> loaded_;
+  // A thread that finds this taken does without.
+  std::mutex last_mutex_;
+  LastLaunch last_;
+  AppendList<gpu::LoadedPlan>::Iterator newest_at_last_{};
 };
 
 }  // namespace tlc

@@ -30,9 +30,7 @@ const Signature& Executable::signature() const { return dispatcher_->described()
 Device Executable::device() const { return dispatcher_->device(); }
 
 void Executable::launch(Arguments arguments, Stream stream, const Workspace& workspace) const {
-  tlc::Arena arena;
-  Launch launch = tlc::bind(dispatcher_->signature(), arguments, {}, &arena);
-  dispatcher_->launch(launch, stream, workspace);
+  dispatcher_->launch(arguments, stream, workspace);
 }
 
 void Executable::synchronize(Stream stream) const {
@@ -45,17 +43,23 @@ void Executable::synchronize(Stream stream) const {
 
 void Executable::run(Arguments arguments) const {
   if (device() != Device::gpu) return launch(arguments);
-  Launch launch = tlc::bind(dispatcher_->signature(), arguments);
+  const Launch bound = tlc::bind(dispatcher_->signature(), arguments);
   // The copies would hide a fault of the originals.
-  tlc::check_memory(dispatcher_->signature(), launch);
-  std::ignore = dispatcher_->context_for(launch);
+  tlc::check_memory(dispatcher_->signature(), bound);
+  std::ignore = dispatcher_->context_for(bound);
+  std::vector<Argument> on_gpu;
+  for (const Argument& argument : arguments)
+    if (!std::holds_alternative<TensorView>(argument.value)) on_gpu.push_back(argument);
   std::vector<gpu::StagedTensor> staged;
-  for (size_t index = 0; index < launch.tensors.size(); ++index) {
-    tlc::LaunchTensor& tensor = launch.tensors[index];
-    if (tensor.given && tensor.view.memory() == Memory::host)
-      tensor.view = staged.emplace_back(tensor.view, signature().tensors[index].use != Use::input).view();
+  for (size_t index = 0; index < bound.tensors.size(); ++index) {
+    const Signature::TensorEntry& declared = signature().tensors[index];
+    const auto& [view, given] = bound.tensors[index];
+    if (!given) continue;
+    on_gpu.emplace_back(declared.name, view.memory() == Memory::gpu
+                                           ? view
+                                           : staged.emplace_back(view, declared.use != Use::input).view());
   }
-  dispatcher_->launch(launch, nullptr, kPooledWorkspace);
+  launch(on_gpu, nullptr, kPooledWorkspace);
   synchronize();
   for (const gpu::StagedTensor& tensor : staged) tensor.copy_back();
 }

@@ -1,8 +1,9 @@
-// Lays out a launch's workspace tensors in the caller's memory.
+// Finds memory for a launch's workspace tensors.
 #include "runtime/launch/workspace.h"
 
 #include "compiler/target/target.h"
 #include "runtime/fail.h"
+#include "runtime/gpu/driver.h"
 #include "runtime/tensor/elements.h"
 
 namespace tlc {
@@ -54,6 +55,20 @@ void place_workspaces(const plan::Signature& signature, Launch& launch, const tl
     if (room > 0) tensor = {.view = relocated(tensor.view, memory, next), .given = true};
     next += room;
   }
+}
+
+std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, tl::Stream stream) {
+  std::vector<std::shared_ptr<void>> owners;
+  for (LaunchTensor& tensor : launch.tensors) {
+    if (tensor.given || tensor.view.elements() == 0) continue;
+    CUdeviceptr pointer = 0;
+    gpu::check(gpu::driver().cuMemAllocAsync(&pointer, byte_range(tensor.view).size(), stream),
+               "allocate a workspace");
+    owners.emplace_back(gpu::address_of(pointer),
+                        [pointer, stream](void*) { gpu::driver().cuMemFreeAsync(pointer, stream); });
+    tensor.view = relocated(tensor.view, tl::Memory::gpu, owners.back().get());
+  }
+  return owners;
 }
 
 }  // namespace tlc

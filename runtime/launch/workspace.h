@@ -1,4 +1,4 @@
-// Lays out a launch's workspace tensors in the caller's memory.
+// Finds memory for a launch's workspace tensors: the caller's, or CUDA's pool.
 #pragma once
 
 #include "runtime/launch/binding.h"
@@ -11,5 +11,8 @@ int64_t workspace_bytes(const plan::Signature& signature, const Launch& launch);
 // Gives them their places in `workspace`, which must have room.
 void place_workspaces(const plan::Signature& signature, Launch& launch, const tl::Workspace& workspace,
                       tl::Memory memory);
+
+// Allocates them in stream order instead. Dropping the result frees them in that order.
+std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, tl::Stream stream);
 
 }  // namespace tlc

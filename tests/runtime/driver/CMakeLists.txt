@@ -11,3 +11,7 @@ target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic)
 
 tlc_test(driver_test tlc_internal)
 target_link_libraries(driver_test PRIVATE fake_driver)
+
+set(example ${PROJECT_SOURCE_DIR}/docs/examples/embedding/driver_api.cpp)
+target_sources(driver_test PRIVATE ${example})
+set_source_files_properties(${example} PROPERTIES COMPILE_DEFINITIONS main=run_example)

@@ -1,6 +1,7 @@
 // What the runtime asks of the CUDA driver, seen from a stand-in for it.
 #include "runtime/gpu/loaded_plan.h"
 #include "runtime/gpu/staging.h"
+#include "runtime/launch/workspace.h"
 #include "tests/runtime/driver/fake/driver.h"
 #include "tests/runtime/lowered_program.h"
 #include "tests/runtime/support.h"
@@ -26,7 +27,9 @@ class FakeDriver : public testing::Test {
 
   void launch(LoadedPlan& loaded, const tl::TensorView& x, CUstream stream = nullptr) const {
     Launch arguments = bind(plan.signature, {x});
-    loaded.launch(arguments, stream, Context::current().lane(stream, /*with_counters=*/true));
+    const auto workspaces = allocate_workspaces(arguments, stream);
+    Commands commands = loaded.commands(arguments);
+    loaded.enqueue(commands, stream, Context::current().lane(stream, /*with_counters=*/true));
   }
 
   fake::Gpu& state = fake::gpu();

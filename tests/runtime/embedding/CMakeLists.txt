@@ -14,10 +14,11 @@ endif()
 # The threaded tests again, with an instrumented copy of each file whose data threads share. The rest comes
 # from the archive: a compilation has its MLIR context to itself.
 set(shared cache/cache compiled_program compile/variant gpu/context gpu/driver gpu/loaded_plan launch/bundle
-  launch/dispatcher launch/executable)
+  launch/dispatcher launch/executable launch/last_launch)
 list(TRANSFORM shared REPLACE ".+" "${PROJECT_SOURCE_DIR}/runtime/\\0.cpp")
 add_executable(tsan_test host.cpp threads_test.cpp fake_driver.cpp ../driver/threads_test.cpp ${shared})
-set_target_properties(tsan_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(tsan_test PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(tsan_test PRIVATE -fsanitize=thread -O1 -g1)
 target_link_options(tsan_test PRIVATE -fsanitize=thread)
 target_link_libraries(tsan_test PRIVATE
