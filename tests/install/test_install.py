@@ -103,10 +103,10 @@ def test_command_compiles_a_users_file_with_the_installed_headers(prefix: Path, 
 
 
 def test_shipped_kernel_is_explained_from_the_installed_source(prefix: Path) -> None:
-    with open(prefix / "share/tlc/kernels/merge_state.cpp", "a") as source:
-        source.write("// the installed copy\n")
+    for file in (prefix / "share/tlc/kernels").rglob("*.*"):
+        file.write_text(file.read_text() + "// the installed copy\n")
     explanation = json.loads(tlc("explain", "merge_state", "-Dbase=2", "--json", command=prefix / "bin/tlc"))
-    assert explanation["files"][0]["lines"][-1] == "// the installed copy"
+    assert {file["lines"][-1] for file in explanation["files"]} == {"// the installed copy"}
 
 
 def test_python_module(prefix: Path) -> None:

@@ -152,16 +152,16 @@ def test_attention() -> None:
 
 def test_retention_summary_and_remarks() -> None:
     summary = tlc("explain", "retention")
-    product = line_of("kernels/retention.cpp", "gemm(weights")
-    assert f"retention.cpp:{product}: remark: 'weights' goes through shared memory" in summary
+    assert re.search(r"\.cpp:\d+: remark: 'weights' goes through shared memory", summary)
     assert "TMA: loads from k into k_tile, a ring of 2 slots, multicast" in summary
     assert os.listdir() == ["retention.explain.html"]
     os.rename("retention.explain.html", "page.html")
-    page = in_browser("""
-      all("#remarks .place").at(-1).click();
-      return [texts("#remarks tr"), texts("#source .selected .number"), all("[src], link").length];""")
-    assert page[1:] == [[str(product)], 0]
-    assert len(page[0]) == summary.count("remark: ")
+    remarks, selected, resources = in_browser("""
+      all("#remarks tr").find((row) => row.textContent.includes("'weights'")).querySelector("a").click();
+      return [texts("#remarks tr"), texts("#source .selected")[0], all("[src], link").length];""")
+    assert len(remarks) == summary.count("remark: ")
+    assert "gemm(weights, " in selected
+    assert resources == 0
 
 
 def test_why_tma_and_wgmma_are_not_used() -> None:
