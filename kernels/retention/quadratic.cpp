@@ -10,8 +10,10 @@
 namespace tl::kernels {
 namespace {
 
-// A may exceed f16, so each row is kept in a unit of its own. Once the row's sum in that unit passes
-// kLargestSum, the unit shrinks to bring it to kRestartSum, which leaves room to make that rare.
+// A may lie above or below the range of f16, so each row is kept in a unit of its own, which starts large.
+// Once the row's sum in that unit passes kLargestSum, the unit shrinks to bring it to kRestartSum, which
+// leaves room to make that rare.
+constexpr double kFirstUnit = 0x1p32;
 constexpr double kLargestSum = 32768;
 constexpr double kRestartSum = 256;
 
@@ -53,7 +55,7 @@ void retain(const Rows& rows, const RetentionConfig& config) {
   if (D <= depth) copy(Q(b, block(m, block_m), h, range(0, depth)), q);
   clear(acc);
   clear(row_sum);
-  fill(unit, 1);
+  fill(unit, dtype == f16 ? kFirstUnit : 1);
   for (const Expr n : pipelined(ceildiv(visible_keys, block_n), {.num_stages = schedule.num_stages})) {
     if (D <= depth) {
       copy(K(b, block(n, block_n), h, range(0, depth)), keys);

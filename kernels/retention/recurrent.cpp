@@ -14,8 +14,11 @@ Program retention_recurrent(const DecayConfig& config) {
   const int64_t columns = config.block_values != 0 ? config.block_values : power_of_two_for(32, 8192 / D);
 
   auto [part, h, b] = k.grid(ceildiv(config.value_dim, columns), H, B, config.schedule.grid);
-  // 1 - g, which keeps its digits where g would round to 1.
-  const Expr loss = -expm1(given.log_decay(h));
+  // g = kept - loss. Near 1, only the loss has its digits; near 0, subtracting it would cancel those of the
+  // state.
+  const Expr log_decay = given.log_decay(h);
+  const Expr kept = if_then_else(log_decay > -1, 1, exp(log_decay));
+  const Expr loss = if_then_else(log_decay > -1, -expm1(log_decay), 0);
 
   auto q = alloc_shared(config.dtype, {steps, D}, "q_tile");
   auto keys = alloc_shared(config.dtype, {steps, D}, "k_tile");
@@ -34,7 +37,7 @@ Program retention_recurrent(const DecayConfig& config) {
     copy(V(b, block(n, steps), h, block(part, columns)), values);
     for (const Expr t : serial(min(S - n * steps, steps))) {
       for (auto [d, j] : parallel(D, columns)) {
-        state(d, j) += cast(f32, keys(t, d)) * values(t, j) - loss * state(d, j);
+        state(d, j) = fma(kept, state(d, j), cast(f32, keys(t, d)) * values(t, j) - loss * state(d, j));
         terms(d, j) = q(t, d) * state(d, j);
       }
       reduce_sum(terms, out, 0);

@@ -169,6 +169,21 @@ TEST_P(RetentionWithDecay, NormalisedSumsBelowOneAndBeyondF16) {
   }
 }
 
+TEST_P(RetentionWithDecay, ScoresBelowF16) {
+  Problem p(f16, 1, 150, 1, 16, 16);
+  p.scale = 1e-8;
+  transform(p.v, 10000, 0);
+  expect_right(p);
+}
+
+TEST_P(RetentionWithDecay, ForgetsALargeState) {
+  Problem p(f16, 1, 3, 2, 16, 16);
+  p.log_decay = HostTensor(f32, {2}, {-infinity, -18});
+  p.state = HostTensor::random(f32, p.state_shape, 4);
+  transform(*p.state, 1e8, 0);
+  expect_right(p, {kChunkwise, kRecurrent});
+}
+
 TEST_P(RetentionWithDecay, NoDecayAndNoMemory) {
   Problem p(f16, 1, 130, 2, 16, 16);
   p.log_decay = HostTensor(f32, {2}, {0, -infinity});
