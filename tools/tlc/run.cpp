@@ -69,6 +69,15 @@ bool check(const CommandLine& line, const Invocation& invocation, const Tensors&
   return passed;
 }
 
+void name_random_inputs(const CommandLine& line, const tl::Signature& signature) {
+  const std::map<std::string, std::string> given = split_pairs(line.inputs, "--in");
+  std::vector<std::string> names;
+  for (const auto& tensor : signature.tensors)
+    if ((tensor.use == tl::Use::input || tensor.use == tl::Use::inout) && !given.contains(tensor.name))
+      names.push_back(tensor.name);
+  if (!names.empty()) fmt::print("random, since no --in gives them: {}\n", fmt::join(names, ", "));
+}
+
 }  // namespace
 
 int run(const CommandLine& line) {
@@ -84,6 +93,7 @@ int run(const CommandLine& line) {
              describe_sizes(invocation.signature(), invocation.shapes()), tl::device_name(choice.device),
              choice.reason);
   if (reduced) fmt::print("the example sizes were cut down for the CPU; -D NAME=VALUE sets a size\n");
+  name_random_inputs(line, invocation.signature());
   std::fflush(stdout);
 
   const Tensors tensors = invocation.take_tensors();
