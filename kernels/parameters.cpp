@@ -54,6 +54,12 @@ void demand_float_type(const char* program, const char* parameter, DType dtype) 
               std::string(dtype_name(dtype)));
 }
 
+DType index_type(const char* program, const std::string& tensor, DType dtype) {
+  if (dtype == i32 || dtype == i64) return dtype;
+  throw Error(std::string(program) + ": '" + tensor + "' must be i32 or i64, not " +
+              std::string(dtype_name(dtype)));
+}
+
 void demand_positive(const char* program, std::initializer_list<std::pair<const char*, int64_t>> values) {
   for (const auto& [name, value] : values) {
     if (value < 1)

@@ -29,6 +29,8 @@ inline int64_t round_up(int64_t extent, int64_t step) { return ceildiv(extent, s
 // These throw an Error that names the program and the parameter.
 void demand_float(const char* program, DType dtype, bool allow_f32);
 void demand_float_type(const char* program, const char* parameter, DType dtype);
+// Gives back a type that is i32 or i64.
+DType index_type(const char* program, const std::string& tensor, DType dtype);
 void demand_positive(const char* program, std::initializer_list<std::pair<const char*, int64_t>> values);
 
 }  // namespace tl::kernels

@@ -1,5 +1,7 @@
 #include "kernels/attention/cache.h"
 
+#include "kernels/parameters.h"
+
 namespace tl::kernels {
 namespace {
 
@@ -23,13 +25,17 @@ Cache::Cache(Kernel& k, const DecodeConfig& config, const Expr& batches, const E
           in_order<Operand>(config.options.layout, pages_, page_size_, key_heads, config.value_dim))) {
   const Expr entries = is_paged() ? k.dims(Size{"entries", 512}) : Expr(1);
   capacity_.emplace(entries * page_size_);
-  if (config.paging == Paging::table) table_.emplace(k.input("page_table", i32, {batches, entries}));
+  const auto indices = [&](const char* name, DType dtype, const std::vector<Operand>& shape) {
+    return k.input(name, index_type("decode", name, dtype), shape);
+  };
+  if (config.paging == Paging::table)
+    table_.emplace(indices("page_table", config.table_dtype, {batches, entries}));
   if (config.paging == Paging::indptr) {
-    indptr_.emplace(k.input("page_indptr", i32, {batches + 1}));
-    table_.emplace(k.input("page_indices", i32, {entries}));
+    indptr_.emplace(indices("page_indptr", config.table_dtype, {batches + 1}));
+    table_.emplace(indices("page_indices", config.table_dtype, {entries}));
   }
   if (config.paging != Paging::full)
-    lengths_.emplace(k.input(indptr_ ? "last_page_len" : "lengths", i32, {batches}));
+    lengths_.emplace(indices(indptr_ ? "last_page_len" : "lengths", config.lengths_dtype, {batches}));
 }
 
 Expr Cache::length(const Expr& b) const {
@@ -40,8 +46,10 @@ Expr Cache::length(const Expr& b) const {
           "each of 'lengths' must be from 0 to the keys that a sequence has room for");
     return clamp(given, 0, capacity());
   }
-  const Expr start = cast(i64, (*indptr_)(b));
-  const Expr pages = (*indptr_)(b + 1) - start;
+  // A wrong entry stays wrong, and cannot overflow.
+  const auto entry = [&](const Expr& at) { return clamp((*indptr_)(at), -1, capacity() + 1); };
+  const Expr start = entry(b);
+  const Expr pages = entry(b + 1) - start;
   check(start >= 0 && pages >= 0 && (start + pages) * page_size_ <= capacity(),
         "'page_indptr' must never fall, and stay within 'page_indices'");
   check(pages <= 0 || (given >= 1 && given <= page_size_),

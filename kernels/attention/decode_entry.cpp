@@ -14,6 +14,11 @@ Paging paging_for(bool indptr, bool table, bool lengths) {
   return lengths ? Paging::lengths : Paging::full;
 }
 
+DType type_of(const std::optional<TensorView>& first, const std::optional<TensorView>& second) {
+  if (first) return first->dtype();
+  return second ? second->dtype() : i32;
+}
+
 int token_dim(CacheLayout layout) { return layout == CacheLayout::nhd ? 1 : 2; }
 
 Program from_parameters(Parameters& parameters) {
@@ -27,10 +32,14 @@ Program from_parameters(Parameters& parameters) {
                     .softcap = parameters.real("softcap", 0),
                     .base = parameters.choice("base", {"2", "e"}, "e") == "2" ? LogBase::two : LogBase::e};
   config.paging = read_enum(parameters, "paging", {"full", "lengths", "table", "indptr"},
-                            paging_for(has("page_indptr"), has("page_table"), has("lengths")));
+                            paging_for(has("page_indptr") || has("page_indices") || has("last_page_len"),
+                                       has("page_table"), has("lengths")));
   if (config.paging >= Paging::table)
     config.page_size =
         parameters.extent("page_size", config.page_size, "k_cache", token_dim(config.options.layout));
+  const bool by_indptr = config.paging == Paging::indptr;
+  config.table_dtype = parameters.dtype("table_dtype", i32, by_indptr ? "page_indices" : "page_table");
+  config.lengths_dtype = parameters.dtype("lengths_dtype", i32, by_indptr ? "last_page_len" : "lengths");
   config.alibi_slopes = parameters.flag("alibi_slopes", has("alibi_slopes"));
   config.lse = parameters.flag("lse", true);
   config.block_m = parameters.integer("block_m", config.block_m);
@@ -48,14 +57,14 @@ TL_PROGRAM(decode, "attention of one new token a sequence, over a contiguous or 
 
 void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_cache, const TensorView& o,
             const DecodeOptions& options, const DecodeTensors& more, const Where& where) {
-  const Paging paging =
-      paging_for(more.page_indptr.has_value(), more.page_table.has_value(), more.lengths.has_value());
+  const Paging paging = paging_for(more.page_indptr || more.page_indices || more.last_page_len,
+                                   more.page_table.has_value(), more.lengths.has_value());
   const int64_t page_size =
       paging >= Paging::table ? extent_of("decode", "k_cache", k_cache, 4, token_dim(options.layout)) : 1;
   demand_softcap("decode", options.softcap);
   const auto build = [](DType dtype, int64_t head_dim, int64_t value_dim, DType out_dtype, Paging paging,
                         int64_t page_size, bool alibi_slopes, bool lse, CacheLayout layout, double softcap,
-                        LogBase base) {
+                        LogBase base, DType table_dtype, DType lengths_dtype) {
     return decode({dtype,
                    head_dim,
                    value_dim,
@@ -64,12 +73,15 @@ void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_
                    page_size,
                    alibi_slopes,
                    lse,
-                   {.layout = layout, .softcap = softcap, .base = base}});
+                   {.layout = layout, .softcap = softcap, .base = base},
+                   table_dtype,
+                   lengths_dtype});
   };
   const CompiledProgram& program = program_for(
       where, build, q.dtype(), extent_of("decode", "q", q, 3, 2),
       extent_of("decode", "v_cache", v_cache, 4, 3), o.dtype(), paging, page_size,
-      more.alibi_slopes.has_value(), more.lse.has_value(), options.layout, options.softcap, options.base);
+      more.alibi_slopes.has_value(), more.lse.has_value(), options.layout, options.softcap, options.base,
+      type_of(more.page_table, more.page_indices), type_of(more.lengths, more.last_page_len));
   std::vector<Argument> arguments = with_given({{"q", q},
                                                 {"k_cache", k_cache},
                                                 {"v_cache", v_cache},

@@ -55,10 +55,12 @@ AttentionArguments read_arguments(Parameters& parameters, HeadLayout layout, boo
       q != nullptr && k != nullptr ? differ_in_heads(layout, q->shape, k->shape) : parameters.given("Hk");
   return {.grouped_heads = parameters.flag("grouped_heads", grouped),
           .cu_seqlens = cu_seqlens,
+          .cu_seqlens_dtype = parameters.dtype("cu_seqlens_dtype", i32, "cu_seqlens_q"),
           .bias = type_of("bias", dtype),
           .bias_per_query = parameters.flag("bias_per_query", bias == nullptr || has_rows(bias->shape)),
           .key_mask = type_of("key_mask", boolean),
           .key_lengths = takes("key_lengths"),
+          .key_lengths_dtype = parameters.dtype("key_lengths_dtype", i32, "key_lengths"),
           .alibi_slopes = takes("alibi_slopes"),
           .keep = type_of("keep", boolean),
           .lse = parameters.flag("lse", true),
@@ -77,6 +79,9 @@ Program from_parameters(Parameters& parameters) {
   config.out_dtype = parameters.dtype("out_dtype", config.dtype);
   config.options = read_options(parameters, layout, config.head_dim);
   config.arguments = read_arguments(parameters, layout, cu_seqlens, config.dtype);
+  // These are scalar arguments only where the generator runs.
+  for (const char* name : {"seed", "philox_offset"})
+    if (parameters.given(name)) parameters.real(name, 0);
   config = completed(config);
   config.block_m = parameters.integer("block_m", config.block_m);
   config.block_n = parameters.integer("block_n", config.block_n);
@@ -129,16 +134,17 @@ void call(std::vector<Argument> arguments, const TensorView& o, const AttentionO
                          .options = options};
   config.arguments = {.grouped_heads = differ_in_heads(options.layout, tensor(0).shape(), tensor(1).shape()),
                       .cu_seqlens = cu_seqlens,
+                      .cu_seqlens_dtype = take("cu_seqlens_q", more.cu_seqlens_q).value_or(i32),
                       .bias = take("bias", more.bias),
                       .bias_per_query = !more.bias || has_rows(more.bias->shape()),
                       .key_mask = take("key_mask", more.key_mask),
-                      .key_lengths = take("key_lengths", more.key_lengths).has_value(),
+                      .key_lengths = more.key_lengths.has_value(),
+                      .key_lengths_dtype = take("key_lengths", more.key_lengths).value_or(i32),
                       .alibi_slopes = take("alibi_slopes", more.alibi_slopes).has_value(),
                       .keep = take("keep", more.keep),
                       .lse = take("lse", more.lse).has_value(),
                       .probs = take("probs", more.probs).has_value()};
   take("o", o);
-  take("cu_seqlens_q", more.cu_seqlens_q);
   take("cu_seqlens_k", more.cu_seqlens_k);
   demand_valid(config);
   const auto build = [](DType dtype, int64_t head_dim, int64_t value_dim, DType out_dtype,

@@ -40,7 +40,8 @@ Program move_rows(Direction direction, const PaddingConfig& config) {
   }
   auto from =
       k.input(pads ? "packed" : "padded", config.dtype, pads ? joined({T}, row) : joined({B, S}, row));
-  auto bounds = k.input("cu_seqlens", i32, {entries});
+  auto bounds =
+      k.input("cu_seqlens", index_type(name.c_str(), "cu_seqlens", config.cu_seqlens_dtype), {entries});
   auto to = k.output(pads ? "padded" : "packed", config.dtype, pads ? joined({B, S}, row) : joined({T}, row));
   const int64_t columns = row.empty() ? 1 : kColumns;
 
@@ -73,9 +74,13 @@ Program from_parameters(Parameters& parameters) {
   const auto [input, leading] =
       kDirection == Direction::pad ? std::pair("packed", 1) : std::pair("padded", 2);
   const Parameters::Input* given = parameters.input(input);
+  const std::string open = kDirection == Direction::pad ? "S" : "T";
+  if (given != nullptr && !parameters.given(open))
+    throw Error("no input shows how many rows the output has; give -D " + open + "=ROWS");
   const int dims = given != nullptr ? static_cast<int>(given->shape.size()) - leading : 2;
   return move_rows(kDirection,
-                   {parameters.dtype("dtype", f16, input), read_count(parameters, "trailing_dims", dims)});
+                   {parameters.dtype("dtype", f16, input), read_count(parameters, "trailing_dims", dims),
+                    parameters.dtype("cu_seqlens_dtype", i32, "cu_seqlens")});
 }
 
 TL_PROGRAM(pad, "spreads packed sequences over a padded batch", from_parameters<Direction::pad>);
@@ -83,10 +88,10 @@ TL_PROGRAM(unpad, "packs the sequences of a padded batch", from_parameters<Direc
 
 void call(Direction direction, const TensorView& packed, const TensorView& cu_seqlens,
           const TensorView& padded, const Where& where) {
-  const auto build = [](Direction direction, DType dtype, int dims) {
-    return move_rows(direction, {dtype, dims});
+  const auto build = [](Direction direction, DType dtype, int dims, DType bounds) {
+    return move_rows(direction, {dtype, dims, bounds});
   };
-  launch(program_for(where, build, direction, packed.dtype(), packed.rank() - 1),
+  launch(program_for(where, build, direction, packed.dtype(), packed.rank() - 1, cu_seqlens.dtype()),
          {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/attention/configuration.h"
 #include "kernels/attention/sequences.h"
+#include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
@@ -13,11 +14,16 @@ constexpr int64_t kTilesAtOnce = 128;
 
 QueryTiles::QueryTiles(Kernel& k, const Operands& operands) : operands_(operands) {
   const auto& [config, sizes] = std::tie(operands.config, operands.sizes);
-  if (config.arguments.key_lengths) key_lengths_.emplace(k.input("key_lengths", i32, {sizes.batches}));
+  const auto indices = [&](const char* name, DType dtype, const Expr& count) {
+    return k.input(name, index_type("attention", name, dtype), {count});
+  };
+  const DType bound_type = config.arguments.cu_seqlens_dtype;
+  if (config.arguments.key_lengths)
+    key_lengths_.emplace(indices("key_lengths", config.arguments.key_lengths_dtype, sizes.batches));
   if (!config.arguments.cu_seqlens) return;
-  const Buffer query_bounds = k.input("cu_seqlens_q", i32, {sizes.bounds});
+  const Buffer query_bounds = indices("cu_seqlens_q", bound_type, sizes.bounds);
   const Buffer key_bounds =
-      is_packed(config.options.layout) ? query_bounds : k.input("cu_seqlens_k", i32, {sizes.bounds});
+      is_packed(config.options.layout) ? query_bounds : indices("cu_seqlens_k", bound_type, sizes.bounds);
   find_owners(k, packing_.emplace(Packing{query_bounds, key_bounds, k.workspace("owners", i32, {count()})}));
 }
 

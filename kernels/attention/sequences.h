@@ -21,7 +21,8 @@ inline Rows rows_of(const Buffer& bounds, const Expr& b, const Expr& sequences, 
 inline void check_bounds(const std::string& name, const Buffer& bounds, const Expr& b, const Expr& sequences,
                          const Expr& total, const Expr& longest) {
   const Expr length = cast(i64, bounds(b)) - bounds(b - 1);
-  const Expr is_sound = length >= 0 && (b > 0 || length == 0) && bounds(b - 1) >= 0 && bounds(b) <= total;
+  const Expr is_sound =
+      bounds(b) >= bounds(b - 1) && (b > 0 || length == 0) && bounds(b - 1) >= 0 && bounds(b) <= total;
   check(b > sequences || is_sound,
         "'" + name + "' must start at 0, never fall, and end within the packed rows");
   check(b > sequences || !is_sound || length <= longest,

@@ -85,9 +85,11 @@ AttentionProblem::AttentionProblem(kernels::AttentionConfig config, const Attent
   if (has.lse)
     tensors_["lse"] = has.cu_seqlens ? HostTensor(f32, {shape.heads, query_rows})
                                      : HostTensor(f32, {shape.batch, shape.heads, query_rows});
-  if (has.cu_seqlens) tensors_["cu_seqlens_q"] = HostTensor(i32, {shape.batch + 1}, query_bounds);
-  if (has.cu_seqlens && !packed) tensors_["cu_seqlens_k"] = HostTensor(i32, {shape.batch + 1}, key_bounds);
-  if (has.key_lengths) tensors_["key_lengths"] = HostTensor(i32, {shape.batch}, lengths);
+  if (has.cu_seqlens)
+    tensors_["cu_seqlens_q"] = HostTensor(has.cu_seqlens_dtype, {shape.batch + 1}, query_bounds);
+  if (has.cu_seqlens && !packed)
+    tensors_["cu_seqlens_k"] = HostTensor(has.cu_seqlens_dtype, {shape.batch + 1}, key_bounds);
+  if (has.key_lengths) tensors_["key_lengths"] = HostTensor(has.key_lengths_dtype, {shape.batch}, lengths);
   add_optional_tensors(stream);
   spoil_padding();
 }

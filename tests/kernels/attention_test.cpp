@@ -155,6 +155,8 @@ std::pair<AttentionConfig, AttentionShape> draw(uint64_t seed) {
   if (has.grouped_heads) shape.heads *= 1 + below(2);
   if (one_in(2)) shape.bias_batch = shape.batch;
   if (one_in(2)) shape.bias_heads = shape.heads;
+  has.cu_seqlens_dtype = any_of({i32, i64});
+  has.key_lengths_dtype = any_of({i32, i64});
   return {config, shape};
 }
 

@@ -99,13 +99,14 @@ class Problem {
       indptr.push_back(static_cast<double>(table.size()));
       last.push_back(static_cast<double>(lengths_[b] - ((std::ssize(pages_[b]) - 1) * page_size_)));
     }
-    if (config_.paging == Paging::table) tensors_["page_table"] = HostTensor(i32, {batch_, entries}, table);
+    if (config_.paging == Paging::table)
+      tensors_["page_table"] = HostTensor(config_.table_dtype, {batch_, entries}, table);
     if (config_.paging == Paging::indptr) {
-      tensors_["page_indptr"] = HostTensor(i32, {batch_ + 1}, indptr);
-      tensors_["page_indices"] = HostTensor(i32, {std::ssize(table)}, table);
-      tensors_["last_page_len"] = HostTensor(i32, {batch_}, last);
+      tensors_["page_indptr"] = HostTensor(config_.table_dtype, {batch_ + 1}, indptr);
+      tensors_["page_indices"] = HostTensor(config_.table_dtype, {std::ssize(table)}, table);
+      tensors_["last_page_len"] = HostTensor(config_.lengths_dtype, {batch_}, last);
     } else if (config_.paging != Paging::full) {
-      tensors_["lengths"] = HostTensor(i32, {batch_}, {lengths_.begin(), lengths_.end()});
+      tensors_["lengths"] = HostTensor(config_.lengths_dtype, {batch_}, {lengths_.begin(), lengths_.end()});
     }
   }
 
@@ -178,6 +179,8 @@ std::pair<DecodeConfig, Problem> draw(uint64_t seed) {
   std::vector<int64_t> lengths(1 + below(3), below(300));
   if (config.paging != Paging::full)
     std::ranges::generate(lengths, [&] { return any_of({0, 1, 64, below(300), below(300)}); });
+  config.table_dtype = any_of({i32, i64});
+  config.lengths_dtype = any_of({i32, i64});
   const int64_t key_heads = 1 + below(2);
   return {config, Problem(config, lengths, key_heads * any_of({1, 4, 4, 7, 70}), key_heads)};
 }
@@ -226,9 +229,15 @@ TEST_P(Decode, RefusesCorruptTables) {
                                                {Paging::indptr, "page_indices", {2}},
                                                {Paging::indptr, "page_indptr", {1}},
                                                {Paging::indptr, "last_page_len", {0}}}) {
-    const DecodeConfig config{.head_dim = 16, .paging = fault.paging, .options = {.splits = 2}};
-    const CompiledProgram decode = compile(kernels::decode(config));
-    for (const double value : {-1, INT32_MIN, INT32_MAX}) {
+    for (const auto& [dtype, value] :
+         {std::pair(i32, -1.0), std::pair(i32, -0x1p31), std::pair(i32, 2e9), std::pair(i64, 0x1p32),
+          std::pair(i64, 0x1p62), std::pair(i64, -0x1p63)}) {
+      const DecodeConfig config{.head_dim = 16,
+                                .paging = fault.paging,
+                                .options = {.splits = 2},
+                                .table_dtype = dtype,
+                                .lengths_dtype = dtype};
+      const CompiledProgram decode = compile(kernels::decode(config));
       const Problem p(config, {20, 70}, 2, 2);
       p[fault.tensor].set(fault.at, value);
       EXPECT_TRUE(contains(error_of([&] { decode.run(p.arguments()); }), "'" + fault.tensor + "'")) << value;

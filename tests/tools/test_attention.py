@@ -36,16 +36,23 @@ def test_given_tensors_turn_their_options_on(tmp_path: Path) -> None:
 
 
 def test_packed_sequences_and_their_padding(tmp_path: Path) -> None:
-    x, bounds = normal(12, 2, 8), np.array([0, 5, 5, 12], np.int32)
+    x, bounds = normal(12, 2, 8), np.array([0, 5, 5, 12])
     inputs = save(tmp_path, q=x, k=x, v=x, cu_seqlens_q=bounds, cu_seqlens_k=bounds)
     tlc("run", "attention", "--device=sim", *inputs, f"--out=o={tmp_path}/o.npy")
     inputs = [f"--in=packed={tmp_path}/o.npy", *save(tmp_path, cu_seqlens=bounds)]
+    assert "give -D S=" in tlc("run", "pad", *inputs, status=1)
     tlc("run", "pad", "--device=sim", "-D", "S=7", *inputs, f"--out=padded={tmp_path}/padded.npy")
     want = np.zeros((3, 7, 2, 8))
     for b, rows in ((0, x[:5].astype(float)), (2, x[5:].astype(float))):
         weights = softmax(np.einsum("ihd,jhd->hij", rows, rows) / 8**0.5)
         want[b, : len(rows)] = np.einsum("hij,jhd->ihd", weights, rows)
     np.testing.assert_allclose(np.load(tmp_path / "padded.npy"), want, atol=5e-3)
+
+
+def test_inputs_that_were_forgotten_are_named(tmp_path: Path) -> None:
+    x = normal(1, 4, 1, 8)
+    report = tlc("run", "attention", "--device=ref", "-D", "seed=3", *save(tmp_path, q=x, k=x))
+    assert "random, since no --in gives them: v\n" in report
 
 
 def test_decoding_from_pages(tmp_path: Path) -> None:

@@ -40,10 +40,12 @@ struct AttentionOptions {
 struct AttentionArguments {
   bool grouped_heads = false;  // k and v have heads of their own, Hk, which divide H
   bool cu_seqlens = false;
+  DType cu_seqlens_dtype = i32;  // or i64, here and for every index
   std::optional<DType> bias = std::nullopt;
   bool bias_per_query = true;  // if not, it has one row
   std::optional<DType> key_mask = std::nullopt;
   bool key_lengths = false;
+  DType key_lengths_dtype = i32;
   bool alibi_slopes = false;
   std::optional<DType> keep = std::nullopt;
   bool lse = true;
@@ -115,6 +117,7 @@ Expr alibi_slope(const Expr& head, const Expr& heads);
 struct PaddingConfig {
   DType dtype = f16;
   int trailing_dims = 2;
+  DType cu_seqlens_dtype = i32;
 };
 Program pad(const PaddingConfig& config = {});
 Program unpad(const PaddingConfig& config = {});

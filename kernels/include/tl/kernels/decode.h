@@ -39,6 +39,8 @@ struct DecodeConfig {
   bool alibi_slopes = false;
   bool lse = true;
   DecodeOptions options = {};
+  DType table_dtype = i32;                   // or i64; of page_table, page_indptr and page_indices
+  DType lengths_dtype = i32;                 // of lengths and last_page_len
   int64_t block_m = dtype == f32 ? 16 : 64;  // heads of a block, keys of a step
   int64_t block_n = dtype == f32 ? 32 : 64;
   Schedule schedule = {};
