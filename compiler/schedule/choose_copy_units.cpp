@@ -65,8 +65,10 @@ void choose_for_store(CopyOp store) {
   // An accumulator gives each thread runs of only two elements. Whether the fragment has such a layout,
   // and whether there is room to stage it, is known when shared memory is allocated.
   const View fragment(store.getSource());
-  if (fragment.is_whole() && fragment.shape.size() == 2 && uses_tensor_cores(kernel_of(store)) &&
-      !tensor_obstacle(store, store.getDestination(), 1, true))
+  if (!fragment.is_whole() || fragment.shape.size() != 2 || !uses_tensor_cores(kernel_of(store))) return;
+  if (const std::optional<std::string> obstacle = tensor_obstacle(store, store.getDestination(), 1, true))
+    mlir::emitRemark(store.getLoc()) << "this store does not use TMA: " << *obstacle;
+  else
     store.setUnit(CopyUnit::Tma);
 }
 

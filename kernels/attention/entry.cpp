@@ -151,10 +151,10 @@ void call(std::vector<Argument> arguments, const TensorView& o, const AttentionO
                         const AttentionOptions& form, const AttentionArguments& takes) {
     return attention({dtype, head_dim, value_dim, out_dtype, form, takes});
   };
-  const CompiledProgram& program =
-      program_for(where, build, config.dtype, config.head_dim, config.value_dim, config.out_dtype,
-                  without_numbers(config, arguments), config.arguments);
-  launch(program, arguments, where);
+  const AttentionOptions form = without_numbers(config, arguments);
+  launch(program_for(where, build, config.dtype, config.head_dim, config.value_dim, config.out_dtype, form,
+                     config.arguments),
+         arguments, where);
 }
 
 }  // namespace

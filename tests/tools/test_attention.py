@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from command import tlc
+
+from tests.tools.command import tlc
 
 
 def save(folder: Path, **tensors: np.ndarray) -> list[str]:

@@ -9,11 +9,11 @@ from attention_rows import LENGTH, LENGTHS
 from operators import Peer, Tensors, base_kernel
 from rows import Row
 from sequence_operators import device_copy
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-Tensor = torch.Tensor
 LOW_BITS = 2**32 - 1
 
 

@@ -58,7 +58,7 @@ std::string Sketch::buffer_name(int64_t buffer) const {
 }
 
 std::string Sketch::scalar_name(int64_t name) const {
-  return fmt::format("{}{}", "nai"[static_cast<int>(names[name].kind)], name);
+  return fmt::format("{}{}", "naj"[static_cast<int>(names[name].kind)], name);
 }
 
 std::string Sketch::extent_name(int64_t buffer, size_t dim) const {
