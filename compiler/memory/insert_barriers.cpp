@@ -79,6 +79,7 @@ void publish_rings(tile::RoleOp role) {
 
 struct Synchronization {
   std::array<std::optional<int64_t>, kCopyQueues.size()> waits;
+  bool commit = false;  // of cp.async, before the waits
   bool fence = false;
   bool barrier = false;
 };
@@ -103,6 +104,7 @@ class Analysis {
  private:
   static void insert(Operation* op, const Synchronization& needed) {
     OpBuilder builder(op);
+    if (needed.commit) tile::CommitOp::create(builder, op->getLoc(), Queue::CpAsync);
     for (auto [queue, pending] : llvm::zip_equal(kCopyQueues, needed.waits))
       if (pending) tile::AwaitOp::create(builder, op->getLoc(), queue, *pending, ValueRange());
     if (needed.fence) tile::FenceOp::create(builder, op->getLoc());
@@ -178,6 +180,12 @@ class Analysis {
     for (auto [queue, pending] : llvm::zip_equal(kCopyQueues, needed.waits)) {
       pending = hazards.wait_needed(queue, footprints);
       if (!pending) continue;
+      // A copy that was to share a later one's token cannot be awaited without one.
+      if (pending == Hazards::kUncommitted) {
+        needed.commit = true;
+        hazards.commit(queue);
+        pending = 0;
+      }
       // Threads issue different numbers of TMA stores, so only none pending means the same to all.
       if (queue == Queue::TmaStore) pending = 0;
       hazards.await(queue, *pending);

@@ -40,6 +40,21 @@ TEST_P(Gathers, AtEveryAlignmentWithOrWithoutAProducer) {
       expect_as_ref(gathered_product(depth, {.warp_specialize = producer}));
 }
 
+// Nothing reads the first two loads, so they would share a token with the third, which overwrites the first.
+TEST_P(Gathers, ALoadThatIsOverwrittenUnread) {
+  Kernel k("overwritten");
+  auto X = k.input("x", f16, {24, 8});
+  auto Y = k.output("y", f16, {8, 8});
+  k.grid(1);
+  auto a = alloc_shared(f16, {8, 8});
+  auto b = alloc_shared(f16, {8, 8});
+  for (auto [i, j] : parallel(8, 8)) a(i, j) = X(1, j);
+  copy(X(block(1, 8), all), b);
+  copy(X(block(2, 8), all), a);
+  copy(X(block(2, 8), all), Y);
+  expect_as_ref(k.finish());
+}
+
 TEST(GatherCode, RunsAheadAndLeavesTheWholeStoreToTma) {
   const std::string code = CompiledProgram(gathered_product(320, {})).emit(Form::ptx);
   EXPECT_TRUE(contains(code, "cp.async.mbarrier.arrive"));
