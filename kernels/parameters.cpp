@@ -19,6 +19,10 @@ int read_count(Parameters& parameters, const std::string& name, int fallback) {
   return static_cast<int>(count);
 }
 
+LogBase read_base(Parameters& parameters, const std::optional<std::string>& fallback) {
+  return parameters.choice("base", {"2", "e"}, fallback) == "2" ? LogBase::two : LogBase::e;
+}
+
 GridOptions read_grid(Parameters& parameters) {
   GridOptions grid;
   for (const auto& [name, field] : kGridCounts) grid.*field = read_count(parameters, name);

@@ -19,6 +19,8 @@ Enum read_enum(Parameters& parameters, const std::string& name, const std::vecto
   return static_cast<Enum>(std::ranges::find(names, chosen) - names.begin());
 }
 
+// Without a fallback, `base` must be given.
+LogBase read_base(Parameters& parameters, const std::optional<std::string>& fallback = std::nullopt);
 GridOptions read_grid(Parameters& parameters);
 Schedule read_schedule(Parameters& parameters);
 

@@ -30,7 +30,7 @@ Program from_parameters(Parameters& parameters) {
   config.options = {.layout = read_enum<CacheLayout>(parameters, "layout", {"nhd", "hnd"}),
                     .scale = parameters.real("scale", 1 / std::sqrt(config.head_dim)),
                     .softcap = parameters.real("softcap", 0),
-                    .base = parameters.choice("base", {"2", "e"}, "e") == "2" ? LogBase::two : LogBase::e};
+                    .base = read_base(parameters, "e")};
   config.paging = read_enum(parameters, "paging", {"full", "lengths", "table", "indptr"},
                             paging_for(has("page_indptr") || has("page_indices") || has("last_page_len"),
                                        has("page_table"), has("lengths")));

@@ -38,7 +38,7 @@ AttentionOptions read_options(Parameters& parameters, HeadLayout layout, int64_t
   options.softcap = parameters.real("softcap", 0);
   options.alibi = read_enum<Alibi>(parameters, "alibi", {"none", "distance", "position"});
   options.dropout = parameters.real("dropout", 0);
-  options.base = parameters.choice("base", {"2", "e"}, "e") == "2" ? LogBase::two : LogBase::e;
+  options.base = read_base(parameters, "e");
   return options;
 }
 

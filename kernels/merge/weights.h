@@ -19,8 +19,4 @@ inline Expr weighted(const Expr& weight, const Expr& v) {
   return weight * if_then_else(weight == 0, 0, cast(f32, v));
 }
 
-inline LogBase read_base(Parameters& parameters) {
-  return parameters.choice("base", {"2", "e"}) == "2" ? LogBase::two : LogBase::e;
-}
-
 }  // namespace tl::kernels
