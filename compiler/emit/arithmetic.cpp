@@ -42,8 +42,8 @@ const std::map<StringRef, Helper>& helpers() {
        {"template <class T> TL_INLINE T select(bool condition, T a, T b) { return condition ? a : b; }"}},
       {"unfused", {R"(// Moves nothing, but keeps ptxas from joining two minima or maxima.
 template <class T> TL_INLINE T unfused(T a) {
-  u32 low = u32(a);
-  asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(low));
+  u32 low;
+  asm("prmt.b32 %0, %1, 0, 0x3210;" : "=r"(low) : "r"(u32(a)));
   return T(u64(a) >> 32 << 32 | low);
 })"}},
       {"divide", {R"(// Defined for all operands: a / 0 is 0, and the lowest integer over -1 wraps.
@@ -137,16 +137,18 @@ class Arithmetic {
   static int word_width(Type type) { return std::max(bit_width(type), 32); }
 
   std::optional<Expression> expression() {
-    if (auto result = moved()) return kept_apart(*result);
+    if (auto result = moved()) return result;
     if (auto result = real_result()) return rounded(*result);
-    if (auto result = integer_result()) return kept_apart(narrowed(*result, type_));
+    if (auto result = integer_result()) return narrowed(kept_apart(*result), type_);
     return std::nullopt;
   }
 
-  Expression kept_apart(const Expression& result) {
-    if (!begins_pair_of_extrema(op_)) return result;
-    return call(fmt::format("{}<{}>", helper("unfused"), scalar_type(type_, result.is_signed)), result,
-                result.is_signed);
+  // Of the operands' type, in a word. A comparison hides its left side, and an extremum its result.
+  Expression kept_apart(const Expression& word) {
+    if (!printer_.keeps_extrema_apart() || !may_become_extremum(op_)) return word;
+    const int width = word_width(op_->getOperand(0).getType());
+    return call(fmt::format("{}<{}>", helper("unfused"), integer_type(width, word.is_signed)), word,
+                word.is_signed);
   }
 
   std::string helper(StringRef name) {
@@ -248,8 +250,9 @@ class Arithmetic {
     static const Table symbols = {{"eq", "=="}, {"ne", "!="}, {"lt", "<"},
                                   {"le", "<="}, {"gt", ">"},  {"ge", ">="}};
     const StringRef name = arith::stringifyCmpIPredicate(predicate);
-    Expression result =
-        infix(symbols.at(name.take_back(2)), name.size() == 2 ? either_sign() : name[0] == 's');
+    const bool is_signed = name.size() == 2 ? either_sign() : name[0] == 's';
+    const Expression left = kept_apart(integer(0, is_signed));
+    Expression result = binary(left, symbols.at(name.take_back(2)), integer(1, is_signed));
     result.is_signed = false;
     return result;
   }

@@ -5,68 +5,99 @@
 namespace tlc {
 namespace {
 
-// NVRTC also finds one in a choice between the two sides of a comparison, and narrows one of widened values.
-bool is_extremum(Operation* op) {
-  auto compare = isa<arith::SelectOp>(op) ? op->getOperand(0).getDefiningOp<arith::CmpIOp>() : nullptr;
-  if (!compare && !isa<arith::MinSIOp, arith::MaxSIOp>(op)) return false;
-  const ValueRange sides = op->getOperands().take_back(2);
-  if (compare &&
-      !(llvm::is_contained(sides, compare.getLhs()) && llvm::is_contained(sides, compare.getRhs())))
+struct Instruction {
+  StringRef opcode;
+  SmallVector<StringRef, 3> operands;  // after the result
+};
+
+// The instructions of one PTX function, by the register that they write.
+class Definitions {
+ public:
+  explicit Definitions(StringRef function) {
+    for (const StringRef line : llvm::split(function, '\n'))
+      for (const StringRef statement : llvm::split(line.split("//").first, ';')) add(statement);
+  }
+
+  [[nodiscard]] bool has_endangered_pair() const {
+    const auto takes_negation = [&](const Instruction& instruction) {
+      return any_source(instruction.operands, [&](const Instruction& source) { return negates(source); });
+    };
+    return llvm::any_of(by_result_, [&](const auto& definition) {
+      const Instruction& second = definition.second;
+      return (second.opcode == "min.s32" || second.opcode == "max.s32") &&
+             any_source(second.operands, [&](const Instruction& first) {
+               return first.opcode == second.opcode && (takes_negation(first) || takes_negation(second));
+             });
+    });
+  }
+
+ private:
+  void add(StringRef statement) {
+    SmallVector<StringRef> words;
+    llvm::SplitString(statement, words, " \t,{}");
+    const ArrayRef<StringRef> bare =
+        ArrayRef(words).drop_while([](StringRef word) { return word.front() == '@' || word.back() == ':'; });
+    if (bare.size() >= 3)
+      by_result_.emplace(bare[1], Instruction{bare[0], llvm::to_vector<3>(bare.drop_front(2))});
+  }
+
+  // Of the instructions that write these registers, or one that is moved to them.
+  bool any_source(ArrayRef<StringRef> operands, llvm::function_ref<bool(const Instruction&)> matches) const {
+    llvm::SetVector<StringRef> registers(operands.begin(), operands.end());
+    // NOLINTNEXTLINE(modernize-loop-convert): the set grows meanwhile.
+    for (size_t next = 0; next < registers.size(); ++next) {
+      for (const auto& [result, source] : llvm::make_range(by_result_.equal_range(registers[next]))) {
+        if (matches(source)) return true;
+        if (source.opcode.starts_with("mov.")) registers.insert(source.operands[0]);
+      }
+    }
     return false;
-  return !sides[0].getType().isInteger(1);
-}
-
-bool is_narrow(Value value) {
-  Operation* op = value.getDefiningOp();
-  if (!value.getType().isInteger(64) || llvm::isa_and_present<arith::ExtSIOp, arith::ConstantOp>(op))
-    return true;
-  return op != nullptr && is_extremum(op) && llvm::all_of(op->getOperands().take_back(2), is_narrow);
-}
-
-// The values that may turn out to be the operand itself.
-SmallVector<Value> copies_of(mlir::OpOperand& use) {
-  Operation* op = use.getOwner();
-  if (auto set = dyn_cast<thread::SetOp>(op)) {
-    SmallVector<Value> reads;
-    for (Operation* user : set.getRegisters().getUsers())
-      if (isa<thread::GetOp>(user)) reads.push_back(user->getResult(0));
-    return reads;
   }
-  if (isa<scf::YieldOp>(op)) op = op->getParentOp();
-  if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    if (op == use.getOwner() && use.getOperandNumber() < loop.getNumControlOperands()) return {};
-    return llvm::to_vector(
-        llvm::concat<Value>(ValueRange(loop.getRegionIterArgs()), ValueRange(loop.getResults())));
+
+  // ptxas may peel the iteration in which a counter is 0.
+  [[nodiscard]] bool negates(const Instruction& instruction) const {
+    const auto clears = [](const Instruction& source) {
+      return source.opcode.starts_with("mov.") && source.operands[0] == "0";
+    };
+    const StringRef first = instruction.operands[0];
+    return instruction.opcode == "neg.s32" ||
+           (instruction.opcode == "sub.s32" && (first == "0" || any_source(first, clears)));
   }
-  // A constant that changed nothing would have been folded already.
-  const bool may_be_neutral = isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::OrIOp, arith::XOrIOp,
-                                  arith::AndIOp, arith::ShLIOp, arith::ShRSIOp>(op) &&
-                              llvm::none_of(op->getOperands(), [](Value operand) {
-                                return mlir::getConstantIntValue(operand).has_value();
-                              });
-  const bool passes = isa<scf::IfOp, arith::SelectOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
-                          arith::MinSIOp, arith::MaxSIOp, thread::AssumeOp>(op);
-  return passes || may_be_neutral ? SmallVector<Value>(op->getResults()) : SmallVector<Value>();
+
+  std::multimap<StringRef, Instruction> by_result_;
+};
+
+bool is_constant_when_unrolled(Operation* op) {
+  SmallVector<Value> open(op->getOperands());
+  DenseSet<Value> seen;
+  while (!open.empty()) {
+    const Value value = open.pop_back_val();
+    if (!seen.insert(value).second) continue;
+    if (const scf::ForOp loop = scf::getForInductionVarOwner(value)) {
+      const auto count = loop->getAttrOfType<mlir::IntegerAttr>(thread::kUnroll);
+      if (!count || count.getInt() != 0) return false;
+    } else {
+      Operation* source = value.getDefiningOp();
+      if (source == nullptr || !isa<arith::ArithDialect>(source->getDialect())) return false;
+      llvm::append_range(open, source->getOperands());
+    }
+  }
+  return true;
 }
 
 }  // namespace
 
-bool begins_pair_of_extrema(Operation* op) {
-  if (!is_extremum(op) || !is_narrow(op->getResult(0))) return false;
-  llvm::SetVector<Value> copies;
-  copies.insert(op->getResult(0));
-  // NOLINTNEXTLINE(modernize-loop-convert): the set grows meanwhile.
-  for (size_t next = 0; next < copies.size(); ++next) {
-    const Value copy = copies[next];
-    for (mlir::OpOperand& use : copy.getUses()) {
-      Operation* user = use.getOwner();
-      const bool is_alike =
-          user->getName() == op->getName() || isa<arith::SelectOp>(user) || isa<arith::SelectOp>(op);
-      if (is_alike && is_extremum(user)) return true;
-      copies.insert_range(copies_of(use));
-    }
-  }
-  return false;
+bool may_lose_minus(StringRef ptx) {
+  return llvm::any_of(llvm::split(ptx, ".entry "),
+                      [](StringRef function) { return Definitions(function).has_endangered_pair(); });
+}
+
+bool may_become_extremum(Operation* op) {
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  const bool orders = compare ? !llvm::is_contained({arith::CmpIPredicate::eq, arith::CmpIPredicate::ne},
+                                                    compare.getPredicate())
+                              : isa<arith::MinSIOp, arith::MaxSIOp, arith::MinUIOp, arith::MaxUIOp>(op);
+  return orders && !op->getOperand(0).getType().isInteger(1) && !is_constant_when_unrolled(op);
 }
 
 }  // namespace tlc

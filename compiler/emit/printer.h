@@ -11,7 +11,10 @@ using Wrappers = llvm::MapVector<std::string, std::string, std::map<std::string,
 
 class Printer {
  public:
-  Printer(Wrappers& wrappers, Listing& listing) : wrappers_(wrappers), listing_(listing) {}
+  Printer(Wrappers& wrappers, Listing& listing, bool keeps_extrema_apart)
+      : wrappers_(wrappers), listing_(listing), keeps_extrema_apart_(keeps_extrema_apart) {}
+
+  [[nodiscard]] bool keeps_extrema_apart() const { return keeps_extrema_apart_; }
 
   // Defines the wrapper if this is its first use, and gives the name to call it by.
   std::string wrapper(StringRef name, StringRef definition);
@@ -39,6 +42,7 @@ class Printer {
  private:
   Wrappers& wrappers_;
   Listing& listing_;
+  bool keeps_extrema_apart_;
   Names names_;
   DenseMap<Value, Expression> values_;
   // Expressions that wait for their user, with the source lines that they are made from.

@@ -5,6 +5,7 @@
 #include "compiler/emit/emitter.h"
 #include "compiler/plan/extract.h"
 #include "compiler/target/target.h"
+#include "runtime/compile/machine_code.h"
 #include "runtime/fail.h"
 
 namespace tlc {
@@ -54,10 +55,7 @@ std::string Variant::cuda() {
 }
 
 Binary Variant::compile() {
-  auto lock = lowered_.lock();
-  const std::string source = lowered_.take(emit_cuda(lowered_.module())).text_with_directives();
-  lock.unlock();
-  Binary binary = compile_cuda(source, plan_);
+  Binary binary = compile_threads(lowered_, plan_).binary;
   const std::vector<tl::Diagnostic> earlier = diagnostics();
   binary.diagnostics.insert(binary.diagnostics.begin(), earlier.begin(), earlier.end());
   return binary;

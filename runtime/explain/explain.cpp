@@ -3,8 +3,8 @@
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/emit/emitter.h"
 #include "compiler/plan/extract.h"
+#include "runtime/compile/machine_code.h"
 #include "runtime/compile/variant.h"
 #include "runtime/explain/choices.h"
 #include "runtime/explain/listings.h"
@@ -25,9 +25,8 @@ class Explainer {
     specialize(parsed_.program(), Specialization(arch, launch));
     lower();
     const plan::Plan plan = parsed_.take(plan::extract_plan(parsed_.program()));
-    const Listing cuda = parsed_.take(emit_cuda(parsed_.module()));
+    const auto [cuda, binary] = compile_threads(parsed_, plan);
     add_listing("cuda", cuda);
-    const Binary binary = compile_cuda(cuda.text_with_directives(), plan);
     add_listing("ptx", list_ptx(binary.ptx, sources_.names()));
 
     const SmallVector<thread::KernelOp> lowered = all_in<thread::KernelOp>(parsed_.program());

@@ -2,9 +2,9 @@
 #include "runtime/profile/clocked_program.h"
 
 #include "compiler/driver/pipeline.h"
-#include "compiler/emit/emitter.h"
 #include "compiler/plan/extract.h"
 #include "runtime/compile/cpu_launch.h"
+#include "runtime/compile/machine_code.h"
 #include "runtime/compile/variant.h"
 #include "runtime/fail.h"
 #include "runtime/launch/dispatcher.h"
@@ -66,8 +66,7 @@ ClockedProgram::ClockedProgram(const tl::Program& program, tl::Arguments argumen
   on_host_ = tl::HostTensor(tl::i32, {std::ssize(recording_.rows), recording_.row_words});
   std::fill_n(static_cast<uint32_t*>(on_host_.data()), on_host_.elements(), 0);
   if (is_gpu) {
-    const std::string source = lowered_->take(emit_cuda(lowered_->module())).text_with_directives();
-    binary_ = std::make_shared<Binary>(compile_cuda(source, plan_));
+    binary_ = std::make_shared<Binary>(compile_threads(*lowered_, plan_).binary);
     on_gpu_ = tl::GpuTensor(on_host_);
   }
   arguments_.emplace_back(recording_.tensor, is_gpu ? tl::TensorView(on_gpu_) : tl::TensorView(on_host_));

@@ -1,4 +1,6 @@
 // Programs whose plain translation ptxas 13.0 gets wrong. Only a GPU can fail those that run.
+#include <gmock/gmock.h>
+
 #include "tests/compiler/programs/against_ref.h"
 
 namespace tl::test {
@@ -87,6 +89,42 @@ TEST_P(Ptxas, KeepsTheMinusInAPairOfExtrema) {
   for (const bool narrow_indices : {true, false}) expect_as_ref(negated_extrema(narrow_indices));
 }
 
+// NVRTC recognises a maximum in each of these.
+using Maximum = std::function<Expr(const Expr&, const Expr&)>;
+std::vector<Maximum> spellings() {
+  return {[](const Expr& p, const Expr& q) { return max(p, q); },
+          [](const Expr& p, const Expr& q) -> Expr {
+            Var greater(i32, p);
+            when(q > greater, [&] { greater = q; });
+            return greater;
+          },
+          [](const Expr& p, const Expr& q) -> Expr {
+            Var greater(i32, 0);
+            when(!(q <= p), [&] { greater = q; }, [&] { greater = p; });
+            return greater;
+          },
+          [](const Expr& p, const Expr& q) { return (p > q) * p + (p <= q) * q; },
+          [](const Expr& p, const Expr& q) { return if_then_else(q >= p && q != p, q, p); },
+          [](const Expr& p, const Expr& q) { return if_then_else(q > p, q + 1, p + 1) - 1; },
+          [](const Expr& p, const Expr& q) { return ~min(~p, ~q); }};
+}
+
+Program maximum_of_three(const Maximum& maximum) {
+  Kernel k("maximum_of_three");
+  auto X = k.input("x", i32, {3, 128});
+  auto Y = k.output("y", i32, {128});
+  k.grid(1);
+  for (const Expr i : parallel(128)) {
+    const Expr first = maximum(X(0, i), -X(1, i));
+    Y(i) = maximum(first, X(2, i));
+  }
+  return k.finish();
+}
+
+TEST_P(Ptxas, KeepsTheMinusHoweverAMaximumIsWritten) {
+  for (const Maximum& maximum : spellings()) expect_as_ref(maximum_of_three(maximum));
+}
+
 // The last 16 columns of the first factor lie outside their tensor, so its registers are known to hold 0.
 Program product_of_constant_words() {
   Kernel k("constant_words");
@@ -111,8 +149,22 @@ Program product_of_constant_words() {
 TEST_P(Ptxas, WidensConstantEightBitFloats) { expect_as_ref(product_of_constant_words()); }
 
 TEST(PtxasCode, HasItsWorkarounds) {
-  EXPECT_TRUE(contains(CompiledProgram(negated_extrema(true)).emit(Form::cuda), "tl::unfused"));
+  EXPECT_TRUE(contains(CompiledProgram(negated_extrema(true)).emit(Form::ptx), "0x3210"));
+  for (const Maximum& maximum : spellings())
+    EXPECT_TRUE(contains(CompiledProgram(maximum_of_three(maximum)).emit(Form::ptx), "0x3210"));
   EXPECT_TRUE(contains(CompiledProgram(product_of_constant_words()).emit(Form::cuda), "blockIdx.y"));
+}
+
+TEST(PtxasCode, LeavesAloneAPairWithNoMinus) {
+  const Maximum of_halves = [](const Expr& p, const Expr& q) { return max(p, q >> 1); };
+  EXPECT_FALSE(contains(CompiledProgram(maximum_of_three(of_halves)).emit(Form::ptx), "0x3210"));
+}
+
+TEST(PtxasCode, RefusesAPairInInlinePtx) {
+  const CompiledProgram program(maximum_of_three(
+      [](const Expr& p, const Expr& q) { return inline_ptx("max.s32 $0, $1, $2;", {p, q}, max(p, q)); }));
+  EXPECT_THAT([&] { return program.emit(Form::cubin); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("write them with `min` or `max`")));
 }
 
 // An accumulator that the loop carries is scaled while another product runs, before any wait.
