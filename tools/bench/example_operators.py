@@ -1,6 +1,7 @@
 """The kernels of docs/examples in PyTorch: float32 references, and the peers that they are timed against."""
 
 from collections.abc import Callable
+from functools import partial
 
 import operators
 import torch
@@ -61,16 +62,22 @@ def in_float32(row: Row, inputs: Tensors) -> Tensors:
     return FORMULAS[row.program](widened(inputs))
 
 
+def formula_of(row: Row) -> Callable[[Tensors], Tensors]:
+    if row.program != "top_k":
+        return FORMULAS[row.program]
+    k = int(row.parameters["k"])
+    return lambda inputs: {"values": inputs["x"].topk(k).values}
+
+
 def eager(row: Row, inputs: Tensors) -> Peer:
-    if row.program == "top_k":
-        return lambda: {"values": inputs["x"].topk(int(row.parameters["k"])).values}
     torch.backends.cudnn.benchmark = True
-    return lambda: FORMULAS[row.program](inputs)
+    return partial(formula_of(row), inputs)
 
 
 def compiled(row: Row, inputs: Tensors) -> Peer:
-    formula = torch.compile(FORMULAS[row.program], dynamic=False)
-    return lambda: formula(inputs)
+    # After eight shapes of one function, it would run the others eagerly.
+    torch.compiler.reset()
+    return partial(torch.compile(formula_of(row), dynamic=False), inputs)
 
 
 # ---- The other references

@@ -30,9 +30,9 @@ def row_wise(rows: int, width: int) -> Iterator[Row]:
         yield replace(example("softmax", problem, {"x": x}, peer, floor), bytes=2 * size)
         inputs = {"x": x, "residual": x, "weight": ("f16", (width,))}
         yield replace(example("rms_norm", problem, inputs, peer, floor), bytes=4 * size)
-    for k in (8, 50):
-        row = example("top_k", f"{rows}x{width}-{k}", {"x": x}, "eager", 1)
-        yield replace(row, bytes=size, parameters={"k": str(k)})
+        for k in (8, 50):
+            row = example("top_k", f"{k}-{problem}", {"x": x}, peer, 1)
+            yield replace(row, bytes=size, parameters={"k": str(k)})
 
 
 def products() -> Iterator[Row]:
@@ -41,7 +41,8 @@ def products() -> Iterator[Row]:
         inputs |= dict.fromkeys(("scale_a", "scale_b"), ("f32", (1,)))
         yield example("fp8_gemm", str(side), inputs, "_scaled_mm", 0.95, 2 * side**3)
     inputs = inputs | {"scale_a": ("f32", (8192, 64)), "scale_b": ("f32", (64, 64))}
-    yield example("fp8_block_gemm", "8192", inputs, "_scaled_mm", 1, 2 * 8192**3)
+    for problem, peer in (("8192", "_scaled_mm"), ("8192-triton", "Triton fp8")):
+        yield example("fp8_block_gemm", problem, inputs, peer, 1, 2 * 8192**3)
 
     for m, n, k in ((1, 12288, 4096), (16, 12288, 4096), (1, 28672, 8192), (16, 28672, 8192)):
         inputs = {"x": ("f16", (m, k)), "w": ("i8", (n, k // 2)), "scales": ("f16", (n, k // 128))}
@@ -53,7 +54,8 @@ def products() -> Iterator[Row]:
         "w": ("bf16", (experts, side, side)),
         "counts": ("i32", (experts,)),
     }
-    yield example("grouped_gemm", "ragged", inputs, "_grouped_mm", 1, 2 * tokens * side**2)
+    for problem, peer in (("ragged", "_grouped_mm"), ("ragged-triton", "Triton grouped")):
+        yield example("grouped_gemm", problem, inputs, peer, 1, 2 * tokens * side**2)
 
     for side, channels in ((64, 256), (32, 512)):
         image, filters = (32, side, side, channels), (channels, 3, 3, channels)

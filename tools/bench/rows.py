@@ -16,7 +16,13 @@ MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90, "backward": 0.95}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
 # The peers that need another package and are tried in several configurations, and the module of each.
-WRITTEN_PEERS = {"Triton": "triton_retention", "TileLang": "tilelang_retention", "FLA": "fla_retention"}
+WRITTEN_PEERS = {
+    "Triton": "triton_retention",
+    "TileLang": "tilelang_retention",
+    "FLA": "fla_retention",
+    "Triton fp8": "triton_block_gemm",
+    "Triton grouped": "triton_grouped_gemm",
+}
 # Further modules with an `all_rows`.
 ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows")
 

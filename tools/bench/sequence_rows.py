@@ -54,7 +54,10 @@ def norm(program: str, dtype: str, shape: tuple[int, ...], floor: float | None =
 
 def norms() -> Iterator[Row]:
     for rows, length in (
+        (524288, 256),
+        (262144, 512),
         (131072, 768),
+        (131072, 1024),
         (131072, 1280),
         (32768, 4096),
         (32768, 5120),
@@ -79,8 +82,8 @@ def norms() -> Iterator[Row]:
         (4, 128, 2**18),
     ):
         yield norm("group_norm", "f16", shape)
-    # Its gamma and beta take 8 MiB, and each row reads them again.
-    yield norm("layer_norm", "f16", (64, 2**21), None)
+    for power in (18, 19, 20, 21):
+        yield norm("layer_norm", "f16", (2 ** (27 - power), 2**power))
 
 
 def retentions() -> Iterator[Row]:
