@@ -8,6 +8,7 @@
 namespace tlc {
 
 // prepare/
+LogicalResult fold_control(tile::KernelOp kernel);
 LogicalResult normalize(tile::KernelOp kernel);
 LogicalResult check_parallel_loops(tile::KernelOp kernel);
 LogicalResult wrap_in_points(tile::KernelOp kernel);
@@ -49,6 +50,7 @@ LogicalResult cover_waits(tile::KernelOp kernel);
 LogicalResult anchor_operands(tile::KernelOp kernel);
 LogicalResult insert_barriers(tile::KernelOp kernel);
 LogicalResult take_turns(tile::KernelOp kernel);
+LogicalResult wait_ahead(tile::KernelOp kernel);
 
 // lower/. This one replaces the kernel.
 LogicalResult lower_kernel(tile::KernelOp kernel);

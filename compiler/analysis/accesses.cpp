@@ -1,6 +1,7 @@
 #include "compiler/analysis/accesses.h"
 
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/ranges.h"
 
 namespace tlc {
 namespace {
@@ -17,17 +18,29 @@ void add_own_accesses(Operation* op, SmallVector<Access>& found) {
   }
 }
 
-// Whether the `span` elements from `index` on, widened by the parallel loop around, move by at least
+bool is_invariant(Value value, scf::ForOp loop) {
+  llvm::SetVector<Value> parts;
+  parts.insert(value);
+  // NOLINTNEXTLINE(modernize-loop-convert): the set grows meanwhile.
+  for (size_t next = 0; next < parts.size(); ++next) {
+    if (loop.isDefinedOutsideOfLoop(parts[next])) continue;
+    Operation* op = parts[next].getDefiningOp();
+    if (op == nullptr || !isa<arith::ArithDialect>(op->getDialect())) return false;
+    parts.insert_range(op->getOperands());
+  }
+  return true;
+}
+
+// Whether the `span` elements from `index` on, widened by the loops inside `loop`, move by at least
 // their own width in each iteration of `loop`.
 bool advances(Value index, int64_t span, scf::ForOp loop) {
   Linear form = Linear::of(index);
   const int64_t coefficient = form.take(loop.getInductionVar());
   for (auto [term, factor] : form.terms) {
-    if (loop.isDefinedOutsideOfLoop(term)) continue;
-    auto argument = dyn_cast<mlir::BlockArgument>(term);
-    auto parallel = argument ? dyn_cast<tile::ParallelOp>(argument.getOwner()->getParentOp()) : nullptr;
-    if (!parallel) return false;
-    span += std::abs(factor) * (parallel.getExtents()[argument.getArgNumber()] - 1);
+    if (is_invariant(term, loop)) continue;
+    const Range range = Ranges().of(term);
+    if (!range.fits_i32() || factor < -INT16_MAX || factor > INT16_MAX) return false;
+    span += std::abs(factor) * (range.high - range.low);
   }
   return std::abs(coefficient) >=
          llvm::divideCeilSigned(span, mlir::getConstantIntValue(loop.getStep()).value_or(1));

@@ -9,6 +9,10 @@ namespace tlc {
 inline constexpr llvm::StringLiteral kChannel = "tl.channel";
 inline constexpr llvm::StringLiteral kMulticast = "tl.multicast";  // the blocks of a cluster share its loads
 
+// Unit attributes of a tl.channel_wait that comes in halves.
+inline constexpr llvm::StringLiteral kAhead = "tl.ahead";      // only waits, for the next slot
+inline constexpr llvm::StringLiteral kArrived = "tl.arrived";  // only rotates
+
 inline bool is_channel(Value buffer) { return tile::root_of(buffer).getDefiningOp()->hasAttr(kChannel); }
 inline bool is_multicast(Value channel) { return alloc_of(channel)->hasAttr(kMulticast); }
 

@@ -44,6 +44,7 @@ std::vector<MakePass> sequence() {
   const MakePass canonicalize = [] { return mlir::createCanonicalizerPass(); };
   return {
       pass<read_schedules>("tl-read-schedules", "Write each explicit schedule onto its statements"),
+      pass<fold_control>("tl-fold-control", "Remove the loops and branches that constants decide"),
       pass<normalize>("tl-normalize", "Fold slices and apply annotations"),
       pass<check_parallel_loops>("tl-check-parallel-loops", "Refuse parallel loops whose iterations collide"),
       cse,
@@ -80,6 +81,7 @@ std::vector<MakePass> sequence() {
       pass<anchor_operands>("tl-anchor-operands", "Keep ptxas from reusing an unchanging register operand"),
       pass<insert_barriers>("tl-insert-barriers", "Insert barriers, fences and waits for copies"),
       pass<take_turns>("tl-take-turns", "Make warpgroups issue their products in turn"),
+      pass<wait_ahead>("tl-wait-ahead", "Wait for the next tiles while the last product runs"),
       pass<lower_kernel>("tl-lower", "Lower to thread IR"),
       cse,
       pass<narrow_integers>("tl-narrow-integers", "Compute in 32 bits what provably fits"),

@@ -1,14 +1,17 @@
 // Gives every fragment and parallel loop a layout. Annotations and tensor-core products are the seeds.
 // A layout spreads, in both directions, between a loop and the fragments that span it; only when that has
 // settled is it projected onto smaller fragments. What no seed reaches is laid out for wide, coalesced
-// memory accesses, largest loop first. Disagreements are left to `resolve_conflicts`.
+// memory accesses, largest loop first, or for few registers if those run out. Disagreements are left to
+// `resolve_conflicts`.
 //
 //   %s = tl.alloc, %m = tl.alloc                    %s = tl.alloc {layout = #accumulator}
 //   tl.gemm %q, %k, %s by wgmma              ->     %m = tl.alloc {layout = #rows_of_accumulator}
 //   tl.parallel { s(i, j) -= m(i) }                 tl.parallel {layout = #accumulator}
+#include <bit>
 #include <deque>
 
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/liveness.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/vectors.h"
 #include "compiler/infer/fragment_uses.h"
@@ -41,6 +44,9 @@ Preference preference_of(ParallelOp loop) {
   constexpr int64_t kGlobalWeight = 16;
   constexpr int64_t kRegisterOnlyVector = 4;
   const SmallVector<Access> all = accesses(loop);
+  // To ask for a longer run than a thread gets would tie the code to an alignment that it does not need.
+  const uint64_t share = mlir::ShapedType::getNumElements(loop.getExtents()) / threads_at(loop);
+  const auto longest = static_cast<int64_t>(std::bit_floor(std::clamp<uint64_t>(share, 1, kVectorBytes)));
   Preference best;
   for (auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
     if (loop.getExtents()[dim] == 1) continue;
@@ -48,11 +54,12 @@ Preference preference_of(ParallelOp loop) {
     for (const Access& access : all) {
       if (!is_contiguous_along(access, index)) continue;
       here.strength += is_global(access.root) && !is_broadcast(access, loop) ? kGlobalWeight : 1;
-      here.vector = std::max(here.vector, vector_width(access, index, kVectorBytes));
+      here.vector = std::max(here.vector, vector_width(access, index, longest));
     }
     // A strided access to a tensor is still best served by neighbouring lanes.
     for (const Access& access : all)
-      if (is_global(access.root) && is_contiguous_along(access, index) && vector_width(access, index, 2) == 1)
+      if (here.vector > 1 && is_global(access.root) && is_contiguous_along(access, index) &&
+          vector_width(access, index, 2) == 1)
         here.vector = 1;
     if (here.strength == 0) here.vector = kRegisterOnlyVector;
     if (here.strength >= best.strength) best = here;
@@ -62,7 +69,8 @@ Preference preference_of(ParallelOp loop) {
 
 class Inference {
  public:
-  explicit Inference(tile::KernelOp kernel) : kernel_(kernel), loops_(all_in<ParallelOp>(kernel)) {
+  Inference(tile::KernelOp kernel, bool is_frugal)
+      : kernel_(kernel), is_frugal_(is_frugal), loops_(all_in<ParallelOp>(kernel)) {
     for (const ParallelOp loop : loops_) {
       uses_[loop] = fragment_uses(loop);
       for (const FragmentUse& use : uses_[loop])
@@ -152,13 +160,18 @@ class Inference {
     std::ranges::stable_sort(open, std::greater(), rank);
     for (auto& [loop, preference] : open) {
       if (loop.getLayout()) continue;
-      assign(loop, blocked_layout(loop.getExtents(), threads_at(loop), preference.dim, preference.vector),
-             "for wide, coalesced accesses");
+      if (is_frugal_)
+        assign(loop, frugal_layout(loop.getExtents(), threads_at(loop), preference.dim),
+               "to fit the registers");
+      else
+        assign(loop, blocked_layout(loop.getExtents(), threads_at(loop), preference.dim, preference.vector),
+               "for wide, coalesced accesses");
       propagate();
     }
   }
 
   tile::KernelOp kernel_;
+  bool is_frugal_;
   SmallVector<ParallelOp> loops_;
   DenseMap<Operation*, SmallVector<FragmentUse>> uses_;
   DenseMap<Value, std::vector<std::pair<ParallelOp, FragmentUse>>> spanned_;
@@ -168,10 +181,24 @@ class Inference {
   std::deque<std::pair<Value, Layout>> projections_;
 };
 
+bool fits_registers(tile::KernelOp kernel) {
+  const auto count = [&](Value fragment) { return register_count(fragment, consumer_threads(kernel)); };
+  return peak_pressure(kernel, count).weight <= register_plan(kernel).consumer;
+}
+
 }  // namespace
 
 LogicalResult infer_layouts(tile::KernelOp kernel) {
-  Inference(kernel).run();
+  SmallVector<tile::AllocOp> fragments = all_in<tile::AllocOp>(kernel);
+  llvm::erase_if(fragments, [](tile::AllocOp alloc) { return !is_fragment(alloc) || has_layout(alloc); });
+  SmallVector<ParallelOp> loops = all_in<ParallelOp>(kernel);
+  llvm::erase_if(loops, [](ParallelOp loop) { return loop.getLayout().has_value(); });
+  Inference(kernel, /*is_frugal=*/false).run();
+  if (!fits_registers(kernel)) {
+    for (tile::AllocOp alloc : fragments) alloc.removeLayoutAttr();
+    for (ParallelOp loop : loops) loop.removeLayoutAttr();
+    Inference(kernel, /*is_frugal=*/true).run();
+  }
   resolve_conflicts(kernel);
   return choose_shared_layouts(kernel);
 }

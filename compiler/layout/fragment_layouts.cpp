@@ -121,4 +121,20 @@ Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector) {
   return best.value_or(Layout());
 }
 
+Layout frugal_layout(Shape shape, int threads, int inner_dim) {
+  constexpr int64_t kVectorsOfADimension = 4;
+  const auto registers = [&](const Layout& layout) {
+    int64_t total = layout.size(Axis::Register);
+    for (int dim = 0; dim < std::ssize(shape); ++dim)
+      total += kVectorsOfADimension * layout.project({dim}).size(Axis::Register);
+    return total;
+  };
+  Layout best = blocked_layout(shape, threads, inner_dim, 1);
+  for (int lanes = 1; lanes <= kWarpSize && lanes < 2 * shape[inner_dim]; lanes *= 2) {
+    Layout candidate = blocked_candidate(shape, threads, inner_dim, 1, lanes);
+    if (registers(candidate) < registers(best)) best = std::move(candidate);
+  }
+  return best;
+}
+
 }  // namespace tlc

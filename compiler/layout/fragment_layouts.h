@@ -35,5 +35,7 @@ std::optional<MatrixDims> matrix_dims(const Layout& layout);
 // Each thread takes runs of up to `vector` elements along `inner_dim`, and neighbouring lanes take
 // neighbouring runs. Warps go to the other dimensions first, so that a row stays in one warp.
 Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector);
+// The one of those that takes the fewest registers, together with a few vectors along each dimension.
+Layout frugal_layout(Shape shape, int threads, int inner_dim);
 
 }  // namespace tlc

@@ -152,18 +152,7 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   const int64_t run = boxes.extents[boxes.inner_dim];
   const View tensor(copy.getSource());
   const View tile(copy.getDestination());
-  // Lay out the runs, then stretch the layout to elements.
-  SmallVector<int64_t> runs(tile.shape);
-  runs[boxes.inner_dim] /= run;
-  const Layout of_runs = blocked_layout(runs, threads_at(copy), boxes.inner_dim, 1);
-  auto stretched = [&](Axis axis) {
-    Digits digits = of_runs.digits(axis);
-    for (Digit& digit : digits)
-      if (digit.dim == boxes.inner_dim) digit.stride *= run;
-    return digits;
-  };
-  const Layout layout =
-      Layout::fragment(stretched(Axis::Register), stretched(Axis::Lane), stretched(Axis::Warp));
+  const Layout layout = layout_of_runs(copy);
   const int64_t count = layout.size(Axis::Register);
   // Each address of a gather takes registers of its own, and a producer has few.
   const int64_t unroll = tensor.gather ? 4 : 8;
@@ -175,8 +164,8 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
         Place local = place_in(tile, layout, step);
         local.offsets.clear();
         const Ints within = local.coordinates(code);
-        for (int dim = 0; dim < std::ssize(runs); ++dim)
-          if (of_runs.extent(dim) > runs[dim])
+        for (int dim = 0; dim < std::ssize(tile.shape); ++dim)
+          if (layout.extent(dim) * (dim == boxes.inner_dim ? run : 1) > tile.shape[dim])
             active = code.both(active, within[tile.dims[dim]].below(tile.shape[dim]));
         code.when(active, [&] {
           const Address from = tensor.gather

@@ -18,8 +18,13 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
   }
   points_ = points;
   units_ = units;
-  if (code.kernel.getGroup() && extents_.size() > 1)
-    band_ = (host.integer(code.kernel.getGroup()).max(0) / cluster_).min(extents_[0]).max(1);
+  if (code.kernel.getGroup() && extents_.size() > 1) {
+    const Int rows = host.integer(extents_[0]);
+    const Int band = (host.integer(code.kernel.getGroup()).max(0) / cluster_).min(rows).max(1);
+    const Int last_rows = (rows.max(1) - 1) % band + 1;
+    const Int band_units = band * extents_[1];
+    bands_ = {band, last_rows, band_units, rows * extents_[1]};
+  }
   if (is_persistent(code.kernel)) {
     const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
     units = units.min((resident / cluster_).max(1));
@@ -36,18 +41,26 @@ SmallVector<Int> Grid::decode(Int unit) {
   auto extent = [&](size_t axis) {
     return code_.count_argument(extents_[axis], fmt::format("grid{}", axis));
   };
+  unit = code_.integer(code_.make<thread::AssumeOp>(unit, 0, kMaxGridBlocks - 1));
   SmallVector<Int> point;
-  if (band_) {
-    const Int rows = extent(0);
-    const Int columns = extent(1);
-    const Int band = code_.count_argument(band_, "band");
-    const Int in_plane = extents_.size() > 2 ? unit % (rows * columns) : unit;
-    const Int top = in_plane / (band * columns) * band;
-    const Int in_band = in_plane - top * columns;
-    const Int height = band.min(rows - top);
-    point.push_back(top + in_band % height);
-    point.push_back(in_band / height);
-    unit = unit / (rows * columns);
+  if (bands_) {
+    // Every divisor comes from the host, so that its reciprocal can too.
+    const Int band = code_.count_argument(bands_->rows, "band");
+    const Int last_band = code_.count_argument(bands_->last_rows, "last_band");
+    const Int band_units = code_.count_argument(bands_->units, "band_units");
+    Int in_plane = unit;
+    if (extents_.size() > 2) {
+      const Int plane_units = code_.count_argument(bands_->plane_units, "plane_units");
+      in_plane = unit % plane_units;
+      unit = unit / plane_units;
+    }
+    const Int top = in_plane / band_units * band;
+    const Int in_band = in_plane % band_units;
+    const Value is_last = (extent(0) - top).equals(last_band);
+    const Int of_last = in_band / last_band;
+    const Int column = code_.select(is_last, of_last, in_band / band);
+    const Int height = code_.select(is_last, last_band, band);
+    point = {top + in_band - column * height, column};
   }
   for (size_t axis = point.size(); axis < extents_.size(); ++axis) {
     point.push_back(axis + 1 == extents_.size() ? unit : unit % extent(axis));

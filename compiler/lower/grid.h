@@ -27,7 +27,13 @@ class Grid {
   Lowering& code_;
   int cluster_;                 // points in a unit
   SmallVector<Value> extents_;  // in units
-  Value band_;
+  struct Bands {
+    Value rows;  // values of the first axis in a band
+    Value last_rows;
+    Value units;
+    Value plane_units;  // of all the bands
+  };
+  std::optional<Bands> bands_;
   Value points_;
   Value units_;
   Value blocks_;

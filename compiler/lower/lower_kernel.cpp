@@ -149,7 +149,7 @@ void lower_statement(Lowering& code, Operation* statement) {
         if (is_filled_by_tma(op.getTile()) && slots_of(op.getTile()) == 1)
           prefetch(code, cast<tile::CopyOp>(*std::find_if(op->getIterator(), op->getBlock()->end(),
                                                           llvm::IsaPred<tile::CopyOp>)));
-        lower_acquire(code, op.getTile());
+        lower_acquire(code, op);
       })
       .Case([&](tile::PublishOp op) { lower_publish(code, op.getTile()); })
       .Case([&](tile::ReceiveOp op) { lower_receive(code, op); })

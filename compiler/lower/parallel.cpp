@@ -159,6 +159,8 @@ class LoopLowering {
     constexpr int64_t kElements = 32;
     int64_t width = 1;
     for (const Digit& digit : layout_.digits(Axis::Register)) {
+      // A 16 x 16 block spans several digits, and is a chunk by itself.
+      if (width == 1 && digit.extent % width_ != 0) return width_;
       int64_t factor = std::min(digit.extent, kElements / width);
       while (digit.extent % factor != 0 || (width == 1 && factor % width_ != 0)) --factor;
       width *= factor;

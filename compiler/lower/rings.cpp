@@ -37,6 +37,15 @@ bool is_awaited(tile::ReleaseOp release) {
   return false;
 }
 
+// Whether the channel's slots can only be empty yet.
+bool is_first_use(tile::AcquireOp acquire) {
+  const tile::KernelOp kernel = kernel_of(acquire);
+  return !is_persistent(kernel) && !acquire->getParentOfType<scf::ForOp>() &&
+         *llvm::find_if(all_in<tile::AcquireOp>(kernel), [&](tile::AcquireOp other) {
+           return other.getTile() == acquire.getTile();
+         }) == acquire;
+}
+
 // Without a fence, the arrival can overtake an ordinary read, and TMA then overwrites what it reads.
 bool follows_plain_reads(tile::ReleaseOp release) {
   const Value channel = tile::root_of(release.getTile());
@@ -93,12 +102,16 @@ Int Ring::phase() {
   return code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(kPhase)));
 }
 
-void Ring::rotate() {
-  const Int next = slot() + 1;
+std::pair<Int, Int> Ring::next() {
+  const Int following = slot() + 1;
   const Int old_phase = phase();
-  const Value wraps = next.equals(slots_);
-  const Value new_slot = code_.select(wraps, code_.i32(0), next);
-  const Value new_phase = code_.select(wraps, old_phase ^ 1, old_phase);
+  const Value wraps = following.equals(slots_);
+  const Int new_slot = code_.select(wraps, code_.i32(0), following);
+  return {new_slot, code_.select(wraps, old_phase ^ 1, old_phase)};
+}
+
+void Ring::rotate() {
+  const auto [new_slot, new_phase] = next();
   code_.make<thread::SetOp>(new_slot, cursor_, code_.i32(kSlot));
   code_.make<thread::SetOp>(new_phase, cursor_, code_.i32(kPhase));
 }
@@ -111,6 +124,12 @@ void Ring::wait_until_empty() {
 void Ring::wait_until_full() {
   const Int mbarrier = full();
   code_.make<thread::MbarrierWaitOp>(mbarrier, phase());
+}
+
+void Ring::wait_until_next_is_full() {
+  const auto [new_slot, new_phase] = next();
+  const Int mbarrier = mbarriers_of(new_slot);
+  code_.make<thread::MbarrierWaitOp>(mbarrier, new_phase);
 }
 
 void initialize_channels(Lowering& code) {
@@ -132,13 +151,17 @@ void declare_cursors(Lowering& code) {
   });
 }
 
-void lower_acquire(Lowering& code, Value channel) {
+void lower_acquire(Lowering& code, tile::AcquireOp acquire) {
+  const Value channel = acquire.getTile();
   Ring ring = Ring::of(code, channel);
   ring.rotate();
-  if (!is_filled_by_tma(channel)) return ring.wait_until_empty();
+  const auto wait = [&] {
+    if (!is_first_use(acquire)) ring.wait_until_empty();
+  };
+  if (!is_filled_by_tma(channel)) return wait();
   // A thread that waited without being needed could fall a whole phase behind.
   code.in_one_thread([&] {
-    ring.wait_until_empty();
+    wait();
     expect_bytes(code, channel);
   });
 }
@@ -169,8 +192,9 @@ void lower_publish(Lowering& code, Value channel) {
 
 void lower_receive(Lowering& code, tile::ReceiveOp receive) {
   Ring ring = Ring::of(code, receive.getTile());
+  if (receive->hasAttr(kAhead)) return ring.wait_until_next_is_full();
   ring.rotate();
-  ring.wait_until_full();
+  if (!receive->hasAttr(kArrived)) ring.wait_until_full();
   // One fence serves a run of waits.
   Operation* next = receive->getNextNode();
   while (next != nullptr && next->getNumRegions() == 0 && next->getNumResults() > 0)

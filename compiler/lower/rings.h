@@ -18,15 +18,19 @@ class Ring {
 
   // Of the slot that was current `age` rotations ago.
   Int slot(int64_t age = 0);
-  Int full(int64_t age = 0) { return code_.shared(mbarriers_) + slot(age) * (2 * kMbarrierBytes); }
+  Int full(int64_t age = 0) { return mbarriers_of(slot(age)); }
   Int empty(int64_t age = 0) { return full(age) + kMbarrierBytes; }
 
   void rotate();
   void wait_until_empty();
   void wait_until_full();
+  void wait_until_next_is_full();
 
  private:
   Int phase();
+  // The slot and the phase after one more rotation.
+  std::pair<Int, Int> next();
+  Int mbarriers_of(Int slot) { return code_.shared(mbarriers_) + slot * (2 * kMbarrierBytes); }
 
   Lowering& code_;
   Value cursor_;
@@ -39,7 +43,7 @@ void initialize_channels(Lowering& code);
 // Gives the current role its position in each ring that it uses.
 void declare_cursors(Lowering& code);
 
-void lower_acquire(Lowering& code, Value channel);
+void lower_acquire(Lowering& code, tile::AcquireOp acquire);
 // Into a channel that both engines fill. Beside the arrivals of all threads, either kind of load makes one.
 void lower_either_load(Lowering& code, tile::CopyOp load);
 void lower_publish(Lowering& code, Value channel);

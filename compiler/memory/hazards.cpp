@@ -29,8 +29,13 @@ std::optional<int64_t> Hazards::wait_needed(tile::Queue queue, ArrayRef<Footprin
 }
 
 bool Hazards::barrier_needed(ArrayRef<Footprint> footprints) const {
-  return llvm::any_of(unsynchronized_,
-                      [&](const Footprint& earlier) { return any_conflict(earlier, footprints); });
+  return llvm::any_of(unsynchronized_, [&](const Footprint& earlier) {
+    return llvm::any_of(footprints, [&](const Footprint& later) {
+      const bool in_own_thread =
+          earlier.owners && earlier.owners == later.owners && earlier.root == later.root;
+      return !in_own_thread && earlier.conflicts(later);
+    });
+  });
 }
 
 bool Hazards::meeting_needed(ArrayRef<Footprint> footprints) const {

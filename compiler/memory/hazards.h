@@ -11,9 +11,12 @@ struct Footprint {
   int64_t age = 0;  // of the slot, in rotations
   bool writes = false;
   Operation* family = nullptr;  // of stores that need no barrier between them
+  mlir::DenseI64ArrayAttr owners = {};
 
   [[nodiscard]] bool conflicts(const Footprint& other) const;
-  [[nodiscard]] auto key() const { return std::tuple(root.getAsOpaquePointer(), age, writes, family); }
+  [[nodiscard]] auto key() const {
+    return std::tuple(root.getAsOpaquePointer(), age, writes, family, owners.getAsOpaquePointer());
+  }
   bool operator<(const Footprint& other) const { return key() < other.key(); }
   bool operator==(const Footprint& other) const = default;
 };

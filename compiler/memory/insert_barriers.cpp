@@ -7,6 +7,7 @@
 //                                            tl.gemm %a, %b, %c by wgmma
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/hazards.h"
+#include "compiler/memory/owners.h"
 #include "compiler/memory/shared_map.h"
 #include "compiler/passes.h"
 #include "compiler/schedule/dependences.h"
@@ -199,7 +200,9 @@ class Analysis {
     for (const Access& access : accesses(op)) {
       // A peer's tile takes none of this block's memory, and is not written after the cluster has met.
       if (View(access.buffer).base.getDefiningOp<tile::PeerOp>()) continue;
-      if (is_shared(access.root)) footprints.push_back({access.root, View(access.buffer).age, access.writes});
+      if (is_shared(access.root))
+        footprints.push_back(
+            {access.root, View(access.buffer).age, access.writes, nullptr, owners_of(access)});
       if (is_global(access.root) && written_.contains(access.root))
         footprints.push_back({access.root, 0, access.writes, family_of(access)});
     }
@@ -237,7 +240,7 @@ class Analysis {
       if (!is_shared(access.root) || slots_of(access.root) > 1 || changed.contains(access.root) ||
           View(access.buffer).base != access.root)
         continue;
-      needed.push_back({.root = access.root});
+      needed.push_back({.root = access.root, .owners = owners_of(access)});
       if (queue_of(access.op)) read_asynchronously.push_back(needed.back());
     }
     for (const Value earlier : hazards.unsettled_tiles()) {

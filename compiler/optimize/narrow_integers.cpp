@@ -1,10 +1,11 @@
 // Sizes and indices are 64-bit, which a GPU emulates. This pass moves to 32 bits whatever provably fits,
-// makes divisions of non-negative values unsigned, and folds the comparisons that the bounds decide.
+// makes divisions of non-negative values unsigned or products with a reciprocal, and folds the comparisons
+// that the bounds decide.
 //
 //   %i = arith.extsi %x : i32 to i64          %j32 = arith.addi %x, %c8 overflow<nsw> : i32
 //   %j = arith.addi %i, %c8 : i64       ->    %j = arith.extsi %j32 : i32 to i64
 #include "compiler/analysis/ranges.h"
-#include "compiler/lower/code.h"
+#include "compiler/optimize/reciprocals.h"
 #include "compiler/passes.h"
 
 namespace tlc {
@@ -48,7 +49,7 @@ bool guards_loop(arith::CmpIOp compare) {
 
 class Narrowing {
  public:
-  explicit Narrowing(thread::KernelOp kernel) : code_(kernel.getLoc()) {
+  explicit Narrowing(thread::KernelOp kernel) : code_(kernel.getLoc()), reciprocals_(kernel) {
     // Bounds are taken first, while every operation is still the one that they were derived for.
     Ranges ranges;
     kernel.getBody()->walk<mlir::WalkOrder::PreOrder>([&](Operation* op) {
@@ -118,7 +119,8 @@ class Narrowing {
   Value recompute(Operation* op, bool natural, bool narrows) {
     const bool is_wide = op->getOperands().back().getType().isInteger(64);
     const bool divides =
-        natural && isa<arith::DivSIOp, arith::FloorDivSIOp, arith::CeilDivSIOp, arith::RemSIOp>(op);
+        natural && (isa<arith::DivSIOp, arith::FloorDivSIOp, arith::CeilDivSIOp, arith::RemSIOp>(op) ||
+                    (narrows && isa<arith::DivUIOp, arith::RemUIOp>(op)));
     if (!divides && !(narrows && is_wide)) return {};
     const SmallVector<Value> operands = llvm::map_to_vector(
         op->getOperands(), [&](Value operand) { return narrows ? narrow(operand) : operand; });
@@ -126,7 +128,11 @@ class Narrowing {
       const Int a = code_.integer(operands[0]);
       // Two non-negative values cannot overflow an unsigned sum.
       if (isa<arith::CeilDivSIOp>(op)) return (a + (code_.integer(operands[1]) - 1)) / operands[1];
-      return isa<arith::RemSIOp>(op) ? a % operands[1] : a / operands[1];
+      const bool is_remainder = isa<arith::RemSIOp, arith::RemUIOp>(op);
+      if (!narrows || mlir::getConstantIntValue(operands[1]))
+        return is_remainder ? a % operands[1] : a / operands[1];
+      const Int quotient = reciprocals_.divide(code_, a, operands[1]);
+      return is_remainder ? a - quotient * operands[1] : quotient;
     }
     Operation* copy = code_.insert(op->clone());
     copy->setOperands(operands);
@@ -138,6 +144,7 @@ class Narrowing {
   }
 
   Code code_;
+  Reciprocals reciprocals_;
   std::vector<Operation*> ops_;
   std::vector<Operation*> replaced_;
   DenseMap<Value, Range> bounds_;

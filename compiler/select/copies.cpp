@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/select/merged_boxes.h"
 
@@ -148,6 +149,21 @@ Boxes boxes_of(tile::CopyOp copy) {
   const ArrayRef<int64_t> numbers = copy->getAttrOfType<mlir::DenseI64ArrayAttr>(kBoxes);
   return {SmallVector<int64_t>(numbers.drop_front(2)), static_cast<int>(numbers[0]),
           static_cast<int>(numbers[1])};
+}
+
+Layout layout_of_runs(tile::CopyOp copy) {
+  const Boxes boxes = boxes_of(copy);
+  const int64_t run = boxes.extents[boxes.inner_dim];
+  SmallVector<int64_t> runs(shape_of(copy.getDestination()));
+  runs[boxes.inner_dim] /= run;
+  const Layout of_runs = blocked_layout(runs, threads_at(copy), boxes.inner_dim, 1);
+  auto stretched = [&](Axis axis) {
+    Digits digits = of_runs.digits(axis);
+    for (Digit& digit : digits)
+      if (digit.dim == boxes.inner_dim) digit.stride *= run;
+    return digits;
+  };
+  return Layout::fragment(stretched(Axis::Register), stretched(Axis::Lane), stretched(Axis::Warp));
 }
 
 }  // namespace tlc

@@ -29,5 +29,7 @@ std::optional<Boxes> plan_cp_async(tile::CopyOp copy);
 // The plan stays on the copy, since what proved it legal may not survive pipelining.
 void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes);
 Boxes boxes_of(tile::CopyOp copy);
+// Which thread copies each run of a cp.async, by the coordinates of its first element.
+Layout layout_of_runs(tile::CopyOp copy);
 
 }  // namespace tlc

@@ -34,8 +34,12 @@ void hold(tile::GemmOp gemm, std::optional<bool> forced) {
   const tile::KernelOp kernel = kernel_of(gemm);
   const int64_t needed =
       matrix_registers(points_of(kernel)) + register_operand_words(gemm) + kScratchRegisters;
-  const int budget =
-      plan_registers(consumer_threads(kernel), Producer::Tma, blocks_per_sm(kernel), true).consumer;
+  const auto registers = [&](Producer producer) {
+    return plan_registers(consumer_threads(kernel), producer, blocks_per_sm(kernel), true).consumer;
+  };
+  // The producer may yet turn out to need threads. That may cost spills, but must not make the kernel unfit.
+  const int64_t budget =
+      std::min<int64_t>(registers(Producer::Tma), registers(Producer::Threads) + kScratchRegisters);
   if (needed > budget) {
     mlir::emitRemark(gemm.getLoc()) << "'" << tile::name_of(operand)
                                     << "' stays in shared memory: holding it would take " << needed

@@ -174,6 +174,7 @@ class Placer {
   std::optional<Span> span_of(Operation* op) const {
     const Location at = op->getLoc();
     if (auto await = dyn_cast<tile::AwaitOp>(op)) return wait_of(await);
+    if (op->hasAttr(kArrived)) return std::nullopt;
     if (auto wait = dyn_cast<tile::ReceiveOp>(op))
       return Span{at, "load", fmt::format("waits for {} to arrive", tile::name_of(wait.getTile()))};
     if (auto wait = dyn_cast<tile::AcquireOp>(op))

@@ -91,6 +91,7 @@ const std::vector<Technique>& techniques() {
        where([](tile::GemmOp gemm) { return is_wgmma(gemm) && runs_ahead(gemm, is_wgmma); })},
       {"a token carried over a back edge", "tl-await-products", kAdds, any<scf::IfOp>()},
       {"ping-pong turns", "tl-take-turns", kAdds, any<tile::TurnOp>()},
+      {"waits ahead", "tl-wait-ahead", kAdds, any<tile::ReceiveOp>()},
       {"3 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(3)},
       {"4 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(4)},
       {"round-robin persistence", "tl-take-turns", kLeaves, persistent(tile::Persistence::RoundRobin)},

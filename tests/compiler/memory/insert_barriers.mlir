@@ -31,7 +31,20 @@ tl.gemm %s, %s, %g : !S, !S, !F
 // CHECK-NEXT: tl.barrier
 scf.for %k = %c0 to %N step %c1 : i64 {
   tl.copy %h, %s : !H, !S
-  tl.copy %s, %f : !S, !F
+  tl.parallel [64, 64] {
+  ^bb0(%i: i64, %j: i64):
+    %first = tl.load %s[%c0, %j] : !S
+    tl.store %first, %h[%i, %j] : !H
+  }
+}
+// -----
+// A thread that reads only what it has written itself waits for no other.
+// CHECK: tl.kernel
+// CHECK-NOT: tl.barrier
+// CHECK: tl.store %{{.*}}, %h[
+scf.for %k = %c0 to %N step %c1 : i64 {
+  tl.copy %h, %s : !H, !S
+  tl.copy %s, %h : !S, !H
 }
 // -----
 // So it is with a tensor that the kernel writes, and not with one that it only reads.

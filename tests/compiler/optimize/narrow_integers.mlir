@@ -11,11 +11,15 @@ scf.for %k = %c0 to %N step %c1 : i64 {
   // CHECK: arith.muli {{.*}} : i64
   %square = arith.muli %k, %k : i64
   // CHECK: arith.divui {{.*}} : i32
-  %natural = arith.floordivsi %sum, %N : i64
+  %natural = arith.floordivsi %N, %sum : i64
+  // A divisor that the launch fixes comes with its reciprocal.
+  // CHECK-NOT: arith.divui
+  // CHECK: arith.shrui
+  %fixed = arith.floordivsi %sum, %N : i64
   // CHECK: arith.floordivsi {{.*}} : i32
   %difference = arith.subi %k, %N : i64
   %signed = arith.floordivsi %difference, %N : i64
   // CHECK: arith.floordivsi {{.*}} : i64
   %unknown = arith.floordivsi %any, %N : i64
-  tl.print ["", "", "", "", ""], %square, %natural, %signed, %unknown : i64, i64, i64, i64
+  tl.print ["", "", "", "", "", ""], %square, %natural, %fixed, %signed, %unknown : i64, i64, i64, i64, i64
 }

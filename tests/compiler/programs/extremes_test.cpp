@@ -253,6 +253,62 @@ TEST_P(Extremes, BranchesAndLoopsThatDifferWithinAVector) {
   expect_as_ref(k.finish());
 }
 
+// With a lane for each column, every thread would hold all of each vector.
+TEST_P(Extremes, ManyRowVectorsOfATallTileOnOneWarp) {
+  Kernel k("tall");
+  auto X = k.input("x", f32, {47, 27});
+  auto Y = k.output("y", f32, {6, 47});
+  k.grid(1, {.threads = 32});
+  auto tile = alloc_fragment(f32, {47, 27});
+  std::vector<Buffer> peaks;
+  copy(X, tile);
+  for (int row = 0; row < 6; ++row) {
+    reduce_absmax(tile, peaks.emplace_back(alloc_fragment(f32, {47})), 1);
+    for (auto [i, j] : parallel(47, 27)) tile(i, j) += 1;
+  }
+  for (int row = 0; row < 6; ++row) copy(peaks[row], Y(row, all));
+  expect_as_ref(k.finish());
+}
+
+// The factor reaches its registers through shared memory, by stmatrix, in a loop that also loads a tensor.
+TEST_P(Extremes, AFactorReadBackFromATensor) {
+  Kernel k("read_back");
+  auto X = k.inout("x", f16, {120, 24});
+  auto Y = k.output("y", f32, {16, 16});
+  const Expr point = k.grid(1);
+  auto a = alloc_fragment(f16, {16, 16});
+  auto b = alloc_shared(f16, {16, 16});
+  auto c = alloc_fragment(f32, {16, 16});
+  for (auto [i, j] : parallel(16, 16)) {
+    X(point * 64 + i, j) = i - j;
+    a(i, j) = X(point * 64 + i, j);
+  }
+  fill(b, 1);
+  gemm(a, b, c, {.clear = true});
+  copy(c, Y);
+  expect_as_ref(k.finish());
+}
+
+// The dividends lie around multiples of the divisor, from the least to the greatest that 31 bits hold.
+TEST_P(Extremes, DivisionByAReciprocalIsExact) {
+  Kernel k("reciprocal");
+  const Expr D = k.dims("D");
+  auto Y = k.output("y", i32, {2, 64, 3});
+  k.grid(1);
+  for (auto [i, j] : parallel(64, 3)) {
+    const Expr multiple = if_then_else(i < 32, i, INT32_MAX / D - (i - 33)) * D;
+    const Expr dividend = clamp(multiple + j - 1, 0, INT32_MAX);
+    Y(0, i, j) = dividend / D;
+    Y(1, i, j) = dividend % D;
+  }
+  const Program program = k.finish();
+  EXPECT_TRUE(contains(compile(program).emit(Form::cuda), "i64 reciprocal"));
+  std::vector<std::vector<Argument>> launches;
+  for (const int64_t divisor : {1, 2, 3, 7, 641, 65537, 6700417, (1 << 28) - 1, 1 << 28})
+    launches.push_back({{"D", divisor}});
+  expect_as_ref(program, launches);
+}
+
 TEST_P(Extremes, EachPointPrintsOnceUnderAnySchedule) {
   if (on_gpu()) GTEST_SKIP() << "a GPU prints to standard output";
   for (const GridOptions& options :

@@ -3,6 +3,8 @@
 
 #include <tl/kernels.h>
 
+#include <deque>
+
 #include "tests/runtime/driver/fake/driver.h"
 
 namespace {
@@ -108,6 +110,28 @@ TEST_F(FakeHost, NewLengthsAndBatchesNeverRecompile) {
     }
   }
   EXPECT_EQ(fake::gpu().loaded, 1);
+}
+
+// Each has a vector whose length is one of these sizes, and so is aligned for only some of them.
+TEST_F(FakeHost, NorDoThoseOfOtherKernels) {
+  namespace kernels = tl::kernels;
+  const auto expect_one_variant = [](const tl::Program& source, const std::vector<const char*>& sizes) {
+    const tl::CompiledProgram program(source);
+    const int64_t before = fake::gpu().loaded;
+    for (const int64_t size : {64, 67, 2, 130}) {
+      std::vector<tl::Argument> arguments;
+      for (const char* name : sizes) arguments.emplace_back(name, size);
+      const tl::Shapes shapes = program.shapes(arguments);
+      std::deque<tl::GpuTensor> tensors;
+      for (const tl::Signature::TensorEntry& entry : program.signature().tensors)
+        arguments.emplace_back(entry.name, tensors.emplace_back(entry.dtype, shapes.tensors.at(entry.name)));
+      program.prepare(arguments);
+    }
+    EXPECT_EQ(fake::gpu().loaded - before, 1) << program.signature().name;
+  };
+  expect_one_variant(kernels::attention({.arguments = {.cu_seqlens = true}}), {"bounds", "Tq", "Tk"});
+  expect_one_variant(kernels::attention_backward(), {"Sq", "Sk"});
+  expect_one_variant(kernels::pad(), {"bounds", "S", "T"});
 }
 
 TEST_F(FakeHost, TheApplicationsContextIsUsedAndKept) {
