@@ -56,14 +56,24 @@ Program move_rows(Direction direction, const PaddingConfig& config) {
   for (std::optional<Expr> rest = vector; at.size() + 1 < row.size();
        rest.emplace(*rest / max(row[at.size() - 1], 1)))
     at.emplace_back(*rest % max(row[at.size()], 1));
-  const Expr stride = max(ceildiv(S, kRows), 1) * kRows;
-  for (const Expr round : serial(pads ? Expr(1) : ceildiv(rows.count - m * kRows, stride))) {
+  // The rows after the last sequence may be more than S.
+  const Expr rounds = pads ? Expr(1) : ceildiv(rows.count, max(ceildiv(S, kRows), 1) * kRows);
+  const Expr first = m * rounds * kRows;
+  auto tile = alloc_fragment(config.dtype, {kRows, columns}, "tile");
+  for (const Expr round : serial(rounds)) {
+    const auto token = [&](const Expr& i) { return first + round * kRows + i; };
+    const auto element = [&, part = part](std::vector<Operand> leading, const Expr& j) {
+      return joined(std::move(leading), row.empty() ? at : joined(at, {part * columns + j}));
+    };
     for (auto [i, j] : parallel(kRows, columns)) {
-      const Expr t = round * stride + m * kRows + i;
-      const std::vector<Operand> within = row.empty() ? at : joined(at, {part * columns + j});
-      const auto packed = joined({if_then_else(t < rows.count, rows.start + t, -1)}, within);
-      const auto padded = joined({sequence, t}, within);
-      to.element(pads ? padded : packed) = from.element(pads ? packed : padded);
+      const Expr t = token(i);
+      tile(i, j) = from.element(pads ? element({if_then_else(t < rows.count, rows.start + t, -1)}, j)
+                                     : element({sequence, t}, j));
+    }
+    for (auto [i, j] : parallel(kRows, columns)) {
+      const Expr t = token(i);
+      const std::vector<Operand> place = pads ? element({sequence, t}, j) : element({rows.start + t}, j);
+      when(pads ? Expr(true) : t < rows.count, [&, i = i, j = j] { to.element(place) = tile(i, j); });
     }
   }
   return k.finish();

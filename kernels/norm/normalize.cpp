@@ -26,8 +26,9 @@ class Spans {
         count(ceildiv(parts.count, length)),
         parts_(parts),
         posted_(k.workspace("sums", i64, {parts.rows.count, 2, count})) {
-    auto [n, m] = k.grid(ceildiv(count, 16), ceildiv(parts.rows.count, 32));
-    fill(posted_(block(m, 32), all, block(n, 16)), kMissing);
+    // With a word for each thread, the code is the same for any count.
+    auto [n, m] = k.grid(ceildiv(count, 16), ceildiv(parts.rows.count, 4), {.threads = 128});
+    fill(posted_(block(m, 4), all, block(n, 16)), kMissing);
   }
 
   [[nodiscard]] Expr begin(const Expr& span) const { return span * length; }

@@ -86,6 +86,16 @@ NormTile for_short_rows(NormTile tile, int64_t bytes, const RowShape& shape) {
   constexpr int64_t kLeastBytes = 4096;
   constexpr int64_t kWarps = 4;
   if (tile.threads > kWarp || tile.lines * tile.columns * bytes >= kLeastBytes) return tile;
+  const int64_t vectors = ceildiv(shape.width * bytes, kVectorBytes);
+  if (shape.lines == 1 && vectors >= kWarp && vectors <= 4 * kWarp) {
+    // Fewer lanes to a row give each thread enough steps to pay for its shuffles.
+    const int64_t lanes = vectors <= 2 * kWarp ? kWarp / 4 : kWarp / 2;
+    tile.column_steps = ceildiv(vectors, lanes);
+    tile.columns = tile.column_steps * lanes * kVectorBytes / bytes;
+    tile.rows = kWarps * kWarp / lanes;
+    tile.threads = kWarps * kWarp;
+    return tile;
+  }
   const int64_t run = tile.lines / tile.line_steps * tile.columns / tile.column_steps;
   if (tile.line_steps * tile.column_steps == 1) {
     // Several may share a warp, too.

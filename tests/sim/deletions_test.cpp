@@ -1,133 +1,9 @@
-// Deletes each barrier, wait and fence of each shipped kernel in turn, and expects the simulator to object.
-// That shows that it can fail, and keeps account of the synchronisation that the compiler emits in vain.
-#include <tl/kernels.h>
-
-#include "compiler/plan/extract.h"
-#include "compiler/thread/ops.h"
-#include "runtime/compile/cpu_launch.h"
-#include "runtime/compile/variant.h"
-#include "runtime/cpu/report.h"
-#include "tests/ref/host_tensor.h"
+// The deletions of gemm, attention, the merges and retention with a mask.
+#include "tests/sim/deletions.h"
 
 namespace tlc {
 namespace {
 
-namespace kernels = tl::kernels;
-
-struct Inputs {
-  std::vector<tl::Argument> sizes;
-  double deviation = 1;
-  int64_t lengths = 0;  // what every integer tensor holds
-};
-
-// The start of the text of one operation whose deletion must go unreported. docs/simulator.md lists them.
-using Exception = std::string_view;
-
-// Precautions against what the hardware does not document, and the simulator therefore cannot see.
-// The first warpgroup takes the last turn of a ping-pong, so that no barrier is left half full at exit.
-constexpr Exception kLastTurn = "thread.barrier";
-// A thread does not exit before its own cp.async have landed, even if others have waited for them.
-constexpr Exception kLastCopyCommit = "thread.commit cp_async";
-constexpr Exception kLastCopyWait = "thread.wait cp_async pending 0";
-
-bool synchronizes(Operation* op) {
-  return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::SyncWarpOp, thread::FenceOp, thread::CommitOp,
-             thread::WaitOp, thread::MbarrierWaitOp, thread::MbarrierArriveOp, thread::MbarrierExpectOp,
-             thread::CpAsyncArriveOp>(op);
-}
-
-// Random tensors for one set of sizes.
-class Trial {
- public:
-  Trial(const tl::CompiledProgram& reference, const Inputs& inputs) {
-    std::vector<size_t> outputs;
-    const tl::Shapes shapes = reference.shapes(inputs.sizes);
-    for (const tl::Signature::TensorEntry& entry : reference.signature().tensors) {
-      if (entry.use == tl::Use::workspace) continue;
-      tensors_.push_back(tl::HostTensor::random(entry.dtype, shapes.tensors.at(entry.name), tensors_.size()));
-      if (entry.use == tl::Use::output) outputs.push_back(tensors_.size() - 1);
-    }
-    for (const tl::HostTensor& tensor : tensors_) {
-      std::vector<double> values = tensor.values();
-      for (double& value : values)
-        value = tensor.dtype() == tl::i32 ? static_cast<double>(inputs.lengths) : value * inputs.deviation;
-      tensor.assign(values);
-    }
-    reference.run(arguments());
-    expected_ = tensors_;
-    for (const size_t output : outputs) tensors_[output].poison();
-  }
-
-  Launch launch(const plan::Signature& signature) const { return tlc::bind(signature, arguments()); }
-
-  // The simulator's report, or nothing.
-  std::string simulate(Variant& variant) const {
-    Launch bound = launch(variant.plan().signature);
-    std::string printed;
-    return error_of([&] { launch_on_sim(variant.lowered().program(), variant.plan(), bound, 0, printed); });
-  }
-
-  void expect_reference_results() const {
-    for (auto [got, want] : llvm::zip(tensors_, expected_)) {
-      const tl::Comparison comparison = tl::compare(got, want, 0.01);
-      EXPECT_TRUE(comparison) << comparison.message;
-    }
-  }
-
- private:
-  std::vector<tl::Argument> arguments() const { return {tensors_.begin(), tensors_.end()}; }
-
-  std::vector<tl::HostTensor> tensors_, expected_;
-};
-
-std::string text_of(Operation* op) {
-  std::string text;
-  llvm::raw_string_ostream(text) << *op;
-  return text;
-}
-
-// Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
-void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,
-                 std::vector<Exception> exceptions = {}) {
-  const tl::CompiledProgram reference(program, {.device = tl::Device::ref});
-  std::vector<Trial> trials;
-  for (const Inputs& inputs : all_inputs) trials.emplace_back(reference, inputs);
-  ParsedModule source(program);
-  const plan::Signature signature = source.take(plan::extract_signature(source.program()));
-  Variant variant(program, Specialization("sm_90a", trials[0].launch(signature)));
-  for (const Trial& trial : trials) {
-    ASSERT_TRUE(variant.suits(Specialization("sm_90a", trial.launch(signature))));
-    ASSERT_EQ(trial.simulate(variant), "");
-    trial.expect_reference_results();
-  }
-
-  std::vector<Operation*> candidates;
-  variant.lowered().module().walk([&](Operation* op) {
-    if (synchronizes(op)) candidates.push_back(op);
-  });
-  for (auto [number, op] : llvm::enumerate(candidates)) {
-    Block* block = op->getBlock();
-    const Block::iterator place = std::next(op->getIterator());
-    op->remove();
-    const bool reported =
-        llvm::any_of(trials, [&](const Trial& trial) { return !trial.simulate(variant).empty(); });
-    block->getOperations().insert(place, op);
-    if (reported) continue;
-    const std::string text = text_of(op);
-    const auto exception =
-        llvm::find_if(exceptions, [&](Exception start) { return text.starts_with(start); });
-    if (exception != exceptions.end()) {
-      exceptions.erase(exception);
-    } else {
-      ADD_FAILURE() << cpu::line_of(op) << ": nothing is reported without " << text
-                    << ", synchronising operation " << number << " of " << candidates.size();
-    }
-  }
-  for (const Exception exception : exceptions) ADD_FAILURE() << "no longer an exception: " << exception;
-  testing::Test::RecordProperty("deletions", static_cast<int>(candidates.size()));
-}
-
-// The simulator has 4 multiprocessors.
 const Inputs kManyTiles = {{{"M", 1100}, {"N", 48}, {"K", 320}}};
 
 // A deferred store has more pieces than these tiles have steps.
@@ -214,7 +90,7 @@ TEST(Deletions, DecodeWithLengths) {
                {{{"B", 2}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4352},
                {{{"B", 3}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4300},
                {{{"B", 4}, {"H", 1}, {"Hk", 1}, {"S", 20}}, 1, 10}},
-              {"thread.commit cp_async", "thread.wait cp_async", "thread.fence", "thread.mbarrier_arrive"});
+              {kLastCopyCommit, kLastCopyWait, kSpareFence, kSpareRelease});
 }
 
 TEST(Deletions, MergeStates) {

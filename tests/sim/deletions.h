@@ -1,0 +1,51 @@
+// Deletes each barrier, wait and fence of a program in turn, and expects the simulator to object. That shows
+// that it can fail, and keeps account of the synchronisation that the compiler emits in vain.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <tl/kernels.h>
+
+namespace tlc {
+
+namespace kernels = tl::kernels;
+
+struct Inputs {
+  std::vector<tl::Argument> sizes;
+  double deviation = 1;
+  int64_t lengths = 0;  // what every integer tensor holds
+  std::function<void(std::string_view tensor, std::vector<double>& values)> change = {};
+};
+
+// The start of the text of operations whose deletion must go unreported. docs/simulator.md lists them.
+struct Exception {
+  std::string_view start;
+  int count = 1;
+
+  constexpr Exception operator*(int times) const { return {start, count * times}; }
+};
+
+// Precautions against what the hardware does not document, and the simulator therefore cannot see.
+// The first warpgroup takes the last turn of a ping-pong, so that no barrier is left half full at exit.
+inline constexpr Exception kLastTurn = {"thread.barrier"};
+// A thread does not exit before its own cp.async have landed, even if others have waited for them.
+inline constexpr Exception kLastCopyCommit = {"thread.commit cp_async"};
+inline constexpr Exception kLastCopyWait = {"thread.wait cp_async pending 0"};
+
+// ptxas needs a fence before each product, and a wait before a loop that carries an accumulator.
+inline constexpr Exception kProductFence = {"thread.fence wgmma"};
+inline constexpr Exception kIdleWait = {"thread.wait wgmma pending 0"};
+
+// What is needless only for reasons that the compiler does not follow.
+inline constexpr Exception kSpareBarrier = {"thread.barrier"};
+inline constexpr Exception kSpareWarpSync = {"thread.sync_warp"};
+inline constexpr Exception kSpareCommit = {"thread.commit wgmma"};
+inline constexpr Exception kSpareStoreWait = {"thread.wait tma_store"};
+inline constexpr Exception kSpareRelease = {"thread.mbarrier_arrive"};
+inline constexpr Exception kSpareFence = {"thread.fence async_proxy"};
+
+// Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
+// The simulator has 4 multiprocessors.
+void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,
+                 std::vector<Exception> exceptions = {});
+
+}  // namespace tlc
