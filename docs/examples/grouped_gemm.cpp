@@ -38,7 +38,7 @@ Program grouped_gemm(Parameters& parameters) {
   }
 
   // Narrow bands keep the weights of few experts in the L2 cache at a time.
-  auto [m, n] = k.grid(tiles, ceildiv(N, 256), {.group = 8});
+  auto [m, n] = k.grid(tiles, ceildiv(N, 256), {.group = 12});
   auto x = alloc_shared(dtype, {128, 64});
   auto w = alloc_shared(dtype, {256, 64});
   auto acc = alloc_fragment(f32, {128, 256});
