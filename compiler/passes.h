@@ -20,6 +20,7 @@ LogicalResult partition_products(tile::KernelOp kernel);
 LogicalResult hold_operands(tile::KernelOp kernel);
 LogicalResult split_products(tile::KernelOp kernel);
 LogicalResult find_gathers(tile::KernelOp kernel);
+LogicalResult split_stores(tile::KernelOp kernel);
 LogicalResult stage_loads(tile::KernelOp kernel);
 LogicalResult choose_shared_layouts(tile::KernelOp kernel);
 LogicalResult confirm_products(tile::KernelOp kernel);

@@ -9,6 +9,9 @@ namespace tlc {
 inline constexpr llvm::StringLiteral kChannel = "tl.channel";
 inline constexpr llvm::StringLiteral kMulticast = "tl.multicast";  // the blocks of a cluster share its loads
 
+// A unit attribute of a load outside loops that may run at any time: its tile has memory to itself, and no
+// write of its tensor precedes it.
+inline constexpr llvm::StringLiteral kEarly = "tl.early";
 // Unit attributes of a tl.channel_wait that comes in halves.
 inline constexpr llvm::StringLiteral kAhead = "tl.ahead";      // only waits, for the next slot
 inline constexpr llvm::StringLiteral kArrived = "tl.arrived";  // only rotates

@@ -12,4 +12,13 @@ bool is_contiguous_along(const Access& access, Value index);
 // is a multiple of as many.
 int64_t vector_width(const Access& access, Value index, int64_t wanted);
 
+// Loads, or else stores, of a tensor that visit consecutive addresses between them, as X(2 i) and X(2 i + 1).
+struct Interleaving {
+  SmallVector<Operation*> members;  // by address
+  Operation* place;                 // the one at which all can be done
+  int64_t iterations;               // whose elements make one aligned access: a power of two
+};
+// With at most `wanted` iterations.
+std::optional<Interleaving> interleaving_of(const Access& access, Value index, int64_t wanted);
+
 }  // namespace tlc

@@ -52,9 +52,13 @@ Preference preference_of(ParallelOp loop) {
     if (loop.getExtents()[dim] == 1) continue;
     Preference here{.dim = static_cast<int>(dim)};
     for (const Access& access : all) {
-      if (!is_contiguous_along(access, index)) continue;
-      here.strength += is_global(access.root) && !is_broadcast(access, loop) ? kGlobalWeight : 1;
-      here.vector = std::max(here.vector, vector_width(access, index, longest));
+      const std::optional<Interleaving> interleaving = interleaving_of(access, index, longest);
+      if (!interleaving && !is_contiguous_along(access, index)) continue;
+      // L1 gathers the pieces of scattered loads, but not of stores.
+      const int64_t weight = kGlobalWeight + (access.writes ? 1 : 0);
+      here.strength += is_global(access.root) && !is_broadcast(access, loop) ? weight : 1;
+      here.vector = std::max(here.vector,
+                             interleaving ? interleaving->iterations : vector_width(access, index, longest));
     }
     // A strided access to a tensor is still best served by neighbouring lanes.
     for (const Access& access : all)

@@ -98,6 +98,14 @@ class LoopLowering {
     return most == 1 ? 1 : vector_width(access, index(layout_.digits(Axis::Register)[0].dim), most);
   }
 
+  std::optional<Interleaving> interleaving(const Access& access, int64_t most) {
+    const Digits& registers = layout_.digits(Axis::Register);
+    if (most > 1) return interleaving_of(access, index(registers[0].dim), most);
+    for (int dim = 0; dim < rank_; ++dim)
+      if (std::optional<Interleaving> found = interleaving_of(access, index(dim), 1)) return found;
+    return std::nullopt;
+  }
+
   // Whether dividing a coordinate is dividing each of its digits, which then never carry.
   [[nodiscard]] bool divides_digits(int dim, int64_t divisor) const {
     return llvm::all_of(kAxes, [&](Axis axis) {
@@ -171,6 +179,8 @@ class LoopLowering {
 
   int width_for(const Access& access) {
     if (matrix_form(access)) return kMatrixElements;
+    if (const std::optional<Interleaving> found = interleaving(access, run_length()))
+      return static_cast<int>(found->iterations);
     if (is_in_memory(access.root)) return static_cast<int>(vector_for(access, run_length()));
     return is_packed(access.root) && layout_.size(Axis::Register) > 1
                ? static_cast<int>(std::gcd(packing(access.root), layout_.digits(Axis::Register)[0].extent))
@@ -495,7 +505,37 @@ class LoopLowering {
     }
   }
 
+  void emit_interleaved(const Access& access, const Group& group, const Interleaving& found) {
+    const int64_t step = std::ssize(found.members);
+    const int64_t own = llvm::find(found.members, access.op) - found.members.begin();
+    for (ArrayRef<int> rest = group; !rest.empty();) {
+      const ArrayRef<int> run = rest.take_front(leading_run(rest, found.iterations));
+      rest = rest.drop_front(run.size());
+      auto indices = llvm::map_to_vector(values(run.front(), indices_of(access.op)),
+                                         [&](Value at) { return code_.integer(at); });
+      Int& inner = indices[contiguous_dim(access.root)];
+      inner = inner - own;
+      const Address address = address_of(code_, access.buffer, indices);
+      SmallVector<Value> elements;
+      if (!access.writes) elements = load_run(code_, address, step * std::ssize(run));
+      for (const auto [position, element] : llvm::enumerate(run)) {
+        for (const auto [offset, member] : llvm::enumerate(found.members)) {
+          if (access.writes)
+            elements.push_back(value(element, member->getOperand(0)));
+          else
+            define({element}, member->getResult(0), elements[position * step + offset]);
+        }
+      }
+      if (access.writes) store_run(code_, address, elements, stores_);
+    }
+  }
+
   void emit_memory_access(const Access& access, const Group& group) {
+    if (const std::optional<Interleaving> found =
+            interleaving(access, std::gcd<int64_t>(run_length(), width_))) {
+      if (found->place == access.op) emit_interleaved(access, group, *found);
+      return;
+    }
     if (const std::optional<bool> transposed = matrix_form(access))
       return emit_matrix_access(access, group, *transposed);
     // Elements that read the same place follow the first of them.

@@ -95,6 +95,24 @@ Value paired(Code& code, Value low, Value high) {
   return code.make<thread::PairOp>(*operation, lhs, rhs, low.getType());
 }
 
+// The conversion unit is slow. A byte in the low bits of a large float is an offset from that float.
+void convert_byte(Code& code, Operation* op) {
+  if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) || !op->getOperand(0).getType().isInteger(8)) return;
+  const Type type = op->getResult(0).getType();
+  if (!type.isF32() && !is_half(type)) return;
+  const int64_t bias = isa<arith::SIToFPOp>(op) ? 128 : 0;
+  const Type real = type.isF16() ? type : code.getF32Type();
+  const auto [pattern, large] = type.isF16() ? std::pair(0x6400, 0x1p10) : std::pair(0x4b000000, 0x1p23);
+  Value bits =
+      code.integer(code.make<arith::ExtUIOp>(code.getI32Type(), op->getOperand(0))) ^ (pattern | bias);
+  if (type.isF16()) bits = code.make<arith::TruncIOp>(code.getI16Type(), bits);
+  const Value offset = code.make<arith::BitcastOp>(real, bits);
+  const Value origin =
+      code.make<arith::ConstantOp>(code.getFloatAttr(real, large + static_cast<double>(bias)));
+  const Value exact = code.make<arith::SubFOp>(offset, origin);
+  replace(op, real == type ? exact : code.make<arith::TruncFOp>(type, exact).getResult());
+}
+
 void pair_up(Code& code, Operation* op) {
   auto pack = dyn_cast<thread::PackOp>(op);
   if (pack && is_half(pack.getValues()[0].getType()))
@@ -211,7 +229,7 @@ void select_instruction(Code& code, Operation* op) {
 
 LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
-  for (auto* rewrite : {pair_up, promote, select_instruction}) {
+  for (auto* rewrite : {convert_byte, pair_up, promote, select_instruction}) {
     if (rewrite == pair_up && !thread::allows(kernel, thread::kFusedMath)) continue;
     kernel.getBody()->walk([&](Operation* op) {
       code.location = op->getLoc();

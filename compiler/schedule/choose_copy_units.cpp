@@ -86,6 +86,8 @@ bool is_sole_access(CopyOp store, Operation* replaced) {
     if (store.getAdd() && commutes(access.op) && isa<CopyOp>(access.op)) return true;
     if (access.op == store) return iterations_are_disjoint(access);
     if (access.op == replaced || kernel_of(access.op) != kernel_of(store)) return true;
+    // Every warp has waited for such a load before it stores.
+    if (runs_once && access.op->hasAttr(kEarly) && is_channel_load(access.op)) return true;
     return runs_once &&
            (are_alternatives(store, access.op) ||
             (isa<CopyOp>(access.op) && are_apart(View(store.getDestination()), View(access.buffer))));

@@ -52,7 +52,8 @@ std::optional<std::string> load_obstacle(CopyOp load, size_t load_count, const L
     if (!isa<tile::BufferType>(value.getType()) || value != tile::root_of(value)) continue;
     if (!is_global(value))
       return fmt::format("it depends on '{}', which only the consumers have", tile::name_of(value));
-    if (writes(kernel_of(load), value))
+    if (writes(kernel_of(load), value) &&
+        !(load->hasAttr(kEarly) && value == tile::root_of(load.getSource())))
       return fmt::format("it depends on '{}', which this kernel writes", tile::name_of(value));
   }
   return std::nullopt;
@@ -126,7 +127,9 @@ LogicalResult open_channels(tile::KernelOp kernel) {
     chosen.insert(tile);
     last_pipelined = static_cast<ptrdiff_t>(position);
   }
-  for (CopyOp load : llvm::make_range(loads.begin(), loads.begin() + last_pipelined + 1)) {
+  for (auto [position, load] : llvm::enumerate(loads)) {
+    if (last_pipelined < 0 || (std::cmp_greater(position, last_pipelined) && !load->hasAttr(kEarly)))
+      continue;
     const Value tile = tile::root_of(load.getDestination());
     if (!obstacle(tile) && plan_tma(load).boxes) chosen.insert(tile);
   }

@@ -105,6 +105,8 @@ const std::vector<Technique>& techniques() {
       {"split products by choice", "tl-split-products", kAdds,
        where([](tile::KernelOp kernel) { return split_parts(kernel) > 1; })},
       {"held operands", "tl-hold-operands", kAdds, any<tile::AllocOp>()},
+      {"split stores", "tl-split-stores", kAdds, any<tile::CopyOp>()},
+      {"staged loads", "tl-stage-loads", kAdds, any<tile::CopyOp>()},
       {"parts of fragments in registers", "tl-infer-layouts", kLeaves, where([](tile::ParallelOp loop) {
          return !llvm::all_of(fragment_uses(loop), std::mem_fn(&FragmentUse::is_whole));
        })},

@@ -296,6 +296,7 @@ class Generator final : Idioms {
     if (nesting_ < kDeepestNesting && percent(12)) return branch([&] { some_statements(1, 2); });
     if (percent(10)) return scalar_statement();
     if (percent(9)) return update_atomically();
+    if (percent(4)) return interleaved_loop();
     if (!ready_.empty() && percent(15) && rearrange(any_of(ready_))) return;
     if (ready_.empty() || percent(25)) {
       compute(any_shape());

@@ -163,7 +163,39 @@ void Idioms::change_half(const Place& sum) {
   emit_parallel(loop, {assignment(element, apply(Op::kMax, {element, converted(loop.indices[1], tl::f32)}))});
 }
 
+bool Idioms::store_with_residual(const Place& sum, DType dtype) {
+  const Place result = new_box(dtype, shape_of(sum), true);
+  const Place residual = percent(20) ? result : new_box(any_of({tl::f16, tl::f32}), shape_of(sum), false);
+  return assign(result, [&](const Iterations& loop) {
+    return tamed(apply(Op::kAdd, {own(sum, loop), converted(own(residual, loop), tl::f32)}), dtype);
+  });
+}
+
 // ---- Whole loops
+
+void Idioms::interleaved_loop() {
+  const int64_t step = any_of({2, 2, 4});
+  const Iterations loop = iterations({between(1, 9), friendly_ ? any_of({16, 64, 256}) : between(1, 70)});
+  const Shape shape = {loop.extents[0], loop.extents[1] * step};
+  const DType dtype = any_dtype();
+  const Place to = new_box(dtype, shape, true);
+  const Place from = percent(25) ? to : new_box(any_dtype(), shape, false);
+  const auto element = [&](const Place& place, int64_t member) {
+    const Term first = apply(Op::kMultiply, {loop.indices[1], constant(step)});
+    return element_of(place, {loop.indices[0], apply(Op::kAdd, {first, constant(member)})});
+  };
+  Statement statement = {.kind = Kind::kParallel,
+                         .interleaves = true,
+                         .indices = {loop.indices[0].number, loop.indices[1].number},
+                         .extents = loop.extents};
+  for (int64_t member = 0; member < step; ++member) {
+    const Term other = element(from, percent(90) ? step - 1 - member : 0);
+    statement.body.push_back(assignment(element(to, member), tamed(converted(other, tl::i32), dtype)));
+  }
+  shuffle(statement.body);
+  if (percent(10)) statement.body.pop_back();
+  emit(statement);
+}
 
 void Idioms::finish(Place sum) {
   const Shape shape = shape_of(sum);
@@ -176,6 +208,7 @@ void Idioms::finish(Place sum) {
   }
   if (shape[1] % 2 == 0 && percent(15)) change_half(sum);
   const DType dtype = any_of({tl::f16, tl::f16, tl::bf16, tl::f32});
+  if (percent(20) && store_with_residual(sum, dtype)) return;
   // A prime remainder keeps a result within every float type, and hides few faults.
   if (dtype != tl::f32) {
     assign(sum, [&](const Iterations& loop) {

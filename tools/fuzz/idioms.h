@@ -19,6 +19,9 @@ class Idioms : protected Operations {
   // Scores, a mask, row statistics that rescale what has been summed, and a product of the weights.
   void attention_loop();
 
+  // Work on pairs or fours of neighbours in tensors, as in a rotary embedding.
+  void interleaved_loop();
+
   virtual void any_statement() = 0;
   // A loop of at most `most` trips around what `body` emits.
   virtual void repeat(int64_t most, int pipelined_chance, const std::function<void()>& body) = 0;
@@ -46,6 +49,7 @@ class Idioms : protected Operations {
   Place weigh(const Place& scores, const Rows& rows, DType dtype);
   void rescale(const Place& sum, const Place& factor);
   void change_half(const Place& sum);
+  bool store_with_residual(const Place& sum, DType dtype);
   void finish(Place sum);
 };
 

@@ -31,7 +31,7 @@ class Checker {
   // `steered_by_inputs`: whether the block runs, and how often, follows from the inputs alone.
   bool check(const Block& block, bool steered_by_inputs) const {
     return std::ranges::all_of(block, [&](const Statement& statement) {
-      if (statement.kind == Kind::kParallel) return is_race_free(statement);
+      if (statement.kind == Kind::kParallel) return statement.interleaves || is_race_free(statement);
       const bool steered = steered_by_inputs && !statement.as_while && reads_only_inputs(statement);
       return has_distinct_result(statement) && (!statement.scheduled || is_legal(statement, steered)) &&
              check(statement.body, steered) && check(statement.otherwise, steered);

@@ -134,8 +134,9 @@ struct Statement {
   Reduction reduction = Reduction::kSum;
   int axis = 0;
   bool accumulate = false;
-  bool reverse = false;   // of a scan
-  bool as_while = false;  // of a serial loop
+  bool reverse = false;      // of a scan
+  bool as_while = false;     // of a serial loop
+  bool interleaves = false;  // of a parallel loop whose iterations each own several neighbouring elements
 
   std::vector<int64_t> indices;  // entries of Sketch::names
   Shape extents;

@@ -1,5 +1,6 @@
 // Kernels written from the language reference alone must be right, and need no care to keep their registers.
 #include <cmath>
+#include <numeric>
 
 #include "tests/compiler/programs/against_ref.h"
 
@@ -191,6 +192,91 @@ TEST_P(Textbook, PartsOfAnAccumulatorStayInRegisters) {
     const Program program = rotated_product({.persistence = persistence});
     expect_good(program);
     EXPECT_FALSE(contains(compile(program).emit(Form::cuda), "load_shared"));
+  }
+}
+
+TEST_P(Textbook, AResidualIsLoadedAndTheSumStoredByTma) {
+  for (const bool in_place : {false, true}) {
+    Kernel k("residual");
+    auto [M, N, K] = k.dims(Size{"M", 700}, Size{"N", 264}, Size{"K", 136});
+    auto X = k.input("x", f16, {M, K});
+    auto W = k.input("w", f16, {K, N});
+    auto Y = k.inout("y", f16, {M, N});
+    auto R = in_place ? Y : k.input("r", f16, {M, N});
+    auto [m, n] = k.grid(ceildiv(M, 128), ceildiv(N, 256));
+    auto x = alloc_shared(f16, {128, 64});
+    auto w = alloc_shared(f16, {64, 256});
+    auto acc = alloc_fragment(f32, {128, 256});
+    clear(acc);
+    for (const Expr step : pipelined(ceildiv(K, 64))) {
+      copy(X(block(m, 128), block(step, 64)), x);
+      copy(W(block(step, 64), block(n, 256)), w);
+      gemm(x, w, acc);
+    }
+    for (auto [i, j] : parallel(128, 256))
+      Y(m * 128 + i, n * 256 + j) = acc(i, j) + R(m * 128 + i, n * 256 + j);
+    const Program program = k.finish();
+    expect_good(program);
+    const std::string ptx = compile(program).emit(Form::ptx);
+    EXPECT_FALSE(contains(ptx, "ld.global"));
+    EXPECT_FALSE(contains(ptx, "st.global"));
+  }
+}
+
+TEST_P(Textbook, InterleavedPairsMoveAsVectors) {
+  Kernel k("rotary");
+  const Expr T = k.dims(Size{"T", 5});
+  auto X = k.inout("x", bf16, {T, 16, 128});
+  auto C = k.input("c", f32, {T, 64});
+  const Expr t = k.grid(T);
+  for (auto [h, d] : parallel(16, 64)) {
+    const Expr even = X(t, h, 2 * d);
+    const Expr odd = X(t, h, 2 * d + 1);
+    X(t, h, 2 * d) = even * C(t, d) - odd;
+    X(t, h, 2 * d + 1) = odd * C(t, d) + even;
+  }
+  const Program program = k.finish();
+  expect_good(program);
+  const std::string ptx = compile(program).emit(Form::ptx);
+  EXPECT_TRUE(contains(ptx, "st.global.v4"));
+  EXPECT_FALSE(contains(ptx, "global.u16"));
+}
+
+TEST_P(Textbook, FewBlocksLoadAhead) {
+  Kernel k("column_sums");
+  auto [M, N] = k.dims(Size{"M", 1000}, Size{"N", 200});
+  auto X = k.input("x", bf16, {M, N});
+  auto Y = k.output("y", f32, {N});
+  const Expr n = k.grid(ceildiv(N, 64));
+  auto x = alloc_fragment(f32, {128, 64});
+  auto sum = alloc_fragment(f32, {64});
+  clear(sum);
+  for (const Expr step : pipelined(ceildiv(M, 128))) {
+    copy(X(block(step, 128), block(n, 64)), x);
+    reduce_sum(x, sum, 0, {.clear = false});
+  }
+  copy(sum, Y(block(n, 64)));
+  const Program program = k.finish();
+  expect_good(program);
+  EXPECT_TRUE(contains(compile(program).emit(Form::ptx), "cp.async.bulk.tensor"));
+}
+
+TEST_P(Textbook, EveryByteBecomesAFloatExactly) {
+  for (const auto& [from, least] : {std::pair(i8, -128), std::pair(u8, 0)}) {
+    for (const DType to : {f16, bf16, f32}) {
+      Kernel k("widen");
+      auto X = k.input("x", from, {256});
+      auto Y = k.output("y", to, {256});
+      k.grid(1, {.threads = 32});
+      copy(X, Y);
+      std::vector<double> bytes(256);
+      std::iota(bytes.begin(), bytes.end(), least);
+      const HostTensor x(from, {256});
+      const HostTensor y(to, {256});
+      x.assign(bytes);
+      compile(k.finish()).run({x, y});
+      EXPECT_EQ(y.values(), bytes);
+    }
   }
 }
 
