@@ -11,6 +11,7 @@ namespace tlc {
 LogicalResult fold_control(tile::KernelOp kernel);
 LogicalResult normalize(tile::KernelOp kernel);
 LogicalResult check_parallel_loops(tile::KernelOp kernel);
+LogicalResult drop_bounds_checks(tile::KernelOp kernel);
 LogicalResult wrap_in_points(tile::KernelOp kernel);
 LogicalResult read_schedules(tile::KernelOp kernel);
 

@@ -48,6 +48,8 @@ std::vector<MakePass> sequence() {
       pass<normalize>("tl-normalize", "Fold slices and apply annotations"),
       pass<check_parallel_loops>("tl-check-parallel-loops", "Refuse parallel loops whose iterations collide"),
       cse,
+      pass<drop_bounds_checks>("tl-drop-bounds-checks",
+                               "Remove branches that only keep stores in their tensors"),
       pass<wrap_in_points>("tl-wrap-in-points", "Put allocations first and the rest in a tl.points"),
       pass<choose_threads>("tl-choose-threads", "Choose the number of consumer threads"),
       pass<partition_products>("tl-partition-products", "Divide each product among the warps"),

@@ -25,7 +25,12 @@ std::optional<bool> unmasked_outcome(Operation* op) {
       return store ? mlir::matchPattern(store.getValue(), mlir::m_Constant())
                    : isa<arith::ConstantOp>(nested);
     });
-    return fills ? std::optional(false) : std::nullopt;
+    if (fills) return false;
+    // A branch that differs along a row breaks up the vectors of the accesses in it.
+    const bool breaks_vectors =
+        depends_on(branch.getCondition(), op->getBlock()->getArguments().back()) &&
+        llvm::any_of(accesses(op), [](const Access& access) { return is_global(access.root); });
+    return breaks_vectors ? std::optional(true) : std::nullopt;
   }
   if (auto select = dyn_cast<arith::SelectOp>(op)) {
     if (mlir::matchPattern(select.getFalseValue(), mlir::m_Constant())) return true;
@@ -69,6 +74,10 @@ void guard(tile::ParallelOp loop) {
   for (auto [original, outcome] : masks) {
     Operation* mask = mapping.lookup(original);
     if (isa<arith::SelectOp>(mask)) mask->getResult(0).replaceAllUsesWith(mask->getOperand(outcome ? 1 : 2));
+    if (auto kept = dyn_cast<scf::IfOp>(mask); kept && outcome) {
+      kept.thenYield().erase();
+      mask->getBlock()->getOperations().splice(mask->getIterator(), kept.thenBlock()->getOperations());
+    }
     mask->erase();
   }
   tidy(fast);

@@ -4,7 +4,7 @@
 //   thread.pack (arith.truncf %a), (arith.truncf %b)   ->   thread.round_pair %a, %b
 #include <numbers>
 
-#include "compiler/lower/code.h"
+#include "compiler/optimize/bytes.h"
 #include "compiler/passes.h"
 #include "compiler/tile/ops.h"
 
@@ -87,30 +87,13 @@ Value paired(Code& code, Value low, Value high) {
   Operation* first = low.getDefiningOp();
   Operation* second = high.getDefiningOp();
   if (bits_behind(low) && bits_behind(high)) return paired_bits(code, bits_behind(low), bits_behind(high));
+  if (const Value halves = halves_of_bytes(code, low, high)) return halves;
   const std::optional<thread::PairOperation> operation = pair_operation(first);
   if (!operation || operation != pair_operation(second))
     return code.fold<thread::PackOp>(ValueRange{low, high});
   const Value lhs = paired(code, first->getOperand(0), second->getOperand(0));
   const Value rhs = paired(code, first->getOperand(1), second->getOperand(1));
   return code.make<thread::PairOp>(*operation, lhs, rhs, low.getType());
-}
-
-// The conversion unit is slow. A byte in the low bits of a large float is an offset from that float.
-void convert_byte(Code& code, Operation* op) {
-  if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op) || !op->getOperand(0).getType().isInteger(8)) return;
-  const Type type = op->getResult(0).getType();
-  if (!type.isF32() && !is_half(type)) return;
-  const int64_t bias = isa<arith::SIToFPOp>(op) ? 128 : 0;
-  const Type real = type.isF16() ? type : code.getF32Type();
-  const auto [pattern, large] = type.isF16() ? std::pair(0x6400, 0x1p10) : std::pair(0x4b000000, 0x1p23);
-  Value bits =
-      code.integer(code.make<arith::ExtUIOp>(code.getI32Type(), op->getOperand(0))) ^ (pattern | bias);
-  if (type.isF16()) bits = code.make<arith::TruncIOp>(code.getI16Type(), bits);
-  const Value offset = code.make<arith::BitcastOp>(real, bits);
-  const Value origin =
-      code.make<arith::ConstantOp>(code.getFloatAttr(real, large + static_cast<double>(bias)));
-  const Value exact = code.make<arith::SubFOp>(offset, origin);
-  replace(op, real == type ? exact : code.make<arith::TruncFOp>(type, exact).getResult());
 }
 
 void pair_up(Code& code, Operation* op) {
@@ -218,6 +201,8 @@ void select_instruction(Code& code, Operation* op) {
     replace(op, code.fold<arith::MulFOp>(reciprocal, op->getOperand(0)));
   } else if (isa<arith::DivFOp>(op) && thread::allows(op, thread::kFusedMath)) {
     replace(op, divide(code, op->getOperand(0), op->getOperand(1)));
+  } else if (isa<arith::SIToFPOp, arith::UIToFPOp>(op)) {
+    if (const Value real = float_of_byte(code, op->getResult(0))) replace(op, real);
   } else if (auto pack = dyn_cast<thread::PackOp>(op); pack && pack.getValues().size() == 2) {
     auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
     auto high = pack.getValues()[1].getDefiningOp<arith::TruncFOp>();
@@ -229,7 +214,7 @@ void select_instruction(Code& code, Operation* op) {
 
 LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
-  for (auto* rewrite : {convert_byte, pair_up, promote, select_instruction}) {
+  for (auto* rewrite : {pair_up, promote, select_instruction}) {
     if (rewrite == pair_up && !thread::allows(kernel, thread::kFusedMath)) continue;
     kernel.getBody()->walk([&](Operation* op) {
       code.location = op->getLoc();

@@ -1,6 +1,6 @@
 // A tile of a tensor that is read straight into registers stalls its readers. Where nothing else would hide
 // that and there is room, it goes through a shared tile, which the producer fills ahead. That is so in and
-// after a pipelined loop of products, as for a bias or a residual, and in the pipelined loops of a small
+// around a pipelined loop of products, as for a bias or a residual, and in the pipelined loops of a small
 // grid.
 //
 //                                                    tl.copy %Bias[m, n] [128, 128], %staged
@@ -39,11 +39,14 @@ class Staging {
   }
 
   // This takes only what leaves the loop three slots, and its store some staging.
-  void run_after(scf::ForOp loop) {
+  void run_around(scf::ForOp loop) {
     constexpr int64_t kStagingBytes = int64_t{16} * 1024;
     slots_ = 1;
     spare_ = std::min(spare_, spare_shared_bytes(kernel_, 3) - kStagingBytes);
-    for (Operation* op = loop->getNextNode(); op != nullptr; op = op->getNextNode()) {
+    for (Operation* op : llvm::to_vector(llvm::make_pointer_range(*loop->getBlock()))) {
+      // What precedes the loop is worth it if it is the sum's first value.
+      const auto starts_sum = [&](tile::GemmOp gemm) { return writes(op, tile::root_of(gemm.getC())); };
+      if (op->isBeforeInBlock(loop) && llvm::none_of(loop.getOps<tile::GemmOp>(), starts_sum)) continue;
       if (auto copy = dyn_cast<tile::CopyOp>(op)) stage_copy(copy);
       if (auto parallel = dyn_cast<tile::ParallelOp>(op)) stage_elements(parallel);
     }
@@ -130,7 +133,7 @@ LogicalResult stage_loads(tile::KernelOp kernel) {
     staging.run_in(loop);
     if (multiplies && isa<tile::PointsOp>(loop->getParentOp())) last = loop;
   }
-  if (last) staging.run_after(last);
+  if (last) staging.run_around(last);
   return success();
 }
 

@@ -242,6 +242,27 @@ TEST_P(Textbook, InterleavedPairsMoveAsVectors) {
   EXPECT_FALSE(contains(ptx, "global.u16"));
 }
 
+// The first bound is the tensor's own, and the second is not.
+TEST_P(Textbook, BoundsChecksCostNoVectors) {
+  for (const int64_t margin : {0, 3}) {
+    Kernel k("checked");
+    auto [M, N] = k.dims(Size{"M", 40}, Size{"N", 264});
+    auto X = k.input("x", f16, {M, N});
+    auto Y = k.inout("y", f16, {M, N});
+    auto [m, n] = k.grid(ceildiv(M, 32), ceildiv(N, 128));
+    for (auto [i, j] : parallel(32, 128)) {
+      const Expr row = m * 32 + i;
+      const Expr column = n * 128 + j;
+      when(row < M && column < N - margin, [&] { Y(row, column) = X(row, column) + 1; });
+    }
+    const Program program = k.finish();
+    expect_good(program);
+    const std::string ptx = compile(program).emit(Form::ptx);
+    EXPECT_TRUE(contains(ptx, "st.global.v4"));
+    EXPECT_EQ(contains(ptx, "st.global.u16"), margin > 0);
+  }
+}
+
 TEST_P(Textbook, FewBlocksLoadAhead) {
   Kernel k("column_sums");
   auto [M, N] = k.dims(Size{"M", 1000}, Size{"N", 200});

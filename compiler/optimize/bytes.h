@@ -1,0 +1,14 @@
+// Bytes become floats without the conversion unit, which is slow: a byte in the low bits of a large float is
+// an offset from that float.
+#pragma once
+
+#include "compiler/lower/code.h"
+
+namespace tlc {
+
+// The same value as the f32 `real`, if that is converted from a byte of a word; or null.
+Value float_of_byte(Code& code, Value real);
+// The word of two f16, if they are converted alike from bytes of one word; or null.
+Value halves_of_bytes(Code& code, Value low, Value high);
+
+}  // namespace tlc
