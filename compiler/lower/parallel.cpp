@@ -270,7 +270,12 @@ class LoopLowering {
     const std::optional<Quotient> quotient =
         isa<arith::FloorDivSIOp>(op) ? as_quotient(op->getResult(0)) : std::nullopt;
     if (!quotient) return false;
-    const auto [dim, divisor] = *quotient;
+    const int dim = quotient->dim;
+    const int64_t divisor = quotient->divisor;
+    // A chunk may cut a digit anywhere, so that its start and an element's distance from that carry.
+    for (const Coordinates& start : chunk_starts_)
+      for (const int element : group)
+        if (start[dim] % divisor + at(element)[dim] % divisor >= divisor) return false;
     std::map<int64_t, Group> alike;
     for (const int element : group) alike[at(element)[dim] / divisor].push_back(element);
     for (const auto& [delta, part] : alike) define(part, op->getResult(0), start_[dim] / divisor + delta);

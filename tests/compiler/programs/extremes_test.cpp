@@ -289,6 +289,21 @@ TEST_P(Extremes, AFactorReadBackFromATensor) {
   expect_as_ref(k.finish());
 }
 
+// A thread's 30 rows come in pairs, which straddle the multiples of most of these divisors.
+TEST_P(Extremes, QuotientsOfIndicesWithinAWord) {
+  for (const int64_t divisor : {2, 3, 5, 6, 15}) {
+    Kernel k("quotients");
+    auto X = k.input("x", f32, {30});
+    auto Y = k.output("y", bf16, {30, 32});
+    k.grid(1, {.threads = 32});
+    auto tile = alloc_fragment(bf16, {30, 32});
+    annotate_layout(tile, make_fragment_layout({{30, 0, 1}}, {{32, 1, 1}}, {}));
+    for (auto [i, j] : parallel(30, 32)) tile(i, j) = X(i / divisor) + i % divisor;
+    copy(tile, Y);
+    expect_as_ref(k.finish());
+  }
+}
+
 // The dividends lie around multiples of the divisor, from the least to the greatest that 31 bits hold.
 TEST_P(Extremes, DivisionByAReciprocalIsExact) {
   Kernel k("reciprocal");
