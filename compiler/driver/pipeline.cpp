@@ -99,10 +99,16 @@ std::unique_ptr<mlir::Pass> make_clocks_pass() {
                                       "Read the clock between statements and around waits")();
 }
 
+// These spend registers and shared memory on speed, before it is known how much the later passes need. A
+// program that then does not fit is compiled again without them.
+bool is_lavish(StringRef pass) { return pass == "tl-split-stores" || pass == "tl-stage-loads"; }
+
 // Whether one of the passes is `last`, after which no more are added.
-bool add_passes(mlir::OpPassManager& manager, StringRef last = "", bool with_clocks = false) {
+bool add_passes(mlir::OpPassManager& manager, StringRef last = "", bool with_clocks = false,
+                bool is_thrifty = false) {
   for (const MakePass& make : sequence()) {
     std::unique_ptr<mlir::Pass> next = make();
+    if (is_thrifty && is_lavish(next->getArgument())) continue;
     if (with_clocks && next->getArgument() == "tl-lower") manager.addPass(make_clocks_pass());
     manager.addPass(std::move(next));
     if (std::prev(manager.end())->getArgument() == last) return true;
@@ -135,9 +141,25 @@ void register_passes() {
 }
 
 LogicalResult lower_to_threads(mlir::ModuleOp module, bool with_clocks) {
-  mlir::PassManager manager(module.getContext());
-  add_passes(manager, "", with_clocks);
-  return manager.run(module);
+  const auto run = [&](bool is_thrifty) {
+    mlir::PassManager manager(module.getContext());
+    add_passes(manager, "", with_clocks, is_thrifty);
+    return manager.run(module);
+  };
+  mlir::OwningOpRef<mlir::ModuleOp> original = module.clone();
+  std::vector<mlir::Diagnostic> diagnostics;
+  std::optional<mlir::ScopedDiagnosticHandler> handler;
+  handler.emplace(module.getContext(),
+                  [&](mlir::Diagnostic& diagnostic) { diagnostics.push_back(std::move(diagnostic)); });
+  const LogicalResult first = run(/*is_thrifty=*/false);
+  handler.reset();
+  if (failed(first)) {
+    module.getBodyRegion().takeBody(original->getBodyRegion());
+    return run(/*is_thrifty=*/true);
+  }
+  for (mlir::Diagnostic& diagnostic : diagnostics)
+    module.getContext()->getDiagEngine().emit(std::move(diagnostic));
+  return success();
 }
 
 }  // namespace tlc

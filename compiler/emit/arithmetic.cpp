@@ -143,7 +143,7 @@ class Arithmetic {
     return std::nullopt;
   }
 
-  // Of the operands' type, in a word. A comparison hides its left side, and an extremum its result.
+  // Of the operands' type, in a word. A comparison hides its left side, and an extremum both and its result.
   Expression kept_apart(const Expression& word) {
     if (!printer_.keeps_extrema_apart() || !may_become_extremum(op_)) return word;
     const int width = word_width(op_->getOperand(0).getType());
@@ -365,7 +365,10 @@ class Arithmetic {
   }
 
   Expression extremum(StringRef function, bool is_signed) {
-    return call(function, {integer(0, is_signed), integer(1, is_signed)}, is_signed);
+    const auto side = [&](int operand) {
+      return constant(operand) ? integer(operand, is_signed) : kept_apart(integer(operand, is_signed));
+    };
+    return call(function, {side(0), side(1)}, is_signed);
   }
 
   Expression counted_bits() {

@@ -37,19 +37,40 @@ bool is_implied(Value condition, tile::StoreOp store) {
   return false;
 }
 
+// Whether an index is defined in every iteration: no tile, variable or divisor can make it otherwise.
+bool is_always_defined(ValueRange indices) {
+  llvm::SetVector<Value> parts(indices.begin(), indices.end());
+  // NOLINTNEXTLINE(modernize-loop-convert): the set grows meanwhile.
+  for (size_t next = 0; next < parts.size(); ++next) {
+    Operation* op = parts[next].getDefiningOp();
+    if (op == nullptr || !kernel_of(op)) continue;
+    const bool divides = isa<arith::FloorDivSIOp, arith::CeilDivSIOp, arith::CeilDivUIOp, arith::DivSIOp,
+                             arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op);
+    if (divides && Ranges().of(op->getOperand(1)).low <= 0) return false;
+    if (auto load = dyn_cast<tile::LoadOp>(op); load && !is_global(load.getBuffer())) return false;
+    parts.insert_range(op->getOperands());
+  }
+  return true;
+}
+
 // Whether the load is harmless in the iterations that the branch would skip.
 bool is_always_safe(tile::LoadOp load) {
-  if (is_global(load.getBuffer())) return !writes(kernel_of(load), load.getBuffer());
-  return llvm::all_of(llvm::zip_equal(load.getIndices(), shape_of(load.getBuffer())), [](auto subscript) {
-    return Ranges().of(std::get<0>(subscript)).within(0, std::get<1>(subscript) - 1);
-  });
+  const Value buffer = load.getBuffer();
+  if (is_in(buffer, tile::Space::Variable)) return true;
+  if (!is_always_defined(load.getIndices())) return false;
+  if (is_global(buffer)) return !writes(kernel_of(load), buffer);
+  return !writes(load->getParentOfType<tile::ParallelOp>(), buffer) &&
+         llvm::all_of(llvm::zip_equal(load.getIndices(), shape_of(buffer)), [](auto subscript) {
+           return Ranges().of(std::get<0>(subscript)).within(0, std::get<1>(subscript) - 1);
+         });
 }
 
 bool is_needless(scf::IfOp branch) {
   return branch.getElseRegion().empty() &&
          llvm::all_of(branch.thenBlock()->without_terminator(), [&](Operation& op) {
            if (auto store = dyn_cast<tile::StoreOp>(op))
-             return is_global(store.getBuffer()) && is_implied(branch.getCondition(), store);
+             return is_global(store.getBuffer()) && is_always_defined(store.getIndices()) &&
+                    is_implied(branch.getCondition(), store);
            auto load = dyn_cast<tile::LoadOp>(op);
            return load ? is_always_safe(load) : isa<arith::ArithDialect, math::MathDialect>(op.getDialect());
          });

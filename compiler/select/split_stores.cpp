@@ -38,6 +38,9 @@ void split(tile::ParallelOp loop) {
   if (!store || !is_global(store.getBuffer()) || element_bytes(store.getBuffer()) > 4 || only_copies(store) ||
       placement_of(loop) || !consumes_accumulator(loop))
     return;
+  if (llvm::any_of(accesses(loop),
+                   [](const Access& access) { return access.writes && is_fragment(access.root); }))
+    return;
   tile::hoist_invariants(loop);
   OpBuilder builder(loop);
   const Value box = box_at(builder, store.getLoc(), store.getBuffer(), store.getIndices(), loop.getBody(),

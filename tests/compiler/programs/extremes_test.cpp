@@ -304,6 +304,37 @@ TEST_P(Extremes, QuotientsOfIndicesWithinAWord) {
   }
 }
 
+// The fragment's trip through shared memory leaves no room for the ring that would load it ahead.
+TEST_P(Extremes, StagingGivesWayToWhatAProgramNeeds) {
+  Kernel k("crowded");
+  const Expr N = k.dims(Size{"N", 256});
+  auto X = k.input("x", f32, {128, N});
+  auto Y = k.output("y", f32, {128, N});
+  k.grid(1);
+  auto x = alloc_fragment(f32, {128, 128});
+  for (const Expr step : pipelined(ceildiv(N, 128), {.num_stages = 3})) {
+    copy(X(all, block(step, 128)), x);
+    for (auto [i, j] : parallel(128, 128)) Y(i, step * 128 + j) = x(i, j) + x(i, j ^ 1);
+  }
+  expect_as_ref(k.finish());
+}
+
+// Past the tensor's end, each of these indices would be undefined.
+TEST_P(Extremes, ABoundsCheckThatAlsoGuardsAnIndexStays) {
+  Kernel k("guarded");
+  const Expr N = k.dims(Size{"N", 40});
+  auto X = k.input("x", f32, {N});
+  auto Y = k.output("y", f32, {2, N});
+  k.grid(1);
+  auto places = alloc_shared(i32, {64});
+  for (const Expr j : parallel(64)) when(j < N, [&] { places(j) = N - 1 - j; });
+  for (const Expr j : parallel(64)) {
+    when(j < N, [&] { Y(0, j) = X(places(j)); });
+    when(j < N, [&] { Y(1, j) = X(1000 / (N - j) % N); });
+  }
+  expect_as_ref(k.finish());
+}
+
 // The dividends lie around multiples of the divisor, from the least to the greatest that 31 bits hold.
 TEST_P(Extremes, DivisionByAReciprocalIsExact) {
   Kernel k("reciprocal");

@@ -106,6 +106,7 @@ std::vector<Maximum> spellings() {
           [](const Expr& p, const Expr& q) { return (p > q) * p + (p <= q) * q; },
           [](const Expr& p, const Expr& q) { return if_then_else(q >= p && q != p, q, p); },
           [](const Expr& p, const Expr& q) { return if_then_else(q > p, q + 1, p + 1) - 1; },
+          [](const Expr& p, const Expr& q) { return max(cast(i32, cast(i16, cast(f32, p))), q); },
           [](const Expr& p, const Expr& q) { return ~min(~p, ~q); }};
 }
 
