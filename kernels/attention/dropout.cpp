@@ -40,11 +40,14 @@ Expr Dropout::keeps(const QueryTile& tile, const Expr& row, const Expr& key) con
   if (mask_) return cast(boolean, (*mask_)(tile.batch, tile.head, tile.first_query + row, key));
   if (!generator_) return true;
   const Expr i = cast(u32, tile.first_query + row);
-  const Expr j = cast(u32, key);
-  const auto words = draw(tile, i / 16, j / 16, 4 * (i % 8) + j % 8 / 2);
+  return drawn(tile, i / 16, i, cast(u32, key));
+}
+
+Expr Dropout::drawn(const QueryTile& tile, const Expr& block_row, const Expr& i, const Expr& j) const {
+  const auto words = draw(tile, block_row, j / 16, 4 * (i % 8) + j % 8 / 2);
   const Expr word =
       if_then_else(i & 8, if_then_else(j & 8, words[3], words[2]), if_then_else(j & 8, words[1], words[0]));
-  return if_then_else(j & 1, word >> 16, word & 0xffff) >= generator_->threshold;
+  return if_then_else(j & 1, word >> 16, word & 0xffff) >= generator_.value().threshold;
 }
 
 std::function<Expr(const Expr&, const Expr&)> Dropout::draw_tile(const QueryTile& tile, const Expr& first_key,
@@ -74,8 +77,14 @@ std::function<Expr(const Expr&, const Expr&)> Dropout::draw_tile(const QueryTile
 
 void Dropout::apply(const QueryTile& tile, const Expr& first_key, const Buffer& weights) const {
   if (!rate_) return;
-  for (auto [i, j] : parallel(weights.shape()[0], weights.shape()[1]))
-    weights(i, j) = if_then_else(keeps(tile, i, first_key + j), weights(i, j), 0);
+  for (auto [i, j] : parallel(weights.shape()[0], weights.shape()[1])) {
+    // Only by blocks can the CUDA compiler see that a thread's two rows share their draws.
+    const bool in_blocks = generator_ && weights.shape()[0] % 16 == 0;
+    const Expr kept = in_blocks ? drawn(tile, cast(u32, tile.first_query / 16) + cast(u32, i / 16),
+                                        cast(u32, i), cast(u32, first_key + j))
+                                : keeps(tile, i, first_key + j);
+    weights(i, j) = if_then_else(kept, weights(i, j), 0);
+  }
 }
 
 }  // namespace tl::kernels

@@ -29,6 +29,8 @@ class Dropout {
 
   [[nodiscard]] std::array<Expr, 4> draw(const QueryTile& tile, const Expr& block_row,
                                          const Expr& block_column, const Expr& lane) const;
+  // Whether the draw keeps the weight of key `j` in row `i % 16` of a block.
+  [[nodiscard]] Expr drawn(const QueryTile& tile, const Expr& block_row, const Expr& i, const Expr& j) const;
 
   Expr heads_;
   std::optional<Expr> rate_;
