@@ -94,14 +94,14 @@ Number evaluate_one(const Formula& formula, std::span<const Formula> formulas,
   const Number a = numbers[formula.operands[0]];
   const Number b = count > 1 ? numbers[formula.operands[1]] : a;
   if (formula.opcode == Opcode::Select && a.known()) return a.value != 0 ? b : numbers[formula.operands[2]];
+  if (a.known() && b.known()) [[likely]]
+    return apply(formula.opcode, a.value, b.value, formulas[formula.operands[0]].bits);
   // One side decides `n > 0 && m % n == 0`.
   if (formula.bits == 1 && (formula.opcode == Opcode::And || formula.opcode == Opcode::Or)) {
     const int64_t decisive = formula.opcode == Opcode::And ? 0 : -1;
     if ((a.known() && a.value == decisive) || (b.known() && b.value == decisive)) return Number::of(decisive);
   }
-  if (!a.known()) return a;
-  if (!b.known()) return b;
-  return apply(formula.opcode, a.value, b.value, formulas[formula.operands[0]].bits);
+  return a.known() ? b : a;
 }
 
 }  // namespace
@@ -130,8 +130,8 @@ int operand_count(Opcode opcode) {
 Numbers evaluate(std::span<const Formula> formulas, const Leaves& leaves, Numbers::allocator_type memory) {
   Numbers numbers(formulas.size(), memory);
   for (size_t id = 0; id < formulas.size(); ++id) {
-    numbers[id] = evaluate_one(formulas[id], formulas, numbers, leaves);
-    numbers[id].value = sign_extend(numbers[id].value, formulas[id].bits);
+    const Number number = evaluate_one(formulas[id], formulas, numbers, leaves);
+    numbers[id] = {.value = sign_extend(number.value, formulas[id].bits), .fault = number.fault};
   }
   return numbers;
 }

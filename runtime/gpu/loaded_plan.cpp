@@ -160,6 +160,7 @@ Commands LoadedPlan::commands(const Launch& launch) {
                     .parameters = std::pmr::vector<void*>(arguments_, launch.memory())};
   commands.words.reserve(arguments_);
   commands.maps.reserve(tensor_maps_);
+  const std::scoped_lock lock(maps_mutex_);
   for (size_t index = 0; index < kernels_.size(); ++index) {
     if (commands.blocks.emplace_back(numbers[plan_.kernels[index].blocks].value) <= 0) continue;
     auto cached = kernels_[index].maps.begin();
@@ -201,20 +202,19 @@ void LoadedPlan::enqueue(Commands& commands, CUstream stream, Context::Lane lane
   }
 }
 
-CUtensorMap LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argument,
-                                   const tl::TensorView& tensor) {
-  const std::scoped_lock lock(maps_mutex_);
+const CUtensorMap& LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argument,
+                                          const tl::TensorView& tensor) {
   if (same_bits(cached.tensor, tensor)) return cached.map;
-  CUtensorMap map;
-  if (const CUresult result = encode(map, argument, tensor); result != CUDA_SUCCESS) {
+  if (const CUresult result = encode(cached.map, argument, tensor); result != CUDA_SUCCESS) {
+    cached = {};
     check(result,
           fmt::format("describe tensor '{}' to TMA ({}, strides [{}], dimensions [{}], box [{}], swizzle {})",
                       plan_.signature.tensors[argument.index].name, tensor.describe(),
                       fmt::join(tensor.strides(), ", "), fmt::join(argument.dims, ", "),
                       fmt::join(argument.box, ", "), argument.swizzle));
   }
-  cached = {.map = map, .tensor = tensor};
-  return map;
+  cached.tensor = tensor;
+  return cached.map;
 }
 
 void LoadedPlan::report_failed_check(int status_slot) {

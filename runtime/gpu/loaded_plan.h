@@ -63,7 +63,9 @@ class LoadedPlan {
 
   Kernel load(const plan::Kernel& kernel);
 
-  CUtensorMap tensor_map(CachedMap& cached, const plan::Argument& argument, const tl::TensorView& tensor);
+  // `maps_mutex_` is held.
+  const CUtensorMap& tensor_map(CachedMap& cached, const plan::Argument& argument,
+                                const tl::TensorView& tensor);
 
   Context& context_;
   SharedBinary binary_;

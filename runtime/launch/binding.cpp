@@ -81,7 +81,12 @@ class Binder {
     numbers_ = plan::evaluate(signature_.formulas, {.sizes = launch_.sizes, .scalars = launch_.scalars},
                               launch_.memory());
     for (const plan::Requirement& requirement : signature_.requirements) check_requirement(requirement);
-    for (size_t index = 0; index < launch_.tensors.size(); ++index) check_shape(index);
+    for (size_t index = 0; index < launch_.tensors.size(); ++index) {
+      if (launch_.tensors[index].given)
+        check_shape(index);
+      else
+        make_up_shape(index);
+    }
     launch_.idle = std::ranges::all_of(signature_.grids, [&](const std::vector<plan::FormulaId>& grid) {
       return std::ranges::any_of(
           grid, [&](plan::FormulaId axis) { return numbers_[axis].known() && numbers_[axis].value <= 0; });
@@ -131,7 +136,8 @@ class Binder {
   void take_positional(const tl::Argument& argument) {
     const auto* view = std::get_if<tl::TensorView>(&argument.value);
     if (view == nullptr) throw_error("{}: a size or scalar needs a name", signature_.name);
-    for (size_t index = 0; index < launch_.tensors.size(); ++index) {
+    while (next_positional_ < launch_.tensors.size()) {
+      const size_t index = next_positional_++;
       if (launch_.tensors[index].given || signature_.tensors[index].use == plan::Use::Workspace) continue;
       launch_.tensors[index] = {.view = *view, .given = true};
       return;
@@ -194,23 +200,31 @@ class Binder {
                 holds.known() ? "" : fmt::format("the condition {}; ", fault_text(holds.fault)), values());
   }
 
-  void check_shape(size_t index) {
+  void check_shape(size_t index) const {
     const plan::Tensor& declared = signature_.tensors[index];
-    LaunchTensor& tensor = launch_.tensors[index];
-    std::pmr::vector<int64_t> shape(launch_.memory());
+    const LaunchTensor& tensor = launch_.tensors[index];
     for (size_t dim = 0; dim < declared.extents.size(); ++dim) {
-      const std::optional<int64_t> extent = extent_of(declared, dim, tensor.given);
-      if (!tensor.given) {
-        shape.push_back(extent.value_or(kVectorBytes));
-        if (!extent && declared.use == plan::Use::Workspace) launch_.sized = false;
-      } else if (extent && *extent != tensor.view.shape()[dim]) {
+      const Number number = numbers_[declared.extents[dim]];
+      if (number.known() && number.value == tensor.view.shape()[dim]) [[likely]]
+        continue;
+      if (const std::optional<int64_t> extent = extent_of(declared, dim, /*given=*/true)) {
         throw_error("{}: tensor '{}' is {}; expected {}, with {} in dimension {}{}", signature_.name,
                     declared.name, tensor.view.describe(), expected(declared), *extent, dim,
                     origin(declared.extents[dim]));
       }
     }
-    if (!tensor.given)
-      tensor.view = {tl::Memory::host, static_cast<void*>(nullptr), dtype_named(declared.type), shape};
+  }
+
+  void make_up_shape(size_t index) {
+    const plan::Tensor& declared = signature_.tensors[index];
+    std::pmr::vector<int64_t> shape(launch_.memory());
+    for (size_t dim = 0; dim < declared.extents.size(); ++dim) {
+      const std::optional<int64_t> extent = extent_of(declared, dim, /*given=*/false);
+      shape.push_back(extent.value_or(kVectorBytes));
+      if (!extent && declared.use == plan::Use::Workspace) launch_.sized = false;
+    }
+    launch_.tensors[index].view = {tl::Memory::host, static_cast<void*>(nullptr), dtype_named(declared.type),
+                                   shape};
   }
 
   [[nodiscard]] std::optional<int64_t> extent_of(const plan::Tensor& tensor, size_t dim, bool given) const {
@@ -266,6 +280,7 @@ class Binder {
   Omissions omissions_;
   Launch launch_;
   plan::Numbers numbers_;
+  size_t next_positional_ = 0;
 };
 
 // The addresses of a tensor's lowest byte and of the one after its highest. Both are 0 if it has none.

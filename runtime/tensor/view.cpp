@@ -25,13 +25,14 @@ TensorView::TensorView(Memory memory, void* data, DType dtype, DimList shape, Di
   if (!strides.empty() && strides.size() != shape.size())
     throw_error("a tensor has {} extents and {} strides", shape.size(), strides.size());
   std::ranges::copy(shape, shape_.begin());
+  const int bytes = dtype_bytes(dtype);
   int64_t dense_stride = 1;
   for (int dim = rank_ - 1; dim >= 0; --dim) {
     if (shape[dim] < 0) throw_error("{} has a negative extent", describe());
     strides_[dim] = strides.empty() ? dense_stride : strides[dim];
     const auto extent = static_cast<double>(shape[dim]);
     if (extent * static_cast<double>(dense_stride) > kMaxReach ||
-        (extent - 1) * std::abs(static_cast<double>(strides_[dim])) * dtype_bytes(dtype) > kMaxReach)
+        (extent - 1) * std::abs(static_cast<double>(strides_[dim])) * bytes > kMaxReach)
       throw_error("{} is too large: a tensor has at most 2^56 elements and bytes", describe());
     dense_stride *= std::max<int64_t>(shape[dim], 1);
   }
