@@ -7,7 +7,7 @@
 //
 // A read costs a few instructions and keeps ptxas from mixing the statements on either side. So a statement
 // of a few instructions gets none and counts for its neighbour, a light one shares the span of the work
-// before it, and a loop or branch that does one thing is timed from outside.
+// before it, and a loop that does one thing is timed from outside. Work that is skipped costs no read.
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/shared_map.h"
@@ -223,7 +223,8 @@ class Placer {
     Operation* latest = nullptr;
     for (Operation& op : llvm::make_early_inc_range(block)) {
       std::optional<Span> span = sole_span(&op);
-      if (!span) {
+      auto branch = dyn_cast<scf::IfOp>(op);
+      if (!span || (branch && branch.getElseRegion().empty() && !span->slight)) {
         if (!isa<scf::ForOp, scf::IfOp, tile::PointsOp>(op)) continue;
         for (mlir::Region& region : op.getRegions())
           for (Block& inner : region) place(inner);
