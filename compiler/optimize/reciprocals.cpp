@@ -67,8 +67,8 @@ Value Reciprocals::on_host(Operation* op) {
 
 Value Reciprocals::pass_reciprocal(Value host_divisor) {
   const Int divisor = host_.integer(host_divisor).to_i64();
-  const Int rounded_up = host_.i64((int64_t{1} << kFractionBits) - 1) / divisor + 1;
-  const Value reciprocal = host_.select(divisor.equals(0), host_.i64(0), rounded_up);
+  const Int rounded_up = host_.i64((int64_t{1} << kFractionBits) - 1) / divisor.max(1) + 1;
+  const Value reciprocal = rounded_up * divisor.min(1).max(0);
   kernel_.getArgumentsMutable().append(reciprocal);
   SmallVector<mlir::Attribute> names(kernel_.getNames().getValue());
   names.push_back(host_.getStringAttr("reciprocal"));

@@ -175,8 +175,11 @@ FormulaBuilder::FormulaBuilder(tile::ProgramOp program, std::vector<Formula>& fo
 }
 
 FormulaId FormulaBuilder::add(const Formula& formula) {
-  formulas_.push_back(formula);
-  return static_cast<FormulaId>(formulas_.size()) - 1;
+  if (formula.opcode == Opcode::Trunc && formula.bits == formulas_[formula.operands[0]].bits)
+    return formula.operands[0];
+  const auto [entry, is_new] = distinct_.try_emplace(formula, static_cast<FormulaId>(formulas_.size()));
+  if (is_new) formulas_.push_back(formula);
+  return entry->second;
 }
 
 int FormulaBuilder::add_size(Value value) {

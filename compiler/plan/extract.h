@@ -1,6 +1,8 @@
 // Reads signatures, launch plans and formulas out of the IR.
 #pragma once
 
+#include <map>
+
 #include "compiler/plan/plan.h"
 #include "compiler/tile/ops.h"
 
@@ -32,6 +34,7 @@ class FormulaBuilder {
   [[nodiscard]] std::optional<Formula> leaf(Value value) const;
 
   std::vector<Formula>& formulas_;
+  std::map<Formula, FormulaId> distinct_;
   DenseMap<Value, FormulaId> ids_;
   DenseMap<Value, int> numbers_;
   int sizes_ = 0;

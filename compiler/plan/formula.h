@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <memory_resource>
 #include <span>
@@ -37,7 +38,7 @@ struct Formula {
   int dim = 0;
   std::array<FormulaId, 3> operands{};
 
-  bool operator==(const Formula&) const = default;
+  auto operator<=>(const Formula&) const = default;
 };
 
 // A fault travels with a value, so that it matters only if the value is used. Arithmetic on 64 bits, which

@@ -155,10 +155,10 @@ LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
 Commands LoadedPlan::commands(const Launch& launch) {
   const plan::Numbers numbers = evaluate_plan(plan_, launch, context_.multiprocessors());
   Commands commands{.blocks = std::pmr::vector<int64_t>(launch.memory()),
-                    .words = std::pmr::vector<uint64_t>(launch.memory()),
+                    .words = std::pmr::vector<uint64_t>(arguments_, launch.memory()),
                     .maps = std::pmr::vector<CUtensorMap>(launch.memory()),
                     .parameters = std::pmr::vector<void*>(arguments_, launch.memory())};
-  commands.words.reserve(arguments_);
+  uint64_t* word = commands.words.data();
   commands.maps.reserve(tensor_maps_);
   const std::scoped_lock lock(maps_mutex_);
   for (size_t index = 0; index < kernels_.size(); ++index) {
@@ -167,13 +167,13 @@ Commands LoadedPlan::commands(const Launch& launch) {
     for (const plan::Argument& argument : plan_.kernels[index].arguments) {
       // The driver copies each parameter's own size from its word, which on a little-endian host is the low
       // bytes.
-      uint64_t& word = commands.words.emplace_back();
       if (argument.kind == Kind::Value)
-        word =
+        *word =
             plan::zero_extend(numbers[argument.index].value, plan_.signature.formulas[argument.index].bits);
-      if (argument.kind == Kind::Address) word = device_pointer(launch.tensors[argument.index].view.data());
+      if (argument.kind == Kind::Address) *word = device_pointer(launch.tensors[argument.index].view.data());
       if (argument.kind == Kind::TensorMap)
         commands.maps.push_back(tensor_map(*cached++, argument, launch.tensors[argument.index].view));
+      ++word;
     }
   }
   return commands;

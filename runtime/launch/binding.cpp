@@ -203,7 +203,7 @@ class Binder {
   void check_shape(size_t index) const {
     const plan::Tensor& declared = signature_.tensors[index];
     const LaunchTensor& tensor = launch_.tensors[index];
-    for (size_t dim = 0; dim < declared.extents.size(); ++dim) {
+    for (int dim = 0; dim < tensor.view.rank(); ++dim) {
       const Number number = numbers_[declared.extents[dim]];
       if (number.known() && number.value == tensor.view.shape()[dim]) [[likely]]
         continue;
@@ -301,7 +301,7 @@ void check_written(const plan::Signature& signature, const Launch& launch, std::
   }
   if (signature.tensors[index].use == plan::Use::Workspace && !is_dense(view))
     throw_error("{}: workspace '{}' must be dense and row-major", signature.name, name);
-  for (size_t other = 0; other < launch.tensors.size(); ++other) {
+  for (size_t other = 0; other < spans.size(); ++other) {
     if (other != index && spans[index].begin < spans[other].end && spans[other].begin < spans[index].end &&
         may_overlap(view, launch.tensors[other].view)) {
       throw_error("{}: the program writes tensor '{}', which overlaps '{}'; give it memory of its own",
@@ -331,7 +331,7 @@ void check_memory(const plan::Signature& signature, const Launch& launch) {
     const plan::Tensor& declared = signature.tensors[index];
     if (view.data() == nullptr)
       throw_error("{}: tensor '{}' has a null address", signature.name, declared.name);
-    if (reinterpret_cast<uintptr_t>(view.data()) % tl::dtype_bytes(view.dtype()) != 0) {
+    if ((reinterpret_cast<uintptr_t>(view.data()) & (tl::dtype_bytes(view.dtype()) - 1U)) != 0) {
       throw_error("{}: tensor '{}' is at address {}; {} needs a multiple of {}", signature.name,
                   declared.name, view.data(), declared.type, tl::dtype_bytes(view.dtype()));
     }
@@ -364,7 +364,8 @@ plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int mu
     }
     if (value(kernel.blocks) <= 0) continue;
     for (const plan::Argument& argument : kernel.arguments)
-      if (argument.kind == plan::Argument::Kind::Value) value(argument.index);
+      if (argument.kind == plan::Argument::Kind::Value && !numbers[argument.index].known())
+        value(argument.index);
   }
   return numbers;
 }

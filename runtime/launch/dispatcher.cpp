@@ -44,8 +44,10 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
   // Code that has been loaded since may suit the launch better.
   const auto newest = loaded_.begin();
   if (on_gpu && last.try_lock() && newest == newest_at_last_ && last_.has(arguments, workspace) &&
-      last_.code().context().is_current())
+      last_.code().context().is_current()) {
+    changes_in_a_row_ = 0;
     return enqueue(last_.code(), last_.commands(), stream);
+  }
 
   Arena arena;
   Launch launch = bind(signature_, arguments, {}, &arena);
@@ -62,7 +64,9 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
   gpu::LoadedPlan& code = found != nullptr ? *found : on_miss(*context, launch);
   const std::vector<std::shared_ptr<void>> pooled = allocate_workspaces(launch, stream);
   gpu::Commands commands = code.commands(launch);
-  if (last && pooled.empty()) {
+  // Launches that keep changing are remembered only now and then.
+  constexpr unsigned kPatience = 8;
+  if (last && pooled.empty() && (++changes_in_a_row_ < kPatience || changes_in_a_row_ % kPatience == 0)) {
     last_.remember(arguments, workspace, code, commands);
     newest_at_last_ = newest;
   }

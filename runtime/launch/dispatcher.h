@@ -55,6 +55,7 @@ class Dispatcher {
   // A thread that finds this taken does without.
   std::mutex last_mutex_;
   LastLaunch last_;
+  unsigned changes_in_a_row_ = 0;
   AppendList<gpu::LoadedPlan>::Iterator newest_at_last_{};
 };
 

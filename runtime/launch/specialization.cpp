@@ -46,12 +46,13 @@ plan::Facts facts_of(const tl::TensorView& tensor) {
   const plan::Facts general{.contiguous_dim = -1, .alignment = element_bytes};
   int contiguous = tensor.rank() - 1;
   while (contiguous >= 0 && tensor.strides()[contiguous] != 1) --contiguous;
-  if (contiguous < 0 || tensor.elements() == 0) return general;
+  if (contiguous < 0 || tensor.shape()[contiguous] == 0) return general;
   // The lowest bit of an OR is the power of two that divides every term.
   uint64_t terms = kVectorBytes | reinterpret_cast<uintptr_t>(tensor.data()) |
                    static_cast<uint64_t>(tensor.shape()[contiguous] * element_bytes);
   for (int dim = 0; dim < tensor.rank(); ++dim) {
     if (dim == contiguous || tensor.shape()[dim] == 1) continue;
+    if (tensor.shape()[dim] == 0) return general;
     const int64_t stride = tensor.strides()[dim] * element_bytes;
     if (stride < 0 || stride >= kMaxTmaStrideBytes) return general;
     terms |= static_cast<uint64_t>(stride);

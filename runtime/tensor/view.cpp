@@ -10,7 +10,7 @@ namespace {
 using tlc::throw_error;
 
 // Keeps every count and byte offset of a view, and sums of a few of them, inside 64 bits.
-constexpr double kMaxReach = 0x1p56;
+constexpr int64_t kMaxReach = int64_t{1} << 56;
 
 void check_dim(const TensorView& tensor, int dim) {
   if (dim < 0 || dim >= tensor.rank()) throw_error("{} has no dimension {}", tensor.describe(), dim);
@@ -24,18 +24,25 @@ TensorView::TensorView(Memory memory, void* data, DType dtype, DimList shape, Di
     throw_error("a tensor has {} dimensions; the limit is {}", shape.size(), kMaxRank);
   if (!strides.empty() && strides.size() != shape.size())
     throw_error("a tensor has {} extents and {} strides", shape.size(), strides.size());
-  std::ranges::copy(shape, shape_.begin());
-  const int bytes = dtype_bytes(dtype);
   int64_t dense_stride = 1;
+  bool is_negative = false;
+  bool too_large = false;
   for (int dim = rank_ - 1; dim >= 0; --dim) {
-    if (shape[dim] < 0) throw_error("{} has a negative extent", describe());
+    shape_[dim] = shape[dim];
     strides_[dim] = strides.empty() ? dense_stride : strides[dim];
-    const auto extent = static_cast<double>(shape[dim]);
-    if (extent * static_cast<double>(dense_stride) > kMaxReach ||
-        (extent - 1) * std::abs(static_cast<double>(strides_[dim])) * bytes > kMaxReach)
-      throw_error("{} is too large: a tensor has at most 2^56 elements and bytes", describe());
-    dense_stride *= std::max<int64_t>(shape[dim], 1);
+    is_negative |= shape[dim] < 0;
+    too_large |= __builtin_mul_overflow(dense_stride, std::max<int64_t>(shape[dim], 1), &dense_stride);
   }
+  if (is_negative) throw_error("{} has a negative extent", describe());
+  const int64_t most = kMaxReach / dtype_bytes(dtype);
+  too_large |= dense_stride > kMaxReach;
+  // No dense stride takes a dimension further than the count of elements.
+  for (int dim = 0; dim < rank_ && (!strides.empty() || dense_stride > most); ++dim) {
+    int64_t reach = 0;
+    too_large |= __builtin_mul_overflow(std::max<int64_t>(shape[dim] - 1, 0), strides_[dim], &reach) ||
+                 reach > most || reach < -most;
+  }
+  if (too_large) throw_error("{} is too large: a tensor has at most 2^56 elements and bytes", describe());
 }
 
 TensorView::TensorView(Memory memory, const void* data, DType dtype, DimList shape, DimList strides)
@@ -100,14 +107,16 @@ TensorView TensorView::on_gpu(int ordinal) const {
 namespace tlc {
 
 ByteRange byte_range(const tl::TensorView& tensor) {
-  if (tensor.elements() == 0) return {};
-  const int64_t bytes = tl::dtype_bytes(tensor.dtype());
-  ByteRange range{.end = bytes};
+  int64_t lowest = 0;
+  int64_t across = 0;
   for (int dim = 0; dim < tensor.rank(); ++dim) {
-    const int64_t reach = (tensor.shape()[dim] - 1) * tensor.strides()[dim] * bytes;
-    (reach < 0 ? range.begin : range.end) += reach;
+    if (tensor.shape()[dim] == 0) return {};
+    const int64_t reach = (tensor.shape()[dim] - 1) * tensor.strides()[dim];
+    lowest += std::min<int64_t>(reach, 0);
+    across += reach;
   }
-  return range;
+  const int64_t bytes = tl::dtype_bytes(tensor.dtype());
+  return {.begin = lowest * bytes, .end = (across - lowest + 1) * bytes};
 }
 
 bool is_dense(const tl::TensorView& tensor) {
