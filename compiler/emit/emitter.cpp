@@ -1,6 +1,7 @@
 // Prints the translation unit, its kernels and their control flow.
 #include "compiler/emit/emitter.h"
 
+#include "compiler/emit/loop_steps.h"
 #include "compiler/emit/printer.h"
 #include "compiler/tile/ops.h"
 
@@ -79,17 +80,47 @@ std::string unroll_pragma(Operation* loop) {
   return fmt::format("#pragma unroll {}", count ? count.getValue().getSExtValue() : 1);
 }
 
+// NVRTC takes the result for a new value each time. ptxas sees a move.
+Expression hidden(Printer& printer, Value step) {
+  const std::string function = printer.wrapper("hide", R"(template <class T> TL_INLINE T hide(T step) {
+  if constexpr (sizeof step == 8) {
+    asm volatile("" : "+l"(step));
+    return step;
+  } else {
+    u32 word = step;
+    asm volatile("" : "+r"(word));
+    return T(word);
+  }
+})");
+  Expression result = call(function, printer[step]);
+  result.is_signed = printer[step].is_signed;
+  return result;
+}
+
+// Prints arithmetic, with its step hidden if it has one.
+LogicalResult print_in_loop(Printer& printer, Operation* op) {
+  const Value step = step_to_hide(op);
+  if (!step) return print_arithmetic(printer, op);
+  Expression plain = printer[step];
+  printer.bind(step, hidden(printer, step));
+  const LogicalResult result = print_arithmetic(printer, op);
+  printer.bind(step, std::move(plain));
+  return result;
+}
+
 LogicalResult print_for(Printer& printer, scf::ForOp loop) {
   declare(printer, loop.getLoc(), loop.getRegionIterArgs(), loop.getInitArgs());
   const bool is_signed = !loop.getUnsignedCmp();
   const std::string type = scalar_type(loop.getInductionVar().getType(), is_signed);
-  const auto bound = [&](Value value) {
-    return printer[value].is_signed == is_signed ? printer[value].text : call(type, printer[value]).text;
+  const auto bound = [&](const Expression& value) {
+    return value.is_signed == is_signed ? value.text : call(type, value).text;
   };
+  const Expression step = step_to_hide(loop) ? hidden(printer, loop.getStep()) : printer[loop.getStep()];
   const std::string index = printer.name(loop.getInductionVar(), "i", is_signed);
   printer.statement(loop.getLoc(), unroll_pragma(loop));
   printer.line(fmt::format("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", type, index,
-                           bound(loop.getLowerBound()), bound(loop.getUpperBound()), bound(loop.getStep())));
+                           bound(printer[loop.getLowerBound()]), bound(printer[loop.getUpperBound()]),
+                           bound(step)));
   if (failed(print_body(printer, *loop.getBody(), loop.getRegionIterArgs()))) return failure();
   printer.line("}");
   alias(printer, loop.getResults(), loop.getRegionIterArgs());
@@ -141,7 +172,7 @@ LogicalResult print_operation(Printer& printer, Operation* op) {
   if (auto loop = dyn_cast<scf::WhileOp>(op)) return print_while(printer, loop);
   if (auto branch = dyn_cast<scf::IfOp>(op)) return print_if(printer, branch);
   if (llvm::isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
-    return print_arithmetic(printer, op);
+    return print_in_loop(printer, op);
   return isa<tile::InlinePtxOp>(op) ? print_inline_ptx(printer, op) : print_instruction(printer, op);
 }
 

@@ -66,7 +66,8 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
   gpu::Commands commands = code.commands(launch);
   // Launches that keep changing are remembered only now and then.
   constexpr unsigned kPatience = 8;
-  if (last && pooled.empty() && (++changes_in_a_row_ < kPatience || changes_in_a_row_ % kPatience == 0)) {
+  if (last) ++changes_in_a_row_;
+  if (last && pooled.empty() && (changes_in_a_row_ < kPatience || changes_in_a_row_ % kPatience == 0)) {
     last_.remember(arguments, workspace, code, commands);
     newest_at_last_ = newest;
   }

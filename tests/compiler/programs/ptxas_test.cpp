@@ -1,4 +1,4 @@
-// Programs whose plain translation ptxas 13.0 gets wrong. Only a GPU can fail those that run.
+// Programs whose plain translation NVRTC 13.0 or its ptxas gets wrong. Only a GPU can fail those that run.
 #include <gmock/gmock.h>
 
 #include "tests/compiler/programs/against_ref.h"
@@ -148,6 +148,28 @@ Program product_of_constant_words() {
 }
 
 TEST_P(Ptxas, WidensConstantEightBitFloats) { expect_as_ref(product_of_constant_words()); }
+
+// Only some lanes copy a second element of each row. Their addresses would be a block too high.
+Program ragged_rows_in_a_pipeline() {
+  Kernel k("ragged_rows");
+  auto [rows, columns] = k.dims(Size{"rows", 7}, Size{"columns", 217});
+  auto X = k.input("x", f32, {rows, columns});
+  auto Y = k.output("y", f32, {7, 212});
+  k.grid(1, {.threads = 32, .tma = false, .narrow_indices = false});
+  auto tile = alloc_shared(f32, {7, 53});
+  for (const Expr n : pipelined(columns / 53, {.order = {1, 0}, .stage = {0, 1}})) {
+    copy(X(range(0, 7), block(n, 53)), tile);
+    copy(tile, Y(all, block(n, 53)));
+  }
+  return k.finish();
+}
+
+TEST_P(Ptxas, AddsTheStartOfALoopOnce) { expect_as_ref(ragged_rows_in_a_pipeline()); }
+
+TEST(PtxasCode, HidesARunTimeStepFromABranch) {
+  const CompiledProgram program(ragged_rows_in_a_pipeline());
+  EXPECT_TRUE(contains(program.emit(Form::cuda), "tl::hide("));
+}
 
 TEST(PtxasCode, HasItsWorkarounds) {
   EXPECT_TRUE(contains(CompiledProgram(negated_extrema(true)).emit(Form::ptx), "0x3210"));
