@@ -53,6 +53,11 @@ def test_compile_gives_ptx_and_reads_its_own_tile_ir() -> None:
     assert ".target sm_90a" in tlc("compile", "merge.mlir")
 
 
+def test_compile_takes_a_dash_for_standard_output() -> None:
+    assert "tl.program" in tlc("compile", "gemm", "--emit", "tile", "-o", "-")
+    assert not Path("-").exists()
+
+
 def test_run_takes_sizes_and_types_from_its_inputs() -> None:
     random = np.random.default_rng(0)
     a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in [(37, 50), (50, 21)])

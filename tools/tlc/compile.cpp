@@ -23,9 +23,13 @@ void print_timing(const CommandLine& line, const Invocation& invocation) {
              Milliseconds(emitted - start).count(), Milliseconds(Clock::now() - emitted).count());
 }
 
+bool writes_to_standard_output(const CommandLine& line) {
+  return line.output_file.empty() || line.output_file == "-";
+}
+
 void check_options(const CommandLine& line) {
   const bool is_binary = line.product == Product(tl::Form::cubin) || line.product == Product(Export::bundle);
-  if (is_binary && line.output_file.empty() && isatty(STDOUT_FILENO) != 0)
+  if (is_binary && writes_to_standard_output(line) && isatty(STDOUT_FILENO) != 0)
     throw UsageError("a cubin or a bundle is binary; give -o FILE");
   if (std::holds_alternative<tl::Form>(line.product) && (line.architectures.size() > 1 || line.coverage))
     throw UsageError("--cover and a second --arch are for --emit bundle and --emit header");
@@ -57,7 +61,7 @@ int compile(const CommandLine& line) {
   const Invocation invocation(line, tl::Device::gpu);
   if (line.timing) print_timing(line, invocation);
   const std::string code = product(line, invocation);
-  if (line.output_file.empty()) {
+  if (writes_to_standard_output(line)) {
     std::fwrite(code.data(), 1, code.size(), stdout);
   } else {
     tl::save_file(line.output_file, code);

@@ -76,7 +76,7 @@ int dispatch(int argc, char** argv) {
       {{"exact", tl::Coverage::exact}, {"sizes", tl::Coverage::sizes}, {"layouts", tl::Coverage::layouts}},
       "The tensors that a bundle serves: aligned ones, dense ones of any size, or all (the default)");
   compile.add_option("--prefix", line.prefix, "Of a header's functions (default: the program's name)");
-  compile.add_option("-o", line.output_file, "Where to write it (default: standard output)")
+  compile.add_option("-o", line.output_file, "Where to write it (default, or -: standard output)")
       ->type_name("FILE");
   compile.add_flag("--timing", line.timing, "Show how long tlc's passes and NVRTC take");
 
