@@ -1,5 +1,6 @@
 #include "compiler/optimize/reciprocals.h"
 
+#include "compiler/analysis/ranges.h"
 #include "mlir/IR/OperationSupport.h"
 
 namespace tlc {
@@ -28,9 +29,12 @@ Reciprocals::Reciprocals(thread::KernelOp kernel) : kernel_(kernel), host_(kerne
 }
 
 Int Reciprocals::divide(Code& code, Int a, Value b) {
-  const Value divisor = on_host(b);
+  // Each step that the host is spared shortens a launch.
+  Ranges ranges;
+  auto narrowed = b.getDefiningOp<arith::TruncIOp>();
+  const Value divisor = on_host(narrowed && ranges.of(narrowed.getIn()).fits_i32() ? narrowed.getIn() : b);
   if (!divisor || (!reciprocals_.contains(divisor) && reciprocals_.size() == kMostReciprocals)) return a / b;
-  if (!reciprocals_.contains(divisor)) reciprocals_[divisor] = pass_reciprocal(divisor);
+  if (!reciprocals_.contains(divisor)) reciprocals_[divisor] = pass_reciprocal(divisor, ranges.of(b).low > 0);
   const Int reciprocal = code.integer(reciprocals_[divisor]);
   const Int wide = code.integer(code.make<arith::ExtUIOp>(code.getI64Type(), a));
   const Int carry = (wide * (reciprocal & int64_t{UINT32_MAX})) >> 32;
@@ -65,10 +69,10 @@ Value Reciprocals::on_host(Operation* op) {
   return (*equal)->getResult(0);
 }
 
-Value Reciprocals::pass_reciprocal(Value host_divisor) {
+Value Reciprocals::pass_reciprocal(Value host_divisor, bool is_positive) {
   const Int divisor = host_.integer(host_divisor).to_i64();
   const Int rounded_up = host_.i64((int64_t{1} << kFractionBits) - 1) / divisor.max(1) + 1;
-  const Value reciprocal = rounded_up * divisor.min(1).max(0);
+  const Value reciprocal = is_positive ? rounded_up : rounded_up * divisor.min(1).max(0);
   kernel_.getArgumentsMutable().append(reciprocal);
   SmallVector<mlir::Attribute> names(kernel_.getNames().getValue());
   names.push_back(host_.getStringAttr("reciprocal"));

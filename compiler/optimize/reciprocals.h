@@ -18,7 +18,7 @@ class Reciprocals {
   Value on_host(Value value);
   Value on_host(Operation* op);
   // A new argument of the kernel: 2^62 over the divisor, rounded up. Like a quotient, it is 0 if that is.
-  Value pass_reciprocal(Value host_divisor);
+  Value pass_reciprocal(Value host_divisor, bool is_positive);
 
   thread::KernelOp kernel_;
   Code host_;

@@ -2,6 +2,8 @@
 #include "compiler/plan/formula.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace tlc::plan {
 namespace {
@@ -33,76 +35,96 @@ Number shift(Opcode opcode, int64_t a, uint64_t count, int bits) {
   return bits == 64 && lost_bits ? kOverflow : Number::of(shifted);
 }
 
-// `bits` is the width of the operands.
-Number apply(Opcode opcode, int64_t a, int64_t b, int bits) {
-  const uint64_t x = zero_extend(a, bits);
-  const uint64_t y = zero_extend(b, bits);
-  const auto truth = [](bool holds) { return Number::of(holds ? 1 : 0); };
-  int64_t result = 0;
-  switch (opcode) {
-    case Opcode::ExtU: return Number::of(static_cast<int64_t>(x));
-    case Opcode::Add: return __builtin_add_overflow(a, b, &result) ? kOverflow : Number::of(result);
-    case Opcode::Sub: return __builtin_sub_overflow(a, b, &result) ? kOverflow : Number::of(result);
-    case Opcode::Mul: return __builtin_mul_overflow(a, b, &result) ? kOverflow : Number::of(result);
-    case Opcode::DivS:
-    case Opcode::DivU:
-    case Opcode::CeilDivS:
-    case Opcode::CeilDivU:
-    case Opcode::FloorDivS:
-    case Opcode::RemS:
-    case Opcode::RemU: return divide(opcode, a, b, bits);
-    case Opcode::MinS: return Number::of(std::min(a, b));
-    case Opcode::MinU: return Number::of(x < y ? a : b);
-    case Opcode::MaxS: return Number::of(std::max(a, b));
-    case Opcode::MaxU: return Number::of(x > y ? a : b);
-    case Opcode::And: return Number::of(a & b);
-    case Opcode::Or: return Number::of(a | b);
-    case Opcode::Xor: return Number::of(a ^ b);
-    case Opcode::Shl:
-    case Opcode::ShrS:
-    case Opcode::ShrU: return shift(opcode, a, y, bits);
-    case Opcode::Eq: return truth(a == b);
-    case Opcode::Ne: return truth(a != b);
-    case Opcode::LtS: return truth(a < b);
-    case Opcode::LeS: return truth(a <= b);
-    case Opcode::GtS: return truth(a > b);
-    case Opcode::GeS: return truth(a >= b);
-    case Opcode::LtU: return truth(x < y);
-    case Opcode::LeU: return truth(x <= y);
-    case Opcode::GtU: return truth(x > y);
-    case Opcode::GeU: return truth(x >= y);
-    default: return Number::of(a);  // ExtS and Trunc: the caller fits the result to its width
-  }
+Number leaf(std::span<const Number> numbers, int64_t index) {
+  return std::cmp_less(index, numbers.size()) ? numbers[index] : Number{};
 }
 
-Number read_leaf(const Formula& formula, const Leaves& leaves) {
-  const auto index = static_cast<size_t>(formula.value);
-  switch (formula.opcode) {
-    case Opcode::Size: return index < leaves.sizes.size() ? leaves.sizes[index] : Number{};
-    case Opcode::Scalar: return index < leaves.scalars.size() ? leaves.scalars[index] : Number{};
-    case Opcode::Stride:
-      return index < leaves.strides.size() ? Number::of(leaves.strides[index][formula.dim]) : Number{};
-    case Opcode::Multiprocessors: return leaves.multiprocessors;
-    default: return Number::of(formula.value);
-  }
-}
+// Every launch with new sizes waits for this, so each formula takes one jump.
+class Evaluator {
+ public:
+  Evaluator(std::span<const Formula> formulas, const Leaves& leaves, Number* numbers)
+      : formulas_(formulas), leaves_(leaves), numbers_(numbers) {}
 
-Number evaluate_one(const Formula& formula, std::span<const Formula> formulas,
-                    std::span<const Number> numbers, const Leaves& leaves) {
-  const int count = operand_count(formula.opcode);
-  if (count == 0) return read_leaf(formula, leaves);
-  const Number a = numbers[formula.operands[0]];
-  const Number b = count > 1 ? numbers[formula.operands[1]] : a;
-  if (formula.opcode == Opcode::Select && a.known()) return a.value != 0 ? b : numbers[formula.operands[2]];
-  if (a.known() && b.known()) [[likely]]
-    return apply(formula.opcode, a.value, b.value, formulas[formula.operands[0]].bits);
-  // One side decides `n > 0 && m % n == 0`.
-  if (formula.bits == 1 && (formula.opcode == Opcode::And || formula.opcode == Opcode::Or)) {
-    const int64_t decisive = formula.opcode == Opcode::And ? 0 : -1;
-    if ((a.known() && a.value == decisive) || (b.known() && b.value == decisive)) return Number::of(decisive);
+  [[nodiscard]] Number evaluate(const Formula& formula) const {
+    const Number a = numbers_[formula.operands[0]];
+    const Number b = numbers_[formula.operands[1]];
+    if (!a.known() || !b.known()) [[unlikely]] {
+      if (const std::optional<Number> decided = despite_faults(formula, a, b)) return *decided;
+    }
+    return apply(formula, a.value, b.value);
   }
-  return a.known() ? b : a;
-}
+
+ private:
+  // Nothing if the formula does not use the faulty operands.
+  [[nodiscard]] std::optional<Number> despite_faults(const Formula& formula, Number a, Number b) const {
+    const int count = operand_count(formula.opcode);
+    if (count == 0 || (count == 1 && a.known())) return std::nullopt;
+    if (formula.opcode == Opcode::Select && a.known())
+      return a.value != 0 ? b : numbers_[formula.operands[2]];
+    // One side decides `n > 0 && m % n == 0`.
+    if (formula.bits == 1 && (formula.opcode == Opcode::And || formula.opcode == Opcode::Or)) {
+      const int64_t decisive = formula.opcode == Opcode::And ? 0 : -1;
+      if ((a.known() && a.value == decisive) || (b.known() && b.value == decisive))
+        return Number::of(decisive);
+    }
+    return a.known() ? b : a;
+  }
+
+  // The caller fits the result to its width. Sign extension keeps the order of unsigned numbers.
+  [[nodiscard]] Number apply(const Formula& formula, int64_t a, int64_t b) const {
+    const auto bits = [&] { return formulas_[formula.operands[0]].bits; };
+    const auto truth = [](bool holds) { return Number::of(holds ? 1 : 0); };
+    const auto [x, y] = std::pair<uint64_t, uint64_t>(a, b);
+    int64_t result = 0;
+    switch (formula.opcode) {
+      case Opcode::Constant: return Number::of(formula.value);
+      case Opcode::Size: return leaf(leaves_.sizes, formula.value);
+      case Opcode::Scalar: return leaf(leaves_.scalars, formula.value);
+      case Opcode::Stride:
+        return leaves_.strides.empty() ? Number{} : Number::of(leaves_.strides[formula.value][formula.dim]);
+      case Opcode::Multiprocessors: return leaves_.multiprocessors;
+      case Opcode::ExtS:
+      case Opcode::Trunc: return Number::of(a);
+      case Opcode::ExtU: return Number::of(static_cast<int64_t>(zero_extend(a, bits())));
+      case Opcode::Add: return __builtin_add_overflow(a, b, &result) ? kOverflow : Number::of(result);
+      case Opcode::Sub: return __builtin_sub_overflow(a, b, &result) ? kOverflow : Number::of(result);
+      case Opcode::Mul: return __builtin_mul_overflow(a, b, &result) ? kOverflow : Number::of(result);
+      case Opcode::DivS:
+      case Opcode::DivU:
+      case Opcode::CeilDivS:
+      case Opcode::CeilDivU:
+      case Opcode::FloorDivS:
+      case Opcode::RemS:
+      case Opcode::RemU: return divide(formula.opcode, a, b, bits());
+      case Opcode::MinS: return Number::of(std::min(a, b));
+      case Opcode::MinU: return Number::of(x < y ? a : b);
+      case Opcode::MaxS: return Number::of(std::max(a, b));
+      case Opcode::MaxU: return Number::of(x > y ? a : b);
+      case Opcode::And: return Number::of(a & b);
+      case Opcode::Or: return Number::of(a | b);
+      case Opcode::Xor: return Number::of(a ^ b);
+      case Opcode::Shl:
+      case Opcode::ShrS:
+      case Opcode::ShrU: return shift(formula.opcode, a, zero_extend(b, bits()), bits());
+      case Opcode::Eq: return truth(a == b);
+      case Opcode::Ne: return truth(a != b);
+      case Opcode::LtS: return truth(a < b);
+      case Opcode::LeS: return truth(a <= b);
+      case Opcode::GtS: return truth(a > b);
+      case Opcode::GeS: return truth(a >= b);
+      case Opcode::LtU: return truth(x < y);
+      case Opcode::LeU: return truth(x <= y);
+      case Opcode::GtU: return truth(x > y);
+      case Opcode::GeU: return truth(x >= y);
+      case Opcode::Select: return numbers_[formula.operands[a != 0 ? 1 : 2]];
+    }
+    return {};
+  }
+
+  std::span<const Formula> formulas_;
+  const Leaves& leaves_;
+  Number* numbers_;
+};
 
 }  // namespace
 
@@ -129,17 +151,13 @@ int operand_count(Opcode opcode) {
 
 Numbers evaluate(std::span<const Formula> formulas, const Leaves& leaves, Numbers::allocator_type memory) {
   Numbers numbers(formulas.size(), memory);
-  for (size_t id = 0; id < formulas.size(); ++id) {
-    const Number number = evaluate_one(formulas[id], formulas, numbers, leaves);
-    numbers[id] = {.value = sign_extend(number.value, formulas[id].bits), .fault = number.fault};
+  Number* next = numbers.data();
+  const Evaluator evaluator(formulas, leaves, next);
+  for (const Formula& formula : formulas) {
+    const Number number = evaluator.evaluate(formula);
+    *next++ = {.value = sign_extend(number.value, formula.bits), .fault = number.fault};
   }
   return numbers;
-}
-
-int64_t sign_extend(int64_t value, int bits) { return (value << (64 - bits)) >> (64 - bits); }
-
-uint64_t zero_extend(int64_t value, int bits) {
-  return static_cast<uint64_t>(value) & (~uint64_t{0} >> (64 - bits));
 }
 
 }  // namespace tlc::plan

@@ -36,7 +36,7 @@ struct Formula {
   int bits = 64;
   int64_t value = 0;
   int dim = 0;
-  std::array<FormulaId, 3> operands{};
+  std::array<FormulaId, 3> operands{};  // 0 where it has none
 
   auto operator<=>(const Formula&) const = default;
 };
@@ -65,7 +65,9 @@ using Numbers = std::pmr::vector<Number>;
 Numbers evaluate(std::span<const Formula> formulas, const Leaves& leaves,
                  Numbers::allocator_type memory = {});
 
-int64_t sign_extend(int64_t value, int bits);
-uint64_t zero_extend(int64_t value, int bits);
+inline int64_t sign_extend(int64_t value, int bits) { return (value << (64 - bits)) >> (64 - bits); }
+inline uint64_t zero_extend(int64_t value, int bits) {
+  return static_cast<uint64_t>(value) & (~uint64_t{0} >> (64 - bits));
+}
 
 }  // namespace tlc::plan

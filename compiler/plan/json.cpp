@@ -61,6 +61,7 @@ void validate(const Signature& signature) {
     expect(formula.bits >= 1 && formula.bits <= 64, "a formula has 1 to 64 bits");
     for (const FormulaId operand : std::span(formula.operands).first(operand_count(formula.opcode)))
       expect_index(operand, id, "earlier formula");
+    for (const FormulaId operand : formula.operands) expect_index(operand, count, "formula");
     if (formula.opcode == Opcode::Size) expect_index(formula.value, signature.sizes.size(), "size");
     if (formula.opcode == Opcode::Scalar) expect_index(formula.value, signature.scalars.size(), "scalar");
     if (formula.opcode == Opcode::Stride) {

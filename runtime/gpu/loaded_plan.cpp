@@ -204,7 +204,7 @@ void LoadedPlan::enqueue(Commands& commands, CUstream stream, Context::Lane lane
 
 const CUtensorMap& LoadedPlan::tensor_map(CachedMap& cached, const plan::Argument& argument,
                                           const tl::TensorView& tensor) {
-  if (same_bits(cached.tensor, tensor)) return cached.map;
+  if (cached.tensor.data() == tensor.data() && same_bits(cached.tensor, tensor)) return cached.map;
   if (const CUresult result = encode(cached.map, argument, tensor); result != CUDA_SUCCESS) {
     cached = {};
     check(result,
