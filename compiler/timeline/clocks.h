@@ -37,14 +37,11 @@ struct alignas(16) Header {
   uint32_t first_nanosecond;
   uint32_t last_nanosecond;
   uint32_t last_cycle;
-  uint32_t bytes;  // that are valid, with this header: 0 in an unused row, and the capacity in a full one
+  uint32_t end;  // of the records, as a byte offset into the tensor; 0 in an unused row
 };
-// These follow. One store serves several reads, since stores are what a timeline costs most.
-inline constexpr int kGroupReads = 3;
-struct Record {
-  uint32_t group;
-  std::array<uint32_t, kGroupReads> cycles;  // at which its spans began
-};
+// Records follow, each the number of a group and then the cycle at which each of its spans began.
+inline constexpr int64_t kRecordAlignment = 16;
+inline int64_t record_bytes(int64_t reads) { return llvm::alignTo(4 * (1 + reads), kRecordAlignment); }
 
 struct Recording {
   struct Row {

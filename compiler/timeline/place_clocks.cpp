@@ -208,14 +208,22 @@ class Placer {
     return sole;
   }
 
-  // Slight statements that follow a wait count for the work that they lead to, if there is any.
-  Span leading_to(Operation* op, const Span& slight) const {
+  // Slight statements that follow a wait count for the work that they lead to. Before another wait they count
+  // for what came before them, and at the end of a block for themselves.
+  std::optional<Span> leading_to(Operation* op, const Span& slight) const {
     for (; op != nullptr; op = op->getNextNode()) {
-      const std::optional<Span> span = sole_span(op);
-      if (span ? !span->is_work() : op->getNumRegions() > 0) break;
-      if (span && !span->slight) return *span;
+      std::optional<Span> span = sole_span(op);
+      if (span && (!span->is_work() || is_skippable(op, *span))) return std::nullopt;
+      if (!span && op->getNumRegions() > 0) break;
+      if (span && !span->slight) return span;
     }
     return slight;
+  }
+
+  static bool is_skippable(Operation* op, const Span& span) {
+    return isa<scf::IfOp>(op) && !span.slight && llvm::any_of(op->getRegions(), [](mlir::Region& side) {
+             return llvm::all_of(side.getOps(), [](Operation& inner) { return accesses(&inner).empty(); });
+           });
   }
 
   void place(Block& block) {
@@ -223,8 +231,7 @@ class Placer {
     Operation* latest = nullptr;
     for (Operation& op : llvm::make_early_inc_range(block)) {
       std::optional<Span> span = sole_span(&op);
-      auto branch = dyn_cast<scf::IfOp>(op);
-      if (!span || (branch && branch.getElseRegion().empty() && !span->slight)) {
+      if (!span || is_skippable(&op, *span)) {
         if (!isa<scf::ForOp, scf::IfOp, tile::PointsOp>(op)) continue;
         for (mlir::Region& region : op.getRegions())
           for (Block& inner : region) place(inner);
@@ -237,7 +244,7 @@ class Placer {
       }
       if (span->slight && current && current->is_work()) continue;
       if (span->slight) span = leading_to(&op, *span);
-      if (current && span->continues(*current)) continue;
+      if (!span || (current && span->continues(*current))) continue;
       // The lowering looks for a fence just before its barrier.
       const bool fenced = isa<tile::BarrierOp>(op) && llvm::isa_and_present<tile::FenceOp>(op.getPrevNode());
       OpBuilder builder(fenced ? op.getPrevNode() : &op);

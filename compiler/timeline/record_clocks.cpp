@@ -1,5 +1,5 @@
-// Stores the clock reads, in numbered groups, in a row of a new tensor. All threads run the same code, with
-// no branch: one thread of each warpgroup of the chosen blocks has the stores switched on.
+// Stores the clock reads, in numbered groups, in a row of a new tensor. All threads run the same code between
+// a role's start and end: one thread of each warpgroup of the chosen blocks has the stores switched on.
 //
 //   thread.set ... %s                     thread.set ... %s;  thread.pin %s
 //   %a = thread.clock            ->       %a = thread.clock;  %at = cursor;  cursor = min(%at + 16, end)
@@ -14,7 +14,8 @@ namespace tlc::timeline {
 namespace {
 
 constexpr int64_t kHeaderBytes = sizeof(Header);
-constexpr int64_t kRecordBytes = sizeof(Record);
+// One store serves several reads, since stores are what a timeline costs most.
+constexpr size_t kStoredWords = 4;
 
 int64_t warpgroups_of(thread::ClockOp first) {
   return llvm::divideCeilSigned(first->getAttrOfType<mlir::IntegerAttr>(kThreads).getInt(), kWarpgroupSize);
@@ -41,6 +42,11 @@ void pin_results(thread::ClockOp clock) {
   }
 }
 
+bool is_branch_with_one_read(Operation* op) {
+  const SmallVector<thread::ClockOp> clocks = all_in<thread::ClockOp>(op);
+  return isa<scf::IfOp>(op) && clocks.size() == 1 && clocks.front()->getParentOp() == op;
+}
+
 class RoleRecorder {
  public:
   RoleRecorder(Recording& recording, int kernel, Value records, thread::ClockOp first)
@@ -57,35 +63,35 @@ class RoleRecorder {
                                           [](thread::ClockOp clock) { return !clock->hasAttr(kActivity); });
     code_.setInsertionPoint(first_);
     open_row(first_thread, blocks);
-    const Value start = code_.make<thread::ClockOp>(/*nanoseconds=*/true);
-    const Int opened = row_of(cursor());
-    store(opened, offsetof(Header, first_nanosecond), start);
-    store(opened, offsetof(Header, block), special(thread::Special::BlockIndex));
+    // The GPU's timer is slow to read.
+    code_.when(active_, [&] {
+      store(offsetof(Header, first_nanosecond), code_.make<thread::ClockOp>(/*nanoseconds=*/true));
+      store(offsetof(Header, block), special(thread::Special::BlockIndex));
+    });
     record(body);
 
     code_.setInsertionPointAfter(last);
-    const Value stop = code_.make<thread::ClockOp>(/*nanoseconds=*/true);
-    const Int own = row_of(cursor());
-    store(own, offsetof(Header, last_nanosecond), stop);
-    store(own, offsetof(Header, last_cycle), last);
-    store(own, offsetof(Header, bytes), cursor() - own);
+    code_.when(active_, [&] {
+      store(offsetof(Header, last_nanosecond), code_.make<thread::ClockOp>(/*nanoseconds=*/true));
+      store(offsetof(Header, last_cycle), last);
+      store(offsetof(Header, end), cursor());
+    });
   }
 
  private:
   Int special(thread::Special kind) { return code_.integer(code_.make<thread::SpecialOp>(kind)); }
-  // Rows are a power of two long, so that the cursor is the only register that a role gives up.
-  Int row_of(Int at) const { return at & -(recording_.row_words * 4); }
+  Int row() { return code_.integer(end_) - recording_.capacity_bytes; }
   Int cursor() { return code_.integer(code_.make<thread::GetOp>(code_.getI32Type(), cursor_, code_.i32(0))); }
   void move_cursor(Value to) { code_.make<thread::SetOp>(to, cursor_, code_.i32(0)); }
 
-  void store(Int base, int64_t offset, ValueRange words) {
+  void store(Int at, int64_t offset, ValueRange words) {
     // Added last, the offset costs no instruction. But the CUDA compiler may then keep an address for each
-    // offset, and the producer has few registers and time to spare.
-    if (role_ == "producer") base = base + std::exchange(offset, 0);
-    const Int wide = code_.integer(code_.make<arith::ExtUIOp>(code_.getI64Type(), base));
+    // offset, and the producer has few registers.
+    if (role_ == "producer") at = at + std::exchange(offset, 0);
+    const Int wide = code_.integer(code_.make<arith::ExtUIOp>(code_.getI64Type(), at));
     code_.make<thread::StoreGlobalOp>(records_, wide + offset, active_, words);
   }
-  void store(Int base, int64_t offset, Value word) { store(base, offset, ValueRange(word)); }
+  void store(int64_t offset, Value word) { store(row() + offset, 0, word); }
 
   void open_row(int64_t first_thread, int blocks) {
     const int64_t warpgroups = warpgroups_of(first_);
@@ -96,10 +102,14 @@ class RoleRecorder {
     const Int thread = special(thread::Special::ThreadIndex) - first_thread;
     active_ = (block % odd).equals(0);
     const Int number = block / odd * warpgroups + thread / kWarpgroupSize + std::ssize(recording_.rows);
+    const Int row = number * (recording_.row_words * 4);
+    end_ = row + recording_.capacity_bytes;
+    // After a shuffle, ptxas knows that a uniform register will do.
+    if (!first_->hasAttr(kAlone)) end_ = code_.make<thread::ShuffleOp>(end_, code_.i32(0));
     if (!first_->hasAttr(kAlone)) active_ = code_.both(active_, (thread % kWarpgroupSize).equals(0));
     cursor_ = code_.make<thread::RegistersOp>(
         thread::RegistersType::get(code_.getContext(), 1, code_.getI32Type()), "record");
-    move_cursor(number * (recording_.row_words * 4) + kHeaderBytes);
+    move_cursor(row + kHeaderBytes);
     for (int64_t index = 0; index < blocks * warpgroups; ++index)
       recording_.rows.push_back({kernel_, role_, static_cast<int>(index % warpgroups)});
   }
@@ -117,27 +127,22 @@ class RoleRecorder {
     return static_cast<int>(llvm::find(recording_.sites, site) - recording_.sites.begin());
   }
 
-  // Reads that follow one another share one move of the cursor.
+  // Reads that follow one another share a record.
   void record_run(ArrayRef<thread::ClockOp> clocks) {
     if (clocks.empty()) return;
-    // The producer has no registers in which to keep reads.
-    const int64_t size = role_ == "producer" ? 1 : kGroupReads;
     code_.setInsertionPointAfter(clocks.front());
     const Int at = cursor();
-    const int64_t groups = llvm::divideCeilSigned(std::ssize(clocks), size);
-    move_cursor((at + groups * kRecordBytes).min(row_of(at) + recording_.capacity_bytes));
-    for (int64_t index = 0; index < groups; ++index) {
-      const ArrayRef<thread::ClockOp> group = clocks.drop_front(index * size).take_front(size);
-      if (group.back() != clocks.front()) code_.setInsertionPointAfter(group.back());
-      code_.location = group.back()->getLoc();
-      SmallVector<Value> words = {code_.i32(std::ssize(recording_.groups))};
-      std::vector<int>& sites = recording_.groups.emplace_back();
-      for (thread::ClockOp clock : group) {
-        sites.push_back(site_of(clock));
-        words.push_back(clock.getResult());
-      }
+    move_cursor((at + record_bytes(std::ssize(clocks))).min(end_));
+    SmallVector<Value> words = {code_.i32(std::ssize(recording_.groups))};
+    std::vector<int>& sites = recording_.groups.emplace_back();
+    for (thread::ClockOp clock : clocks) {
+      sites.push_back(site_of(clock));
+      words.push_back(clock.getResult());
+      if (words.size() < kStoredWords && clock != clocks.back()) continue;
+      if (clock != clocks.front()) code_.setInsertionPointAfter(clock);
+      code_.location = clock.getLoc();
       words.resize(llvm::PowerOf2Ceil(words.size()), words.front());
-      store(at, index * kRecordBytes, words);
+      store(at, record_bytes(std::ssize(sites)) - kRecordAlignment, std::exchange(words, {}));
     }
   }
 
@@ -147,7 +152,8 @@ class RoleRecorder {
       if (auto clock = dyn_cast<thread::ClockOp>(op)) {
         if (clock->hasAttr(kActivity)) run.push_back(clock);
       } else if (contains<thread::ClockOp>(op)) {
-        record_run(std::exchange(run, {}));
+        // A run goes on past a branch, whose record then follows the run's.
+        if (!is_branch_with_one_read(op)) record_run(std::exchange(run, {}));
         for (mlir::Region& region : op->getRegions())
           for (Block& inner : region) record(inner);
       }
@@ -162,7 +168,9 @@ class RoleRecorder {
   Value records_;
   thread::ClockOp first_;
   Value active_;
-  Value cursor_;  // a byte offset into the tensor
+  // Byte offsets into the tensor.
+  Value cursor_;
+  Value end_;
 };
 
 std::string unused_name(tile::ProgramOp program) {
@@ -183,12 +191,12 @@ FailureOr<Recording> record_clocks(tile::ProgramOp program, int blocks, int span
     pin_results(clock);
     if (clock->hasAttr(kRole)) rows += blocks * warpgroups_of(clock);
   }
-  Recording recording{
-      .tensor = unused_name(program), .capacity_bytes = kHeaderBytes + spans * kRecordBytes, .spans = spans};
-  // Once a row is full, each run of reads goes to the bytes behind it.
-  recording.row_words =
-      static_cast<int64_t>(llvm::PowerOf2Ceil(recording.capacity_bytes + std::ssize(clocks) * kRecordBytes)) /
-      4;
+  // Once a row is full, each record goes to the bytes behind it. That spoils one that crosses its end.
+  const int64_t longest = record_bytes(std::ssize(clocks));
+  Recording recording{.tensor = unused_name(program),
+                      .capacity_bytes = kHeaderBytes + spans * record_bytes(1) + longest,
+                      .spans = spans};
+  recording.row_words = (recording.capacity_bytes + longest) / 4;
   if (rows * recording.row_words * 4 > kMaxRecordedBytes)
     return mlir::emitError(program.getLoc())
            << "the timeline would take over 1 GiB; record fewer blocks or spans";

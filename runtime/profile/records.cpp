@@ -10,7 +10,6 @@ namespace tlc {
 namespace {
 
 using timeline::Header;
-using timeline::Record;
 using tl::Timeline;
 
 struct Read {
@@ -18,11 +17,22 @@ struct Read {
   uint32_t cycle;
 };
 
-std::vector<Read> reads_of(ArrayRef<Record> records, const timeline::Recording& recording) {
+// Nothing if a record is damaged. That of a branch stands behind reads that came after it.
+std::vector<Read> reads_of(const std::byte* row, int64_t end, const timeline::Recording& recording) {
   std::vector<Read> reads;
-  for (const Record& record : records)
-    for (auto [site, cycle] : llvm::zip(recording.groups[record.group], record.cycles))
-      reads.push_back({site, cycle});
+  for (int64_t at = sizeof(Header); at < end;) {
+    const auto* words = reinterpret_cast<const uint32_t*>(row + at);
+    if (*words >= recording.groups.size()) return {};
+    const std::vector<int>& sites = recording.groups[*words];
+    at += timeline::record_bytes(std::ssize(sites));
+    if (at > end) break;
+    for (const int site : sites) {
+      const uint32_t cycle = *++words;
+      auto place = reads.end();
+      while (place != reads.begin() && static_cast<int32_t>(cycle - std::prev(place)->cycle) < 0) --place;
+      reads.insert(place, {site, cycle});
+    }
+  }
   return reads;
 }
 
@@ -41,17 +51,13 @@ std::vector<Timeline::Track> read_tracks(const timeline::Recording& recording, c
   std::vector<Timeline::Track> tracks;
   std::optional<uint32_t> origin;
   for (auto [index, row] : llvm::enumerate(recording.rows)) {
-    const std::byte* start = bytes + index * recording.row_words * sizeof(uint32_t);
+    const int64_t start = static_cast<int64_t>(index) * recording.row_words * 4;
     Header header{};
-    std::memcpy(&header, start, sizeof header);
-    if (header.bytes == 0) continue;
-    const bool in_row = header.bytes > sizeof header && header.bytes <= recording.capacity_bytes;
-    const ArrayRef records(reinterpret_cast<const Record*>(start + sizeof header),
-                           in_row ? (header.bytes - sizeof header) / sizeof(Record) : 0);
-    if (records.empty() ||
-        llvm::any_of(records, [&](Record record) { return record.group >= recording.groups.size(); }))
-      throw_error("internal error: the timeline of block {} is damaged", header.block);
-    std::vector<Read> reads = reads_of(records, recording);
+    std::memcpy(&header, bytes + start, sizeof header);
+    if (header.end == 0) continue;
+    const int64_t used = header.end - start;
+    std::vector<Read> reads = reads_of(bytes + start, used <= recording.capacity_bytes ? used : 0, recording);
+    if (reads.empty()) throw_error("internal error: the timeline of block {} is damaged", header.block);
     const bool complete = std::ssize(reads) < recording.spans;
     if (complete)
       reads.push_back({0, header.last_cycle});

@@ -117,6 +117,31 @@ TEST(Timeline, ALongStatementHasTheLargestShare) {
   EXPECT_NEAR(planted.mean_cycles / site_at(timeline, "consumer", "work", "+= 1").mean_cycles, 50, 5);
 }
 
+TEST(Timeline, WorkInABranchKeepsItsPlaceAmongTheSpans) {
+  Kernel k("branch");
+  auto x = k.input("x", f32, {128, 32});
+  auto y = k.output("y", f32, {128, 32});
+  k.grid(1, {.threads = 128});
+  auto tile = alloc_fragment(f32, {128, 32}, "tile");
+  copy(x, tile);
+  for (const Expr trip : serial(4)) {
+    for (auto [i, j] : parallel(128, 32)) tile(i, j) += 1;
+    when(trip % 2 == 1, [&] {
+      for (auto [i, j] : parallel(128, 32)) tile(i, j) += 2;
+    });
+    for (auto [i, j] : parallel(128, 32)) tile(i, j) += 3;
+  }
+  copy(tile, y);
+  const Timeline timeline = on_sim(Problem(k.finish(), {}, Device::sim));
+  std::string order;
+  for (const Timeline::Span& span : timeline.tracks.at(0).spans) {
+    const std::string& source = timeline.sites[span.site].source;
+    if (const size_t sum = source.find("+= "); sum != std::string::npos) order += source[sum + 3];
+    EXPECT_LT(span.cycles, 10000);
+  }
+  EXPECT_EQ(order, "1312313123");
+}
+
 TEST(Timeline, BlocksAreSampledEvenly) {
   const auto blocks = [](int64_t count, int wanted) {
     std::set<int64_t> found;
