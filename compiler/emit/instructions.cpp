@@ -458,7 +458,9 @@ class Instructions {
                      {{"id", op.getId()}}});
   }
 
-  LogicalResult print(ClusterSyncOp) {
+  LogicalResult print(ClusterSyncOp op) {
+    if (op.getArriveOnly()) return assembly({"cluster_arrive", "barrier.cluster.arrive.relaxed;"});
+    if (op.getWaitOnly()) return assembly({"cluster_wait", "barrier.cluster.wait;"});
     return assembly({"cluster_sync", "barrier.cluster.arrive; barrier.cluster.wait;"});
   }
 

@@ -206,8 +206,11 @@ class KernelLowering {
       code_.setInsertionPointToStart(branch.thenBlock());
       lower_consumer();
       code_.setInsertionPointToStart(branch.elseBlock());
+      // The producer arrives first of all, since its loads may wait for what the consumers do afterwards.
+      const bool meets = contains<tile::ClusterBarrierOp>(consumer_);
+      if (meets) code_.make<thread::ClusterSyncOp>(/*arrive_only=*/true, /*wait_only=*/false);
       lower_producer();
-      if (contains<tile::ClusterBarrierOp>(consumer_)) code_.make<thread::ClusterSyncOp>();
+      if (meets) code_.make<thread::ClusterSyncOp>(/*arrive_only=*/false, /*wait_only=*/true);
       code_.setInsertionPointAfter(branch);
     } else {
       lower_consumer();

@@ -34,18 +34,6 @@ bool has_outside_effects(Operation* op) {
          });
 }
 
-// Every block repeats what precedes the loop, and the producer must have finished when the blocks meet.
-std::optional<std::string> surroundings_obstacle(scf::ForOp loop) {
-  for (Operation* op = loop; op != nullptr; op = op->getPrevNode())
-    if (has_outside_effects(op)) return "something is stored or printed before the loop ends";
-  for (Operation* op = loop->getNextNode(); op != nullptr; op = op->getNextNode()) {
-    for (tile::CopyOp copy : all_in<tile::CopyOp>(op))
-      if (is_global(copy.getSource()) && is_shared(copy.getDestination()))
-        return "a shared tile is loaded after the loop";
-  }
-  return std::nullopt;
-}
-
 Candidate find_candidate(tile::KernelOp kernel) {
   if (is_persistent(kernel) || cluster_size(kernel) > 1)
     return {.obstacle = "the kernel asks for persistence or a cluster"};
@@ -53,8 +41,9 @@ Candidate find_candidate(tile::KernelOp kernel) {
   for (const scf::ForOp loop : points_of(kernel).getOps<scf::ForOp>())
     if (pipeline_of(loop) && contains<tile::GemmOp>(loop)) found.loop = loop;
   if (!found.loop) return {.obstacle = "the kernel has no outermost pipelined loop of products"};
-  if (std::optional<std::string> obstacle = surroundings_obstacle(found.loop))
-    return {.obstacle = std::move(*obstacle)};
+  // Every block repeats what precedes the loop.
+  for (Operation* op = found.loop; op != nullptr; op = op->getPrevNode())
+    if (has_outside_effects(op)) return {.obstacle = "something is stored or printed before the loop ends"};
   for (const Access& access : accesses(found.loop)) {
     if (!writes(found.loop, access.root)) continue;
     const Liveness liveness(access.root);

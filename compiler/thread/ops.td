@@ -315,6 +315,8 @@ def BarrierOp : PlainOp<"barrier"> {
 
 def ClusterSyncOp : NullaryOp<"cluster_sync"> {
   let summary = "barrier.cluster.arrive and barrier.cluster.wait (not .aligned), by every thread of the cluster";
+  let description = [{ A thread may run the two apart. An arrival on its own is relaxed: it publishes nothing. }];
+  let arguments = (ins UnitAttr:$arrive_only, UnitAttr:$wait_only);
 }
 
 def FenceOp : ThreadOp<"fence"> {

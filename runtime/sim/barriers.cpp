@@ -40,7 +40,7 @@ void Warp::arrive_at(Barrier& barrier, int64_t threads, bool waits, const Instru
               fmt::format("{} joins a barrier of {} threads as one of {}", name(), barrier.threads, threads),
               barrier.arrived_at->op, "another warp arrived here");
   }
-  barrier.gathering.join(known);
+  if (waits || &barrier != &cluster_.barrier) barrier.gathering.join(known);
   barrier.threads = threads;
   barrier.arrived += kLanes;
   barrier.arrived_at = &at;
@@ -50,6 +50,7 @@ void Warp::arrive_at(Barrier& barrier, int64_t threads, bool waits, const Instru
   }
   if (barrier.arrived < threads) return;
   barrier.gathering.raise(barrier.agent, {++barrier.rounds});
+  if (&barrier == &cluster_.barrier) cluster_.met = barrier.gathering;
   for (Warp* warp : barrier.waiting) warp->wake(kAllLanes, barrier.gathering);
   barrier.arrived = 0;
   barrier.waiting.clear();
@@ -66,8 +67,19 @@ void Warp::barrier(const Instruction& at) {
 }
 
 void Warp::cluster_sync(const Instruction& at) {
-  arrive_at(cluster_.barrier, static_cast<int64_t>(launch_.kernel.getThreads() * cluster_.blocks.size()),
-            true, at);
+  auto op = cast<thread::ClusterSyncOp>(at.op);
+  Barrier& barrier = cluster_.barrier;
+  if (!op.getWaitOnly()) {
+    cluster_rounds_ = barrier.rounds + 1;
+    arrive_at(barrier, static_cast<int64_t>(launch_.kernel.getThreads() * cluster_.blocks.size()),
+              !op.getArriveOnly(), at);
+  } else if (barrier.rounds < cluster_rounds_) {
+    require_converged(at);
+    waiting_at_ = &at;
+    barrier.waiting.push_back(this);
+  } else {
+    clocks_.acquire(active(), cluster_.met);
+  }
 }
 
 void Warp::fence(const Instruction& at) {

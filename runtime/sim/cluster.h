@@ -112,6 +112,7 @@ struct Cluster {
   Launch& launch;
   Agents agents;
   std::deque<ThreadBlock> blocks;
+  Clock met{};  // what was known when the barrier's latest round ended
   Barrier barrier;
   std::vector<Signal> signals;  // in flight
 };

@@ -159,6 +159,7 @@ class Warp {
   std::vector<RegisterArray> arrays_;  // a value of type registers is an index into these
   DenseMap<uint32_t, size_t> array_of_instruction_;
   int64_t register_budget_;
+  Time cluster_rounds_ = 0;  // at which it has arrived
   size_t warpgroup_steps_ = 0;
 
   Agent wgmma_agent_;

@@ -31,9 +31,3 @@ scf.for %k = %c0 to %N step %c1 : i64 {
   tl.gemm %s, %s, %f : !S, !S, !F
   tl.print ["step"]
 } {tl.pipeline = #tl.pipeline<num_stages = 2>}
-// -----
-// BODY: remark: {{.*}} a shared tile is loaded after the loop
-scf.for %k = %c0 to %N step %c1 : i64 {
-  tl.gemm %s, %s, %f : !S, !S, !F
-} {tl.pipeline = #tl.pipeline<num_stages = 2>}
-tl.copy %xs, %t : !XS, !S
