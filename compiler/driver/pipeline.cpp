@@ -101,7 +101,9 @@ std::unique_ptr<mlir::Pass> make_clocks_pass() {
 
 // These spend registers and shared memory on speed, before it is known how much the later passes need. A
 // program that then does not fit is compiled again without them.
-bool is_lavish(StringRef pass) { return pass == "tl-split-stores" || pass == "tl-stage-loads"; }
+bool is_lavish(StringRef pass) {
+  return pass == "tl-hold-operands" || pass == "tl-split-stores" || pass == "tl-stage-loads";
+}
 
 // Whether one of the passes is `last`, after which no more are added.
 bool add_passes(mlir::OpPassManager& manager, StringRef last = "", bool with_clocks = false,

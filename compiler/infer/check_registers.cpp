@@ -11,7 +11,12 @@ LogicalResult check_registers(tile::KernelOp kernel) {
   constexpr int64_t kBelowOperands = 26;
   const int threads = consumer_threads(kernel);
   const int budget = register_plan(kernel).consumer;
-  auto count = [&](Value fragment) { return register_count(fragment, threads); };
+  // The flags of a vote are combined as they are made.
+  auto count = [&](Value fragment) {
+    return llvm::any_of(fragment.getUsers(), llvm::IsaPred<tile::WarpAnyOp>)
+               ? 0
+               : register_count(fragment, threads);
+  };
   Pressure peak = peak_pressure(kernel, count);
   kernel.walk([&](tile::GemmOp gemm) {
     Pressure operands{kBelowOperands + count(gemm.getC()), gemm, {gemm.getC()}};

@@ -15,6 +15,7 @@
 #include "compiler/passes.h"
 #include "compiler/schedule/placement.h"
 #include "compiler/select/copies.h"
+#include "mlir/IR/Iterators.h"
 
 namespace tlc {
 namespace {
@@ -98,6 +99,10 @@ void open(Value tile) {
 }  // namespace
 
 LogicalResult open_channels(tile::KernelOp kernel) {
+  // A read whose statement has been dropped as empty is no reader.
+  kernel.walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([](Operation* op) {
+    if (op->getNumRegions() == 0 && !isa<tile::AllocOp>(op) && mlir::isOpTriviallyDead(op)) op->erase();
+  });
   SmallVector<CopyOp> loads;
   const mlir::WalkResult walked = kernel.walk([&](Operation* op) {
     auto copy = dyn_cast<CopyOp>(op);
