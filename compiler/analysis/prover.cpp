@@ -55,6 +55,10 @@ Value Prover::always(CmpIPredicate predicate, Value lhs, Value rhs) {
     if (const int64_t coefficient = worst.take(index); (coefficient > 0) == less)
       worst.constant += coefficient * (extent - 1);
   if (llvm::any_of(worst.terms, [&](auto& term) { return term.first.getParentBlock() == body_; })) return {};
+  Linear room;
+  room.add(worst, less ? -1 : 1);
+  room.constant -= predicate == CmpIPredicate::slt || predicate == CmpIPredicate::sgt ? 1 : 0;
+  if (ranges_.is_nonnegative(room)) return both(left_is_small, right_is_small);
   const Value difference = worst.build(builder_, location_);
   const Value holds = builder_.createOrFold<arith::CmpIOp>(location_, predicate, difference, constant(0));
   return both(both(holds, left_is_small), right_is_small);

@@ -156,16 +156,30 @@ std::optional<int64_t> Ranges::typical(Value value) {
   return range.low == range.high ? std::optional(range.low) : std::nullopt;
 }
 
-bool Ranges::is_nonnegative(Value value) {
-  if (of(value).low >= 0) return true;
-  const Linear original = Linear::of(value);
+bool Ranges::is_nonnegative(Value value) { return of(value).low >= 0 || is_nonnegative(Linear::of(value)); }
+
+bool Ranges::is_nonnegative(const Linear& original) {
+  // A linear form knows nothing of wrapping.
+  const auto is_exact = [&](Value value) {
+    return of(value).high < INT64_MAX ||
+           !llvm::isa_and_present<arith::AddIOp, arith::SubIOp, arith::MulIOp>(value.getDefiningOp());
+  };
   Linear least = original;
   for (auto [term, coefficient] : original.terms) {
     const Value bound = bound_of(term);
-    if (coefficient > 0 || !bound) continue;
+    if (coefficient > 0 || !bound || !is_exact(bound)) continue;
     least.terms[term] -= coefficient;
     least.add(Linear::of(bound), coefficient);
     least.constant -= coefficient;
+  }
+  // c * ceildiv(a, c) is less than a + c.
+  for (const auto& [term, coefficient] : llvm::to_vector(least.terms)) {
+    auto quotient = term.getDefiningOp<arith::CeilDivSIOp>();
+    const int64_t divisor = quotient ? mlir::getConstantIntValue(quotient.getRhs()).value_or(0) : 0;
+    if (divisor <= 1 || coefficient != -divisor || !is_exact(quotient.getLhs())) continue;
+    least.take(term);
+    least.add(Linear::of(quotient.getLhs()), -1);
+    least.constant -= divisor - 1;
   }
   Wide low = least.constant;
   for (auto [term, coefficient] : least.terms)

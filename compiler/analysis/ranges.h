@@ -1,7 +1,7 @@
 // Bounds on the integer values of tile IR and thread IR.
 #pragma once
 
-#include "compiler/mlir.h"
+#include "compiler/analysis/linear.h"
 
 namespace tlc {
 
@@ -20,8 +20,10 @@ class Ranges {
   Range of(Value value);
   // What a formula of sizes comes to at their example values, if all of them have one.
   static std::optional<int64_t> typical(Value value);
-  // Also uses that an index is less than its own bound, as in `count - 1 - index`.
+  // Also uses that an index is less than its own bound, as in `count - 1 - index` or `n - 64 * index` below
+  // ceildiv(n, 64).
   bool is_nonnegative(Value value);
+  bool is_nonnegative(const Linear& original);
 
  private:
   Range of_argument(mlir::BlockArgument argument);

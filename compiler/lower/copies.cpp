@@ -250,8 +250,7 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   const int64_t pieces = layout.size(Axis::Register) / piece_registers;
   const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle(),
                        store.getAdd());
-  const bool runs_again =
-      is_persistent(code.kernel) || store->getParentOfType<scf::ForOp>() || !staging.hasOneUse();
+  const bool in_use = store->hasAttr(kStagingInUse);
 
   auto await_buffer = [&](int64_t pending) {
     code.make<thread::WaitOp>(thread::Queue::TmaStore, pending);
@@ -278,11 +277,11 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
     code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner), summed_type(store));
   };
   auto store_piece = [&](Int piece, Int first_register) {
-    if (runs_again && pieces % buffers == 0) {
+    if (in_use && pieces % buffers == 0) {
       await_buffer(buffers - 1);
     } else {
       // An earlier run of this statement has ended in the buffer with which this one begins.
-      if (runs_again) code.when(piece.equals(0), [&] { await_buffer(0); });
+      if (in_use) code.when(piece.equals(0), [&] { await_buffer(0); });
       if (pieces > buffers) code.when(code.negate(piece.below(buffers)), [&] { await_buffer(buffers - 1); });
     }
     write_piece(code, store, first_register, piece % buffers, warp_rows);
@@ -291,7 +290,7 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   code.when(code.both(code.point_is_real, is_owner(code, layout)), [&] {
     // In a loop, the wait and the fence matter more than an early start.
     if (!store.getPiece() && pieces == buffers && store->getParentOfType<scf::ForOp>()) {
-      await_buffer(0);
+      if (in_use) await_buffer(0);
       code.repeat(pieces,
                   [&](Int piece) { write_piece(code, store, piece * piece_registers, piece, warp_rows); });
       return publish([&] { code.repeat(pieces, send_piece); });

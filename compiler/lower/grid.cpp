@@ -116,11 +116,13 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
   }
   if (!code_.single_thread) {
     tickets.wait_until_full();
-    const Value posted = code_.make<thread::LoadSharedOp>(i32, mailbox, Value()).getValues().front();
+    const Value reads = code_.lane().equals(0);
+    const Value posted =
+        code_.make<thread::AtomicSharedOp>(i32, mailbox, reads, ValueRange(), thread::Atomic::Load, false)
+            .getOld();
     next = code_.make<thread::ShuffleOp>(posted, code_.i32(0));
-    code_.make<thread::SyncWarpOp>();
     const Int empty = tickets.empty();
-    code_.make<thread::MbarrierArriveOp>(empty, code_.lane().equals(0), Value());
+    code_.make<thread::MbarrierArriveOp>(empty, reads, Value());
   }
   code_.make<scf::YieldOp>(next);
   code_.setInsertionPointAfter(loop);

@@ -52,14 +52,43 @@ bool follows_plain_reads(tile::ReleaseOp release) {
   return has_tma_loads(channel) && has_reader(channel, std::not_fn(reads_asynchronously));
 }
 
-// One fence serves a run of releases, as does one that the consumers have just met behind.
-bool is_fenced_already(tile::ReleaseOp release) {
-  for (Operation* op = release->getPrevNode(); op != nullptr; op = op->getPrevNode()) {
-    auto earlier = dyn_cast<tile::ReleaseOp>(op);
-    if (earlier && follows_plain_reads(earlier) && is_awaited(earlier)) return true;
-    if (!earlier && !mlir::isMemoryEffectFree(op))
-      return isa<tile::BarrierOp>(op) && llvm::isa_and_present<tile::FenceOp>(op->getPrevNode());
+// Unit attributes of a release that has been lowered with a fence, and with a sync_warp.
+constexpr llvm::StringLiteral kFences = "tl.fences";
+constexpr llvm::StringLiteral kGathers = "tl.gathers";
+
+bool fences(Operation* op) { return isa<tile::FenceOp>(op) || op->hasAttr(kFences); }
+
+// Whether the lanes of a warp learn there what the others have done.
+bool gathers(Operation* op) {
+  return isa<tile::BarrierOp>(op) ? !op->hasAttr(kWaits) : op->hasAttr(kGathers);
+}
+
+using Matcher = llvm::function_ref<bool(Operation*)>;
+
+// Going back from `op` to the start of its block: true at a match, false where threads may read the channel.
+std::optional<bool> meets_before_reads(Operation* op, Value channel, Matcher matches) {
+  for (; op != nullptr; op = op->getPrevNode()) {
+    if (matches(op)) return true;
+    if (!has_reader(channel, [&](Operation* reader) { return !is_wgmma(reader) && op->isAncestor(reader); }))
+      continue;
+    if (!isa<scf::ForOp, scf::IfOp>(op)) return false;
+    for (mlir::Region& region : op->getRegions())
+      if (!region.empty() && meets_before_reads(&region.front().back(), channel, matches) == false)
+        return false;
   }
+  return std::nullopt;
+}
+
+// Whether a match lies between the release and each read of its slot.
+bool follows(tile::ReleaseOp release, Matcher matches) {
+  const Value channel = tile::root_of(release.getTile());
+  const auto settles = [&](Operation* op) {
+    auto receive = dyn_cast<tile::ReceiveOp>(op);
+    return matches(op) || (receive && receive.getTile() == channel && !op->hasAttr(kAhead) &&
+                           View(release.getTile()).age == 0);
+  };
+  for (Operation* op = release; !isa<scf::ForOp, tile::PointsOp>(op); op = op->getParentOp())
+    if (const std::optional<bool> met = meets_before_reads(op->getPrevNode(), channel, settles)) return *met;
   return false;
 }
 
@@ -206,11 +235,15 @@ void lower_release(Lowering& code, tile::ReleaseOp release) {
   if (!is_awaited(release)) return;
   const Value slot = release.getTile();
   const Value channel = tile::root_of(slot);
-  if (!is_fenced_already(release)) {
-    if (follows_plain_reads(release)) code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
-    // One lane speaks for the warp. A wgmma wait has gathered the lanes already.
-    if (!has_reader(channel, is_wgmma) || has_reader(channel, std::not_fn(is_wgmma)))
-      code.make<thread::SyncWarpOp>();
+  if (follows_plain_reads(release) && !follows(release, fences)) {
+    code.make<thread::FenceOp>(thread::Fence::AsyncProxy);
+    release->setAttr(kFences, code.getUnitAttr());
+  }
+  // One lane speaks for the warp. Every lane has waited for a wgmma, but only one for a TMA store.
+  if (has_reader(channel, llvm::IsaPred<tile::CopyOp>) ||
+      (has_reader(channel, std::not_fn(is_wgmma)) && !follows(release, gathers))) {
+    code.make<thread::SyncWarpOp>();
+    release->setAttr(kGathers, code.getUnitAttr());
   }
   const Int empty = Ring::of(code, channel).empty(View(slot).age);
   if (!is_multicast(channel)) {

@@ -22,6 +22,9 @@ constexpr int64_t kUsualSlots = 4;
 constexpr int64_t kMostSlots = 8;
 // Small tiles need more slots to keep enough bytes in flight.
 constexpr int64_t kBytesInFlight = int64_t{96} * 1024;
+// Such tiles, like those through which warps combine their sums, are not worth a barrier.
+constexpr int64_t kSmallBytes = 256;
+constexpr int64_t kBytesForSmallTiles = 1024;
 
 // The width of the 16-row pieces in which each warp can hand an accumulator to TMA, or 0.
 int64_t piece_width(tile::CopyOp store) {
@@ -35,7 +38,7 @@ int64_t piece_width(tile::CopyOp store) {
 }
 
 // Which tiles may take the memory of others that are dead.
-enum class Reuse : uint8_t { None, NotOfChannels, All };
+enum class Reuse : uint8_t { None, NotOfChannels, NotOfSmall, All };
 
 class Allocator {
  public:
@@ -64,6 +67,8 @@ class Allocator {
     stage_stores(2, /*only_looped=*/true);
     // The producer gets to the next point early only if the loop's rings let it run ahead.
     if (is_persistent(kernel_) && can_run_ahead()) deepen_each(unlooped_, 2);
+    for (const Value channel : unlooped_)
+      if (is_held_back(channel)) alloc_of(channel).setSlots(1);
     deepen_all(3);
     stage_stores(2);
     deepen_all(kUsualSlots);
@@ -141,6 +146,7 @@ class Allocator {
     for (auto [tile, interval] : tiles_) {
       // The producer fills a channel for the next point while the consumers finish this one.
       const bool pinned = reuse == Reuse::None ||
+                          (reuse == Reuse::NotOfSmall && ring_bytes(tile) <= kSmallBytes) ||
                           (is_channel(tile) && (reuse == Reuse::NotOfChannels || is_persistent(kernel_)));
       pieces_.push_back(
           {tile, ring_bytes(tile), shared_alignment(layout_of(tile)), pinned ? always : interval});
@@ -194,6 +200,23 @@ class Allocator {
     return llvm::any_of(channels_of(kernel_), [](Value channel) { return slots_of(channel) > 1; });
   }
 
+  // Whether the producer first waits for the only slot of a tile that is in use for at least as long.
+  [[nodiscard]] bool is_held_back(Value channel) const {
+    const auto use_of = [&](Value tile) {
+      Interval use{INT_MAX, 0};
+      for (const Access& access : accesses_to(tile)) {
+        Operation* statement = access.op;
+        while (auto loop = statement->getParentOfType<scf::ForOp>()) statement = loop;
+        const Interval own = intervals_.of(statement);
+        use = {std::min(use.begin, own.begin), access.writes ? use.end : std::max(use.end, own.end)};
+      }
+      return use;
+    };
+    return llvm::any_of(unlooped_, [&, own = use_of(channel)](Value other) {
+      return slots_of(other) == 1 && use_of(other).begin < own.begin && use_of(other).end >= own.end;
+    });
+  }
+
   [[nodiscard]] int64_t looped_bytes() const {
     int64_t bytes = 0;
     for (const Value channel : looped_) bytes += ring_bytes(channel);
@@ -226,9 +249,15 @@ class Allocator {
     return staging;
   }
 
+  // Reuse costs barriers, and gains nothing for a block that has the multiprocessor to itself.
+  void place_finally() {
+    if (is_alone() && (place(Reuse::None) <= limit_ || place(Reuse::NotOfChannels) <= limit_)) return;
+    const int64_t most = std::min(limit_, place() + kBytesForSmallTiles);
+    if (place(Reuse::NotOfSmall) > most) place();
+  }
+
   void commit() {
-    // Reuse costs barriers, and gains nothing for a block that has the multiprocessor to itself.
-    if (!is_alone() || (place(Reuse::None) > limit_ && place(Reuse::NotOfChannels) > limit_)) place();
+    place_finally();
     auto piece = pieces_.begin();
     for (; piece != pieces_.end() && piece->tile; ++piece) alloc_of(piece->tile).setOffset(piece->offset);
     tile::StagedStoreOp last;

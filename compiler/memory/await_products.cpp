@@ -22,6 +22,7 @@ namespace {
 
 struct Token {
   tile::GemmOp gemm;
+  Operation* commit;  // until a wait counts it among the pending
   SmallVector<Operation*> releases;
 };
 
@@ -57,8 +58,13 @@ void await_oldest(std::deque<Token>& tokens, size_t count, OpBuilder builder, Lo
     freed.insert(token.gemm.getC());
     if (is_fragment(token.gemm.getA())) freed.insert(token.gemm.getA());
   }
-  for (Token& token : llvm::drop_begin(tokens, count))
+  for (Token& token : llvm::drop_begin(tokens, count)) {
     freed.remove_if([&](Value fragment) { return llvm::is_contained(token.gemm->getOperands(), fragment); });
+    token.commit = nullptr;
+  }
+  // Products that end together are one group.
+  for (const Token& token : llvm::drop_end(tokens, tokens.size() - count + 1))
+    if (token.commit != nullptr) token.commit->erase();
   tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, tokens.size() - count, freed.getArrayRef());
   for (; count > 0; --count, tokens.pop_front())
     for (Operation* release : tokens.front().releases)
@@ -153,8 +159,8 @@ void await_in(Block& block) {
     await_oldest(tokens, count, OpBuilder(op), op->getLoc());
     if (!is_wgmma(op)) continue;
     OpBuilder builder(&block, std::next(op->getIterator()));
-    tile::CommitOp::create(builder, op->getLoc(), tile::Queue::Wgmma);
-    tokens.push_back({cast<tile::GemmOp>(op)});
+    tokens.push_back(
+        {cast<tile::GemmOp>(op), tile::CommitOp::create(builder, op->getLoc(), tile::Queue::Wgmma)});
   }
   if (tokens.empty()) return;
   if (can_carry_over(block, tokens) && carry_over(cast<scf::ForOp>(block.getParentOp()), tokens)) return;

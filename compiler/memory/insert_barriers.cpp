@@ -5,6 +5,7 @@
 //   tl.copy %A[...], %a by cp_async          tl.copy %A[...], %a by cp_async;  tl.commit cp_async
 //   tl.gemm %a, %b, %c by wgmma        ->    tl.await cp_async pending 0;  tl.fence;  tl.barrier
 //                                            tl.gemm %a, %b, %c by wgmma
+#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/memory/hazards.h"
 #include "compiler/memory/owners.h"
@@ -108,6 +109,9 @@ struct Synchronization {
   bool fence = false;
   bool barrier = false;
   bool meeting = false;  // the second half of a barrier
+  bool staging = false;  // a staged store waits for the one before
+
+  bool operator==(const Synchronization&) const = default;
 };
 
 class Analysis {
@@ -135,6 +139,7 @@ class Analysis {
       if (pending) tile::AwaitOp::create(builder, op->getLoc(), queue, *pending, ValueRange());
     if (needed.fence) tile::FenceOp::create(builder, op->getLoc());
     if (needed.barrier) tile::BarrierOp::create(builder, op->getLoc());
+    if (needed.staging) op->setAttr(kStagingInUse, builder.getUnitAttr());
     if (needed.meeting)
       tile::BarrierOp::create(builder, op->getLoc())->setAttr(kWaits, builder.getUnitAttr());
   }
@@ -144,23 +149,41 @@ class Analysis {
   }
 
   // The last pass, from the stable state, leaves the decisions that stand.
-  void visit_loop(Block& body, Hazards& hazards) {
+  void visit_loop(Block& body, Hazards& hazards, bool always_runs = false) {
     for (Hazards before; true;) {
       before = hazards;
       Hazards after = hazards;
       visit(body, after);
       if (isa<tile::PointsOp>(body.getParentOp())) after.begin_point();
       hazards.merge(after);
-      if (hazards == before) return;
+      if (hazards != before) continue;
+      if (always_runs) hazards = after;
+      return;
     }
   }
 
+  // Nothing stands before a loop if its iterations need as much without it.
+  void visit_for(scf::ForOp loop, Hazards& hazards) {
+    const auto visit_from = [&](Hazards& start) {
+      visit_loop(*loop.getBody(), start,
+                 ranges_.of(loop.getLowerBound()).high < ranges_.of(loop.getUpperBound()).low);
+      return llvm::map_to_vector(all_in<Operation*>(loop),
+                                 [&](Operation* op) { return decisions_.lookup(op); });
+    };
+    Hazards settled = hazards;
+    const Synchronization before = settle_before(loop, settled);
+    decisions_[loop] = {};
+    const auto without = visit_from(hazards);
+    if (before == Synchronization() || visit_from(settled) == without) return;
+    decisions_[loop] = before;
+    hazards = settled;
+  }
+
   void visit(Operation* op, Hazards& hazards) {
-    if (isa<scf::ForOp>(op) || (isa<tile::PointsOp>(op) && is_persistent(kernel_))) {
-      if (isa<scf::ForOp>(op)) settle_before(op, hazards);
-      visit_loop(op->getRegion(0).front(), hazards);
+    if (auto loop = dyn_cast<scf::ForOp>(op)) {
+      visit_for(loop, hazards);
     } else if (auto points = dyn_cast<tile::PointsOp>(op)) {
-      visit(*points.getBody(), hazards);
+      is_persistent(kernel_) ? visit_loop(*points.getBody(), hazards) : visit(*points.getBody(), hazards);
     } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
       Hazards otherwise = hazards;
       visit(*branch.thenBlock(), hazards);
@@ -204,7 +227,7 @@ class Analysis {
         footprints.push_back(
             {access.root, View(access.buffer).age, access.writes, nullptr, owners_of(access)});
       if (is_global(access.root) && written_.contains(access.root))
-        footprints.push_back({access.root, 0, access.writes, family_of(access)});
+        footprints.push_back({access.root, 0, access.writes, family_of(access), owners_of(access)});
     }
     return footprints;
   }
@@ -229,7 +252,7 @@ class Analysis {
 
   // A tile that a loop only reads is made ready once, rather than in each iteration. So is the memory that
   // the loop takes over from another tile.
-  void settle_before(Operation* loop, Hazards& hazards) {
+  static Synchronization settle_before(Operation* loop, Hazards& hazards) {
     const SmallVector<Access> all = accesses(loop);
     DenseSet<Value> changed;
     for (const Access& access : all)
@@ -247,7 +270,7 @@ class Analysis {
       const auto takes_over = [&](Value root) { return is_shared(root) && share_bytes(root, earlier); };
       if (!touches(loop, earlier) && llvm::any_of(changed, takes_over)) needed.push_back({earlier, 0, true});
     }
-    decisions_[loop] = synchronize(needed, read_asynchronously, hazards);
+    return synchronize(needed, read_asynchronously, hazards);
   }
 
   // `fenced` are those of the footprints that the asynchronous proxy touches.
@@ -291,6 +314,8 @@ class Analysis {
     if (queue == Queue::CpAsync && hazards.barrier_needed(footprints)) awaited.append(footprints_after(op));
     decisions_[op] = synchronize(awaited, is_fenced ? ArrayRef(footprints) : ArrayRef<Footprint>(), hazards);
 
+    decisions_[op].staging = is_staged && hazards.unsettled_tiles().contains(footprints.front().root);
+
     for (const Footprint& footprint : footprints) {
       if (!queue)
         hazards.access(footprint);
@@ -301,6 +326,7 @@ class Analysis {
   }
 
   tile::KernelOp kernel_;
+  Ranges ranges_;
   DenseSet<Value> written_;
   llvm::MapVector<Operation*, Synchronization> decisions_;
 };

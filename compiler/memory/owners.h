@@ -1,5 +1,5 @@
-// Which thread touches each element of a shared tile. Accesses that agree on that need no barrier between
-// them.
+// Which thread touches each element of a shared tile or a tensor. Accesses that agree on that need no
+// barrier between them.
 #pragma once
 
 #include "compiler/analysis/accesses.h"

@@ -17,6 +17,8 @@ inline constexpr int64_t kTicketSlots = 2;
 // and at the second it waits until all have.
 inline constexpr llvm::StringLiteral kArrives = "tl.arrives";
 inline constexpr llvm::StringLiteral kWaits = "tl.waits";
+// A unit attribute of a tl.staged_store whose staging an earlier one may still be reading.
+inline constexpr llvm::StringLiteral kStagingInUse = "tl.staging_in_use";
 
 struct ControlArea {
   ControlArea(tile::KernelOp kernel, int64_t tiles_end);

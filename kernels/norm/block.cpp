@@ -47,9 +47,9 @@ Block::Block(const Parts& parts, const Expr& index, const Expr& begin, const Exp
 void Block::sum_again(const Expr& begin, const Expr& end) {
   clear(sum);
   clear(squares);
-  for (const Expr part : serial(begin, end)) {
-    need(part);
-    add_up(part, {.clear = false});
+  for (const Expr done : serial(max(end - begin, 1))) {
+    need(begin + done);
+    add_up(begin + done, {.clear = false});
   }
 }
 
@@ -120,8 +120,10 @@ void Block::add_up(const Expr& part, ReduceOptions options) const {
   const auto go_through = [&](bool is_whole) {
     in_steps(1, 1, [&](const Expr& line, const Expr& column, int64_t lines, int64_t columns) {
       for (auto [r, i, j] : parallel(tile_.rows, lines, columns)) {
-        const Expr inside = is_whole ? Expr(true) : line + i < lines_left && column + j < columns_left;
-        const Expr deviation = if_then_else(inside, x_(r, line + i, column + j) - centre_(r), 0);
+        // Padding is zero, and so is its centre. As a factor, a column's part in that serves all its lines.
+        const Expr centre = is_whole ? Expr(centre_(r)) : centre_(r) * cast(f32, line + i < lines_left);
+        const Expr factor = is_whole ? Expr(1.0) : cast(f32, column + j < columns_left);
+        const Expr deviation = fma(-centre, factor, cast(f32, x_(r, line + i, column + j)));
         terms(r, i, j) += deviation;
         square_terms(r, i, j) += deviation * deviation;
       }

@@ -39,12 +39,12 @@ class Spans {
   void exchange(const Block& block, const Expr& round, const Expr& span, const Expr& polls,
                 const Buffer& words) const {
     const auto [rows, most] = std::pair(parts_.tile.rows, parts_.tile.most_blocks);
-    for (const Expr r : parallel(rows)) {
-      const Expr high = cast(i64, bitcast(i32, block.squares(r)) & INT32_MAX);
-      atomic_store(posted_(block.first_row + r, round, span),
-                   high << 32 | cast(i64, bitcast(u32, block.sum(r))), MemoryOrder::relaxed);
-    }
     for (auto [r, other] : parallel(rows, most)) {
+      when(other == span, [&] {
+        const Expr high = cast(i64, bitcast(i32, block.squares(r)) & INT32_MAX);
+        atomic_store(posted_(block.first_row + r, round, other),
+                     high << 32 | cast(i64, bitcast(u32, block.sum(r))), MemoryOrder::relaxed);
+      });
       Var word(i64, kMissing);
       Var left(i32, polls);
       loop_while(

@@ -140,7 +140,7 @@ Program retention_parallel(const DecayConfig& config) {
   // The longest rows start first.
   auto [from_end, part, b] =
       k.grid(ceildiv(given.S, block_m), given.H * parts, given.B, config.schedule.grid);
-  const Expr m = ceildiv(given.S, block_m) - 1 - from_end;
+  const Expr m = max(ceildiv(given.S, block_m) - 1 - from_end, 0);
   const Expr h = part / parts;
   const Expr log2_decay = given.log_decay(h) * std::numbers::log2e;
 

@@ -1,5 +1,5 @@
 // Deletes each barrier, wait and fence of a program in turn, and expects the simulator to object. That shows
-// that it can fail, and keeps account of the synchronisation that the compiler emits in vain.
+// that it can fail, and that the compiler emits none of them in vain.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -34,14 +34,6 @@ inline constexpr Exception kLastCopyWait = {"thread.wait cp_async pending 0"};
 // ptxas needs a fence before each product, and a wait before a loop that carries an accumulator.
 inline constexpr Exception kProductFence = {"thread.fence wgmma"};
 inline constexpr Exception kIdleWait = {"thread.wait wgmma pending 0"};
-
-// What is needless only for reasons that the compiler does not follow.
-inline constexpr Exception kSpareBarrier = {"thread.barrier"};
-inline constexpr Exception kSpareWarpSync = {"thread.sync_warp"};
-inline constexpr Exception kSpareCommit = {"thread.commit wgmma"};
-inline constexpr Exception kSpareStoreWait = {"thread.wait tma_store"};
-inline constexpr Exception kSpareRelease = {"thread.mbarrier_arrive"};
-inline constexpr Exception kSpareFence = {"thread.fence async_proxy"};
 
 // Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
 // The simulator has 4 multiprocessors.

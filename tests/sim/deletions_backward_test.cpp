@@ -11,17 +11,13 @@ void delete_in_attention(bool deterministic, std::vector<Exception> exceptions) 
               {{{{"B", 1}, {"H", 13}, {"Sq", 8}, {"Sk", 8}}, kDeviation},
                {{{"B", 1}, {"H", 1}, {"Sq", 400}, {"Sk", 8}}, kDeviation},
                {{{"B", 1}, {"H", 1}, {"Sq", 8}, {"Sk", 400}}, kDeviation},
+               {{{"B", 1}, {"H", 3}, {"Sq", 64}, {"Sk", 400}}, kDeviation},
                {{{"B", 1}, {"H", 9}, {"Sq", 136}, {"Sk", 8}}, kDeviation}},
               std::move(exceptions));
 }
 
-TEST(Deletions, AttentionBackward) {
-  delete_in_attention(false, {kProductFence * 5, kSpareCommit, kSpareStoreWait * 3, kSpareWarpSync * 3,
-                              kSpareRelease * 2, kSpareBarrier});
-}
-TEST(Deletions, DeterministicAttentionBackward) {
-  delete_in_attention(true, {kProductFence * 3, kSpareCommit, kSpareFence, kSpareWarpSync});
-}
+TEST(Deletions, AttentionBackward) { delete_in_attention(false, {kProductFence * 5}); }
+TEST(Deletions, DeterministicAttentionBackward) { delete_in_attention(true, {kProductFence * 3}); }
 
 TEST(Deletions, MergeStateBackward) {
   delete_each(kernels::merge_state_backward(kernels::LogBase::e), {{{{"T", 37}, {"H", 4}}}});
@@ -38,7 +34,7 @@ TEST(Deletions, RetentionBackward) {
 
 TEST(Deletions, RetentionChunkwiseBackward) {
   delete_each(kernels::retention_chunkwise_backward({.key_dim = 64, .schedule = {.num_stages = 2}}),
-              kSequences, {kIdleWait * 3, kProductFence * 3, kSpareWarpSync * 3});
+              kSequences, {kIdleWait * 3, kProductFence * 3});
 }
 
 }  // namespace

@@ -19,36 +19,35 @@ TEST(Deletions, LayerNorm) {
 }
 
 // Rows of one tile, of several, and of several and a part.
-void delete_in_group_norm(bool split, std::vector<Exception> exceptions) {
+void delete_in_group_norm(bool split) {
   const kernels::NormTile tile = {1, 1, 1024, 64, split, false, 1, 2, 2};
   std::vector<Inputs> inputs;
   for (const int64_t width : {512, 1024, 1536, 6144, 5632}) {
     inputs.push_back({{{"D0", 1}, {"D2", width}}});
     inputs.push_back(off_centre(inputs.back().sizes, width));
   }
-  delete_each(kernels::group_norm({.shape = {64, 1, 1024}, .groups = 1, .tile = tile}), inputs,
-              std::move(exceptions));
+  delete_each(kernels::group_norm({.shape = {64, 1, 1024}, .groups = 1, .tile = tile}), inputs);
 }
 
-TEST(Deletions, GroupNorm) { delete_in_group_norm(false, {kSpareBarrier * 4}); }
-TEST(Deletions, SplitNorm) { delete_in_group_norm(true, {kSpareBarrier * 5}); }
+TEST(Deletions, GroupNorm) { delete_in_group_norm(false); }
+TEST(Deletions, SplitNorm) { delete_in_group_norm(true); }
 
 const std::vector<Inputs> kSequences = {{{{"B", 1}, {"S", 640}, {"H", 1}}},
                                         {{{"B", 1}, {"S", 8}, {"H", 13}}},
                                         {{{"B", 1}, {"S", 130}, {"H", 5}}}};
 
 TEST(Deletions, RetentionParallel) {
-  delete_each(kernels::retention_parallel({.normalize = true}), kSequences, {kLastTurn, kSpareRelease});
+  delete_each(kernels::retention_parallel({.normalize = true}), kSequences, {kLastTurn});
 }
 
 TEST(Deletions, RetentionChunkwise) {
   delete_each(kernels::retention_chunkwise({.state_in = true, .state_out = true}), kSequences,
-              {kIdleWait, kProductFence, kSpareWarpSync});
+              {kIdleWait, kProductFence});
 }
 
 TEST(Deletions, RetentionRecurrent) {
   delete_each(kernels::retention_recurrent({.state_in = true, .state_out = true}),
-              {{{{"B", 1}, {"S", 300}, {"H", 1}}}}, {kSpareWarpSync});
+              {{{{"B", 1}, {"S", 300}, {"H", 1}}}});
 }
 
 // Small layers take too few steps to wrap the usual rings.

@@ -52,6 +52,25 @@ class Integers : public testing::Test {
   std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
 };
 
+TEST_F(Integers, AllButTheLastBlockOfARaggedLoopAreWhole) {
+  const auto is_proved = [&](Int length, int64_t behind, int64_t last) {
+    const OpBuilder::InsertionGuard guard(code);
+    const Value count = code.make<arith::CeilDivSIOp>(length, code.i64(64));
+    auto loop = code.make<scf::ForOp>(code.i64(0), count, code.i64(1));
+    code.setInsertionPointToStart(loop.getBody());
+    return Ranges().is_nonnegative(length - 1 -
+                                   ((code.integer(loop.getInductionVar()) - behind) * 64 + last));
+  };
+  const auto any = [&](int64_t high) {
+    return code.integer(code.make<thread::AssumeOp>(code.i64(0), 0, high));
+  };
+  EXPECT_TRUE(is_proved(any(1000), 0, 0));
+  EXPECT_FALSE(is_proved(any(1000), 0, 1));
+  EXPECT_TRUE(is_proved(any(1000), 1, 64));
+  EXPECT_FALSE(is_proved(any(1000), 1, 65));
+  EXPECT_FALSE(is_proved(any(INT64_MAX) + any(INT64_MAX), 1, 63)) << "the sum may wrap";
+}
+
 TEST_F(Integers, RangesHoldEveryResult) {
   constexpr int64_t kWidth = 5;
   const std::vector<int64_t> starts = {INT32_MIN, -46343, -9, -3, 0, 1, 6, 125, 46339, INT32_MAX - kWidth};
