@@ -51,15 +51,21 @@ Preference preference_of(ParallelOp loop) {
   for (auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
     if (loop.getExtents()[dim] == 1) continue;
     Preference here{.dim = static_cast<int>(dim)};
+    int64_t widest_global = 1;
+    bool stores = false;
     for (const Access& access : all) {
       const std::optional<Interleaving> interleaving = interleaving_of(access, index, longest);
       if (!interleaving && !is_contiguous_along(access, index)) continue;
       // L1 gathers the pieces of scattered loads, but not of stores.
       const int64_t weight = kGlobalWeight + (access.writes ? 1 : 0);
       here.strength += is_global(access.root) && !is_broadcast(access, loop) ? weight : 1;
-      here.vector = std::max(here.vector,
-                             interleaving ? interleaving->iterations : vector_width(access, index, longest));
+      const int64_t width = interleaving ? interleaving->iterations : vector_width(access, index, longest);
+      here.vector = std::max(here.vector, width);
+      if (is_global(access.root)) widest_global = std::max(widest_global, width);
+      stores |= is_global(access.root) && access.writes;
     }
+    // A longer run, for a shared tile's sake, would leave gaps in what each instruction stores.
+    if (stores) here.vector = widest_global;
     // A strided access to a tensor is still best served by neighbouring lanes.
     for (const Access& access : all)
       if (here.vector > 1 && is_global(access.root) && is_contiguous_along(access, index) &&
