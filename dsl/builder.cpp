@@ -16,6 +16,13 @@ std::vector<std::weak_ptr<Builder>>& thread_builders() {
   return builders;
 }
 
+// Null if this thread builds no program.
+Builder* innermost_builder() {
+  for (auto& builders = thread_builders(); !builders.empty(); builders.pop_back())
+    if (const auto builder = builders.back().lock(); builder && builder->is_open()) return builder.get();
+  return nullptr;
+}
+
 Operation* make_gap(OpBuilder builder) {
   return Gap::create(builder, builder.getUnknownLoc(), mlir::TypeRange(), ValueRange());
 }
@@ -48,8 +55,17 @@ void tidy(tile::ProgramOp program) {
 
 }  // namespace
 
+bool is_in_standard_library(SourceLocation where) {
+  return StringRef(where.file_name()).contains("/include/c++/");
+}
+
 void fail(SourceLocation where, const std::string& message) {
-  throw Error(fmt::format("{}:{}: error: {}", where.file_name(), where.line(), message));
+  const Builder* builder = innermost_builder();
+  const SourceLocation shown = builder != nullptr ? builder->attributed(where) : where;
+  const char* note = is_in_standard_library(where) && !is_in_standard_library(shown)
+                         ? "\nnote: the standard library made this call, at that line or after it"
+                         : "";
+  throw Error(fmt::format("{}:{}: error: {}{}", shown.file_name(), shown.line(), message, note));
 }
 
 std::shared_ptr<Builder> Builder::start(const std::string& name, SourceLocation where) {
@@ -60,15 +76,16 @@ std::shared_ptr<Builder> Builder::start(const std::string& name, SourceLocation 
 }
 
 Builder& Builder::current(SourceLocation where) {
-  for (auto& builders = thread_builders(); !builders.empty(); builders.pop_back()) {
-    if (const auto builder = builders.back().lock(); builder && !builder->scopes_.empty()) return *builder;
+  if (Builder* builder = innermost_builder()) {
+    if (where.line() != 0) builder->latest_ = builder->attributed(where);
+    return *builder;
   }
   fail(where,
        "no program is being built on this thread; this must stand between tl::Kernel and its finish()");
 }
 
 Builder::Builder(const std::string& name, SourceLocation where)
-    : context_(mlir::MLIRContext::Threading::DISABLED) {
+    : context_(mlir::MLIRContext::Threading::DISABLED), latest_(where) {
   context_.loadDialect<tile::TileDialect>();
   context_.getDiagEngine().registerHandler(
       [this](mlir::Diagnostic& diagnostic) { diagnostic_ = diagnostic.str(); });
@@ -81,10 +98,11 @@ Builder::Builder(const std::string& name, SourceLocation where)
 }
 
 Builder::~Builder() {
-  if (!scopes_.empty()) close(*scopes_.front());
+  if (is_open()) close(*scopes_.front());
 }
 
 Location Builder::location(SourceLocation where) {
+  where = attributed(where);
   // Host compilers disagree about the column of a call.
   return mlir::FileLineColLoc::get(&context_, where.file_name(), where.line(), 0);
 }
@@ -138,7 +156,7 @@ std::shared_ptr<Node> Builder::defer(DType dtype, SourceLocation where, std::vec
   }
   const std::shared_ptr<Scope>& home = pure ? program_scope() : scope();
   return std::make_shared<Node>(Node{.dtype = dtype,
-                                     .where = where,
+                                     .where = attributed(where),
                                      .scope = home,
                                      .gap = home->gap,
                                      .operands = std::move(operands),
@@ -148,6 +166,7 @@ std::shared_ptr<Node> Builder::defer(DType dtype, SourceLocation where, std::vec
 
 std::shared_ptr<Node> Builder::bind(DType dtype, SourceLocation where, Value value,
                                     std::shared_ptr<Scope> scope) {
+  where = scope->builder->attributed(where);
   return std::make_shared<Node>(
       Node{.dtype = dtype, .where = where, .scope = std::move(scope), .value = value});
 }
@@ -201,7 +220,7 @@ std::shared_ptr<Scope> Builder::open(Scope::Kind kind, SourceLocation where, Blo
   OpBuilder builder(&context_);
   builder.setInsertionPointToStart(&block);
   return scopes_.emplace_back(
-      std::make_shared<Scope>(Scope{kind, this, where, block.getParentOp(), make_gap(builder)}));
+      std::make_shared<Scope>(Scope{kind, this, attributed(where), block.getParentOp(), make_gap(builder)}));
 }
 
 void Builder::close(const Scope& scope) {

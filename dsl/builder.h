@@ -49,6 +49,9 @@ struct LayoutValue {
   tlc::Layout layout;
 };
 
+// True of a call that `emplace_back` or `std::accumulate` makes for the user.
+bool is_in_standard_library(SourceLocation where);
+
 [[noreturn]] void fail(SourceLocation where, const std::string& message);
 
 Handle allocate(tile::Space space, DType dtype, const std::vector<int64_t>& shape, const std::string& name,
@@ -69,6 +72,10 @@ class Builder {
 
   mlir::MLIRContext* context() { return &context_; }
   mlir::Builder attributes() { return mlir::Builder(&context_); }
+  // A call from the standard library counts for the user's latest one.
+  [[nodiscard]] SourceLocation attributed(SourceLocation where) const {
+    return is_in_standard_library(where) ? latest_ : where;
+  }
   Location location(SourceLocation where);
   Type element_type(DType dtype);
   Type scalar_type(DType dtype) { return tile::scalar_type(element_type(dtype)); }
@@ -106,6 +113,7 @@ class Builder {
     return llvm::cast<Op>(create(*scopes_.front(), where, maker<Op>(args...)));
   }
 
+  [[nodiscard]] bool is_open() const { return !scopes_.empty(); }
   [[nodiscard]] const std::shared_ptr<Scope>& scope() const { return scopes_.back(); }
   [[nodiscard]] const std::shared_ptr<Scope>& program_scope() const { return scopes_.front(); }
   // Whether statements here may run more or less often than once a grid point.
@@ -134,6 +142,7 @@ class Builder {
   Value emit(const Node& node);
 
   mlir::MLIRContext context_;
+  SourceLocation latest_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
   std::string diagnostic_;
   tile::PlacementVerifier placement_;

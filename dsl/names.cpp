@@ -48,7 +48,7 @@ std::string variable_list(std::string line) {
 
 std::string Builder::variable_name(SourceLocation where, StringRef function, StringRef stem) {
   const auto [file, is_new] = source_lines_.try_emplace(where.file_name());
-  if (is_new) file->second = read_lines(where.file_name());
+  if (is_new && !is_in_standard_library(where)) file->second = read_lines(where.file_name());
   if (where.line() >= 1 && where.line() <= file->second.size()) {
     const std::string& line = file->second[where.line() - 1];
     const std::string identifier = "([A-Za-z_][A-Za-z0-9_]*)";

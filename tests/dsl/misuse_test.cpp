@@ -296,6 +296,27 @@ TEST_F(InKernel, OtherPrograms) {
   misuse(0, [&] { Kernel(""); }).says("a program needs a name");
 }
 
+TEST_F(InKernel, ThroughTheStandardLibrary) {
+  std::vector<Operand> indices;
+  misuse(1, [&] {
+    indices.emplace_back(real * 2);
+    row.element(indices) = 0;
+  }).says("note: the standard library made this call, at that line or after it");
+  misuse(0, [&] { std::bit_and<>()(real * 2, m); }).says("at that line or after it");
+}
+
+TEST(Locations, NoneIsInTheStandardLibrary) {
+  Kernel k("library");
+  auto y = k.output("y", i32, {1});
+  k.grid(1);
+  std::vector<Var> terms;
+  for (int term = 1; term <= 3; ++term) terms.emplace_back(i32, term);
+  y(0) = std::plus<>()(terms[0], std::multiplies<>()(terms[1], terms[2]));
+  const std::string text = k.finish().tile_ir;
+  EXPECT_TRUE(contains(text, "arith.muli"));
+  EXPECT_EQ(text.find("/include/"), std::string::npos) << text;
+}
+
 void nest(const Expr& condition, int depth) {
   if (depth > 0) when(condition, [&] { nest(condition, depth - 1); });
 }
