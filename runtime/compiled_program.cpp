@@ -7,6 +7,7 @@
 #include "runtime/cache/cache.h"
 #include "runtime/compile/cpu_launch.h"
 #include "runtime/compile/flops.h"
+#include "runtime/compile/lengths.h"
 #include "runtime/compile/variant.h"
 #include "runtime/fail.h"
 #include "runtime/launch/bundle.h"
@@ -47,22 +48,20 @@ class Jit final : public Dispatcher {
 
   // `purpose` says what code is for that no launch has asked for.
   const SharedBinary& binary(const Specialization& wanted, std::string_view purpose = "") {
-    const auto suits = [&](const Compiled& code) {
-      return code.binary->plan.target == wanted.target && wanted.gives(code.binary->plan);
-    };
-    const auto make = [&] {
-      return Compiled{.binary = cache_.get(program_, wanted, [&] { return compile(wanted); }),
-                      .purpose = purpose};
-    };
-    return binaries_.find_or_add(suits, make).binary;
+    return keep(wanted, purpose, [&] { return fetch(wanted); });
   }
 
-  // The variants that `coverage` takes, the most specialised first.
-  std::vector<SharedBinary> binaries(const Specialization& wanted, tl::Coverage coverage) {
+  // The variants that `coverage` takes, that of the launch first.
+  std::vector<SharedBinary> binaries(const Launch& launch, const Specialization& wanted,
+                                     tl::Coverage coverage) {
+    const std::scoped_lock lock(covering_);
     std::vector<SharedBinary> found = {binary(wanted)};
+    if (coverage >= tl::Coverage::lengths)
+      llvm::append_range(found, in_parallel(at_other_lengths(signature(), launch, wanted, found[0]->plan)));
     for (const tl::Coverage step : {tl::Coverage::sizes, tl::Coverage::layouts}) {
       const Specialization wider = wanted.widened(signature(), step);
-      if (step > coverage || wider.fitness(found.back()->plan)) continue;
+      const auto serves = [&](const SharedBinary& code) { return wider.fitness(code->plan).has_value(); };
+      if (step > coverage || llvm::any_of(found, serves)) continue;
       const std::string_view purpose =
           step == tl::Coverage::sizes ? "sizes that misalign rows" : "tensors with any strides";
       try {
@@ -79,7 +78,15 @@ class Jit final : public Dispatcher {
     const Specialization wanted = specialization(launch, context);
     if (device() == tl::Device::sim) lowered(wanted);
     if (device() != tl::Device::gpu) return;
-    for (const SharedBinary& binary : binaries(wanted, coverage)) load(*context, binary);
+    const std::vector<SharedBinary> found = binaries(launch, wanted, coverage);
+    for (const SharedBinary& binary : found) {
+      try {
+        load(*context, binary);
+      } catch (const tl::Error&) {
+        // As for code that does not compile, the error waits for a length that needs it.
+        if (binary == found.front() || coverage > tl::Coverage::lengths) throw;
+      }
+    }
   }
 
   [[nodiscard]] bool is_prepared(const gpu::Context* context, const Launch& launch) const override {
@@ -91,7 +98,7 @@ class Jit final : public Dispatcher {
     std::vector<std::vector<tl::Diagnostic>> newest_first = {cache_.warnings()};
     for (const auto& [binary, purpose] : binaries_) {
       for (tl::Diagnostic& diagnostic : newest_first.emplace_back(binary->diagnostics))
-        if (!purpose.empty()) diagnostic.text += fmt::format(" (in the fallback code for {})", purpose);
+        if (!purpose.empty()) diagnostic.text += fmt::format(" (in the code for {})", purpose);
     }
     for (Variant& variant : lowered_) newest_first.push_back(variant.diagnostics());
     newest_first.push_back(source_->diagnostics());
@@ -121,8 +128,47 @@ class Jit final : public Dispatcher {
     return variant != nullptr ? variant->compile() : Variant(program_, wanted).compile();
   }
 
+  SharedBinary fetch(const Specialization& wanted) {
+    return cache_.get(program_, wanted, [&] { return compile(wanted); });
+  }
+
+  static auto is_for(const Specialization& wanted) {
+    return [&wanted](const Compiled& code) {
+      return code.binary->plan.target == wanted.target && wanted.gives(code.binary->plan);
+    };
+  }
+
+  const SharedBinary& keep(const Specialization& wanted, std::string_view purpose,
+                           llvm::function_ref<SharedBinary()> get) {
+    return binaries_.find_or_add(is_for(wanted), [&] { return Compiled{get(), purpose}; }).binary;
+  }
+
+  // Leaves out those that do not compile: a launch that needs one gets its error.
+  std::vector<SharedBinary> in_parallel(const std::vector<Specialization>& lengths) {
+    std::vector<std::future<SharedBinary>> fetches;
+    fetches.reserve(lengths.size());
+    for (const Specialization& wanted : lengths) {
+      fetches.push_back(std::async([&] {
+        const Compiled* kept = binaries_.find(is_for(wanted));
+        return kept != nullptr ? kept->binary : fetch(wanted);
+      }));
+    }
+    std::vector<SharedBinary> found;
+    for (auto [wanted, fetched] : llvm::zip_equal(lengths, fetches)) {
+      try {
+        found.push_back(keep(wanted, "other lengths", [code = fetched.get()] { return code; }));
+      } catch (const tl::Error&) {
+        continue;
+      }
+    }
+    return found;
+  }
+
   gpu::LoadedPlan& on_miss(gpu::Context& context, const Launch& launch) override {
-    if (options_.compile_on_launch) return load(context, binary(specialization(launch, &context)));
+    if (options_.compile_on_launch) {
+      prepare(&context, launch, tl::Coverage::lengths);
+      return load(context, binary(specialization(launch, &context)));
+    }
     if (gpu::LoadedPlan* closest = closest_loaded(context, launch)) return *closest;
     throw_error(
         "{} has no code on GPU {} for these tensors ({}), and compile_on_launch is off; prepare it first",
@@ -164,6 +210,7 @@ class Jit final : public Dispatcher {
   Cache cache_;
   AppendList<Variant> lowered_;
   AppendList<Compiled> binaries_;
+  std::mutex covering_;  // so that threads do not fetch the same lengths' code side by side
 };
 
 Jit& jit_of(const tl::CompiledProgram& program) { return static_cast<Jit&>(program.dispatcher()); }
@@ -218,14 +265,15 @@ std::vector<KernelInfo> CompiledProgram::kernels(Arguments arguments) const {
 
 std::string CompiledProgram::bundle(Arguments arguments, const BundleOptions& options) const {
   Jit& jit = jit_of(*this);
-  tlc::Specialization wanted = jit.specialization(jit.bind(arguments));
+  const tlc::Launch launch = jit.bind(arguments);
+  tlc::Specialization wanted = jit.specialization(launch);
   std::set<std::string_view> targets;
   for (const std::string& name : options.architectures) targets.insert(tlc::checked_architecture(name));
   if (targets.empty()) targets.insert(wanted.target);
   std::vector<tlc::SharedBinary> variants;
   for (const std::string_view target : targets) {
     wanted.target = target;
-    llvm::append_range(variants, jit.binaries(wanted, options.coverage));
+    llvm::append_range(variants, jit.binaries(launch, wanted, options.coverage));
   }
   return tlc::write_bundle(jit.signature(), variants);
 }

@@ -100,6 +100,7 @@ CacheEntry Cache::read(const std::string& key) {
 void Cache::write(const std::string& key, const SharedBinary& binary) {
   if (!folder_->is_on()) return;
   if (own_build().empty()) return warn("tlc was linked without --build-id, so its code could be mistaken");
+  const std::scoped_lock lock(writing_);
   CacheEntry entry = {binary};
   for (const SharedBinary& other : read(key))
     if (entry.size() < kVariantsInEntry && other->plan != binary->plan) entry.push_back(other);

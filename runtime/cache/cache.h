@@ -33,6 +33,7 @@ class Cache {
   SharedBinary counted(int64_t tl::CodeSources::* source, SharedBinary binary);
 
   std::optional<CacheFolder> folder_;  // nothing if the whole cache is off
+  std::mutex writing_;
   mutable std::mutex mutex_;
   std::vector<tl::Diagnostic> warnings_;
   tl::CodeSources sources_;

@@ -82,7 +82,7 @@ std::optional<int> Specialization::fitness(const plan::Plan& plan) const {
 
 Specialization Specialization::widened(const plan::Signature& signature, tl::Coverage coverage) const {
   Specialization wider = *this;
-  if (coverage == tl::Coverage::exact) return wider;
+  if (coverage <= tl::Coverage::lengths) return wider;
   wider.wide |= coverage == tl::Coverage::layouts;
   const std::vector<int> known = divisors(signature.formulas);
   for (size_t index = 0; index < facts.size(); ++index) {

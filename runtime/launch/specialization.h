@@ -21,7 +21,8 @@ struct Specialization {
   // Nothing if that code is wrong for these tensors. Otherwise, the more it relies on, the higher.
   [[nodiscard]] std::optional<int> fitness(const plan::Plan& plan) const;
 
-  // What is still true of every launch that `coverage` includes.
+  // What is still true of every launch that `coverage` includes. Each length has code of its own, so
+  // `lengths` widens nothing.
   [[nodiscard]] Specialization widened(const plan::Signature& signature, tl::Coverage coverage) const;
 };
 

@@ -122,9 +122,10 @@ Profile profile(const Program& program, Arguments arguments, const ProfileOption
   if (launch.idle)
     tlc::throw_error("{}: there is nothing to time: with these sizes every grid is empty", signature.name);
   const CompiledProgram compiled(program, {.arch = options.arch});
+  // This also makes the tensors' context the current one.
+  compiled.prepare(arguments, Coverage::exact);
   std::vector<std::function<void()>> contenders = {
       [&] { compiled.launch(arguments, nullptr, kPooledWorkspace); }};
-  // This also makes the tensors' context the current one.
   contenders[0]();
   compiled.synchronize();
   gpu::Context& context = gpu::Context::current();

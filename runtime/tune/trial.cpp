@@ -128,6 +128,7 @@ Trial::Results Trial::run(const tl::CompiledProgram& program) {
     arguments_.emplace_back(tensor.name, gpu ? place(on_gpu_) : place(on_host_));
     if (tensor.use != tl::Use::input) written.push_back(arguments_.back());
   }
+  program.prepare(arguments_, tl::Coverage::exact);
   launch(program);
   program.synchronize();
   Results results;

@@ -86,8 +86,8 @@ def test_remarks_on_fallback_code_say_so() -> None:
         "g.tlcb",
         "--remarks",
     ]
-    assert "fallback" not in tlc(*line, "--cover", "exact")
-    assert "(in the fallback code for sizes that misalign rows)" in tlc(*line, "--cover", "sizes")
+    assert "in the code for" not in tlc(*line, "--cover", "exact")
+    assert "(in the code for sizes that misalign rows)" in tlc(*line, "--cover", "sizes")
 
 
 def test_ptx_ends_with_its_plan() -> None:

@@ -57,6 +57,11 @@ LaunchCosts time_launches(const Attention& attention, int rounds);
 // From building the program to its being loaded, in new processes. This one must not have used CUDA yet.
 double ready_milliseconds(const tl::CacheOptions& cache, int processes);
 
+// How many have come from the compiler or a cache.
+int64_t variants_of(const tl::CompiledProgram& program);
+// Those of attention with a bias, after its first launch.
+int64_t variants_for_new_biases(const tl::CacheOptions& cache);
+
 // In KiB, from the end of the first tenth of the work to the end of the whole.
 struct Growth {
   double host;

@@ -58,9 +58,9 @@ bool measure(const tl::CacheOptions& cache, bool quick) {
 
   const int launches = quick ? 200'000 : 1'000'000;
   report.memory(fmt::format("{} launches", launches), growth_over_launches(attention, launches));
-  const tl::CodeSources sources = attention.program().code_sources();
   report.count("variants for new lengths and batch sizes",
-               static_cast<double>(sources.compiler + sources.memory_cache + sources.disk_cache - 1), 0, "");
+               static_cast<double>(variants_of(attention.program()) - 1), 0, "");
+  report.count("the same with a bias", static_cast<double>(variants_for_new_biases(cache)), 0, "");
   const int programs = quick ? 20 : 1000;
   report.memory(fmt::format("{} programs compiled and dropped", programs),
                 growth_over_programs({.folder = cache.folder, .max_bytes = kSmallCacheBytes}, programs));

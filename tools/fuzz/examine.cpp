@@ -57,6 +57,7 @@ Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>&
       build(sketch),
       {.device = subject.device, .arch = subject.arch, .seed = sketch.seed, .cache = {.enabled = false}});
   if (subject.to_cubin) std::ignore = program.emit(tl::Form::cubin, all);
+  program.prepare(all, tl::Coverage::exact);
   program.run(all);
   return subject.surveyed ? survey(build(sketch), all, subject.arch) : Techniques();
 }

@@ -71,10 +71,13 @@ int dispatch(int argc, char** argv) {
                                  {"bundle", Export::bundle},
                                  {"header", Export::header}},
                                 "What to write (default: ptx)");
-  add_choice<tl::Coverage>(
-      compile, "--cover", line.coverage,
-      {{"exact", tl::Coverage::exact}, {"sizes", tl::Coverage::sizes}, {"layouts", tl::Coverage::layouts}},
-      "The tensors that a bundle serves: aligned ones, dense ones of any size, or all (the default)");
+  add_choice<tl::Coverage>(compile, "--cover", line.coverage,
+                           {{"exact", tl::Coverage::exact},
+                            {"lengths", tl::Coverage::lengths},
+                            {"sizes", tl::Coverage::sizes},
+                            {"layouts", tl::Coverage::layouts}},
+                           "The tensors that a bundle serves: aligned ones, dense ones of any length or of "
+                           "any size, or all (the default)");
   compile.add_option("--prefix", line.prefix, "Of a header's functions (default: the program's name)");
   compile.add_option("-o", line.output_file, "Where to write it (default, or -: standard output)")
       ->type_name("FILE");

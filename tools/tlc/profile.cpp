@@ -18,7 +18,7 @@ tl::Profile measure(const CommandLine& line) {
     throw tl::Error("profile needs a GPU, and " + *problem);
   invocation.choose_sizes(/*for_cpu=*/false);
   // For its warnings and remarks. The profile finds the code in the cache.
-  invocation.compiled().prepare(invocation.arguments());
+  invocation.compiled().prepare(invocation.arguments(), tl::Coverage::exact);
   std::map<std::string, tl::GpuTensor> tensors;
   for (const auto& [name, tensor] : invocation.take_tensors()) tensors.emplace(name, tl::GpuTensor(tensor));
   tl::ProfileOptions options{.repeats = line.repeats, .warm = line.warm, .arch = line.arch};

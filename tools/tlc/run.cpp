@@ -101,6 +101,7 @@ int run(const CommandLine& line) {
 
   const Tensors tensors = invocation.take_tensors();
   const Tensors expected = line.check ? tensors : Tensors();
+  invocation.compiled().prepare(invocation.arguments(tensors), tl::Coverage::exact);
   invocation.compiled().run(invocation.arguments(tensors));
   for (const auto& declared : invocation.signature().tensors) {
     if (!is_result(declared)) continue;

@@ -107,6 +107,7 @@ inline constexpr Workspace kPooledWorkspace{.from_pool = true};
 // Which launches code is made for. Each includes those before it, and keeps their faster code.
 enum class Coverage : uint8_t {
   exact,    // on tensors that have the contiguous dimension and the alignment of the arguments
+  lengths,  // at any value of the one size that aligns rows: of several, the one that is left open
   sizes,    // on such tensors of any size from 1 to 2^28, though that misaligns their rows
   layouts,  // on any tensors
 };
@@ -138,10 +139,10 @@ class Executable {
 
   // Gets the code for these launches and loads it into the current context, so that they need not. Tensors
   // left out count as dense, with extents that are multiples of 16. A bundle loads all its code for the GPU.
-  void prepare(Arguments arguments = {}, Coverage coverage = Coverage::exact) const;
+  void prepare(Arguments arguments = {}, Coverage coverage = Coverage::lengths) const;
   // The same on a new thread, for the context that is current now. The arguments need not outlive the call.
   [[nodiscard]] std::future<void> prepare_async(Arguments arguments = {},
-                                                Coverage coverage = Coverage::exact) const;
+                                                Coverage coverage = Coverage::lengths) const;
   // Whether the current context has the code that is made for just such tensors.
   [[nodiscard]] bool is_prepared(Arguments arguments = {}) const;
 

@@ -112,26 +112,75 @@ TEST_F(FakeHost, NewLengthsAndBatchesNeverRecompile) {
   EXPECT_EQ(fake::gpu().loaded, 1);
 }
 
+// The arguments of a launch with these sizes, on tensors that `tensors` keeps.
+std::vector<tl::Argument> arguments_at(const tl::CompiledProgram& program, std::vector<tl::Argument> sizes,
+                                       std::deque<tl::GpuTensor>& tensors) {
+  const tl::Shapes shapes = program.shapes(sizes, 8);
+  for (const tl::Signature::TensorEntry& entry : program.signature().tensors)
+    sizes.emplace_back(entry.name, tensors.emplace_back(entry.dtype, shapes.tensors.at(entry.name)));
+  return sizes;
+}
+
+void launch_at(const tl::CompiledProgram& program, std::vector<tl::Argument> sizes) {
+  std::deque<tl::GpuTensor> tensors;
+  program.launch(arguments_at(program, std::move(sizes), tensors));
+}
+
+TEST_F(FakeHost, NorDoesALengthThatAlignsRows) {
+  fake::gpu().kernel = nullptr;
+  const tl::Program source =
+      tl::kernels::attention({.arguments = {.bias = tl::f16, .key_mask = tl::boolean}});
+  for (const int64_t first : {128, 7}) {
+    const tl::CompiledProgram attention(source);
+    launch_at(attention, {{"Sk", first}});
+    const int loaded = fake::gpu().loaded;
+    for (int64_t length = 1; length <= 33; ++length) {
+      const int encoded = fake::gpu().encoded;
+      launch_at(attention, {{"Sq", 40 - length}, {"Sk", length}});
+      EXPECT_TRUE(attention.is_prepared({{"Sk", length}})) << "each length has the code that suits it best";
+      EXPECT_GT(fake::gpu().encoded, encoded);
+    }
+    EXPECT_EQ(fake::gpu().loaded, loaded);
+  }
+}
+
+TEST_F(FakeHost, OfSeveralSizesThatAlignRowsTheLengthIsTheOneLeftOpen) {
+  fake::gpu().kernel = nullptr;
+  const tl::CompiledProgram gemm(tl::kernels::gemm({.transpose_a = true, .tiles = {64, 64, 32}}));
+  launch_at(gemm, {{"M", 64}, {"N", 64}});
+  EXPECT_EQ(fake::gpu().loaded, 1);
+  gemm.prepare({{"N", 64}});
+  EXPECT_EQ(fake::gpu().loaded, 4);
+  for (int64_t rows = 1; rows <= 17; ++rows) launch_at(gemm, {{"M", rows}, {"N", 128}});
+  EXPECT_EQ(fake::gpu().loaded, 4);
+}
+
+TEST_F(FakeHost, ExactCoverageLeavesOtherLengthsForLater) {
+  fake::gpu().kernel = nullptr;
+  const tl::CompiledProgram gemm(tl::kernels::gemm({.transpose_a = true, .tiles = {64, 64, 32}}));
+  gemm.prepare({{"N", 64}}, tl::Coverage::exact);
+  launch_at(gemm, {{"M", 64}, {"N", 64}});
+  EXPECT_EQ(fake::gpu().loaded, 1);
+}
+
 // Each has a vector whose length is one of these sizes, and so is aligned for only some of them.
 TEST_F(FakeHost, NorDoThoseOfOtherKernels) {
   namespace kernels = tl::kernels;
-  const auto expect_one_variant = [](const tl::Program& source, const std::vector<const char*>& sizes) {
+  const auto expect_no_new_variant = [](const tl::Program& source, const std::vector<const char*>& sizes) {
     const tl::CompiledProgram program(source);
+    program.prepare();
     const int64_t before = fake::gpu().loaded;
     for (const int64_t size : {64, 67, 2, 130}) {
       std::vector<tl::Argument> arguments;
       for (const char* name : sizes) arguments.emplace_back(name, size);
-      const tl::Shapes shapes = program.shapes(arguments);
       std::deque<tl::GpuTensor> tensors;
-      for (const tl::Signature::TensorEntry& entry : program.signature().tensors)
-        arguments.emplace_back(entry.name, tensors.emplace_back(entry.dtype, shapes.tensors.at(entry.name)));
-      program.prepare(arguments);
+      program.prepare(arguments_at(program, arguments, tensors), tl::Coverage::exact);
     }
-    EXPECT_EQ(fake::gpu().loaded - before, 1) << program.signature().name;
+    EXPECT_EQ(fake::gpu().loaded, before) << program.signature().name;
   };
-  expect_one_variant(kernels::attention({.arguments = {.cu_seqlens = true}}), {"bounds", "Tq", "Tk"});
-  expect_one_variant(kernels::attention_backward(), {"Sq", "Sk"});
-  expect_one_variant(kernels::pad(), {"bounds", "S", "T"});
+  expect_no_new_variant(kernels::attention({.arguments = {.cu_seqlens = true}}), {"bounds", "Tq", "Tk"});
+  expect_no_new_variant(kernels::attention_backward(), {"Sq", "Sk"});
+  expect_no_new_variant(kernels::pad(), {"bounds", "S", "T"});
 }
 
 TEST_F(FakeHost, TheApplicationsContextIsUsedAndKept) {

@@ -1,4 +1,5 @@
 // What threads that share a program ask of the CUDA driver.
+#include <tl/dsl.h>
 #include <tl/kernels.h>
 
 #include <atomic>
@@ -34,6 +35,26 @@ TEST(FakeDriverThreads, EachLaunchGetsTheTensorMapsOfItsOwnTensors) {
   }
   for (std::future<void>& thread : threads) thread.get();
   EXPECT_GE(maps, 4 * 2000 * 2);
+}
+
+TEST(FakeDriverThreads, ThreadsThatStartWithDifferentLengthsShareTheirCode) {
+  fake::reset();
+  fake::gpu().kernel = nullptr;
+  tl::Kernel k("copy");
+  const tl::Expr n = k.dims("n");
+  const tl::Buffer x = k.input("x", tl::f16, {n});
+  const tl::Buffer y = k.output("y", tl::f16, {n});
+  const tl::Range part = tl::block(k.grid(tl::ceildiv(n, 1024)), 1024);
+  tl::copy(x(part), y(part));
+  const tl::CompiledProgram copy(k.finish(), {.cache = {.enabled = false}});
+  std::vector<std::future<void>> threads;
+  for (int64_t length = 1; length <= 8; ++length) {
+    threads.push_back(std::async(std::launch::async, [&, length] {
+      copy.launch({tl::GpuTensor(tl::f16, {length}), tl::GpuTensor(tl::f16, {length})});
+    }));
+  }
+  for (std::future<void>& thread : threads) thread.get();
+  EXPECT_EQ(copy.code_sources().compiler, 4);
 }
 
 }  // namespace
