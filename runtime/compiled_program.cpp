@@ -56,8 +56,10 @@ class Jit final : public Dispatcher {
                                      tl::Coverage coverage) {
     const std::scoped_lock lock(covering_);
     std::vector<SharedBinary> found = {binary(wanted)};
-    if (coverage >= tl::Coverage::lengths)
-      llvm::append_range(found, in_parallel(at_other_lengths(signature(), launch, wanted, found[0]->plan)));
+    for (size_t seen = 0; coverage >= tl::Coverage::lengths && seen < found.size();) {
+      seen = found.size();
+      llvm::append_range(found, in_parallel(at_other_lengths(signature(), launch, wanted, found)));
+    }
     for (const tl::Coverage step : {tl::Coverage::sizes, tl::Coverage::layouts}) {
       const Specialization wider = wanted.widened(signature(), step);
       const auto serves = [&](const SharedBinary& code) { return wider.fitness(code->plan).has_value(); };

@@ -75,11 +75,11 @@ class Instructions {
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
         .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
-              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, LoadGlobalOp,
-              StoreGlobalOp, AtomicSharedOp, AtomicGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp,
-              CpAsyncOp, CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp,
-              WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp,
-              MbarrierWaitOp, SetMaxRegistersOp, PrintOp, ClockOp, CheckOp>(
+              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, MisalignmentOp,
+              LoadGlobalOp, StoreGlobalOp, AtomicSharedOp, AtomicGlobalOp, TakeTicketOp, LoadMatrixOp,
+              StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp,
+              WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp,
+              MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp, PrintOp, ClockOp, CheckOp>(
             [&](auto op) { return print(op); })
         .Default([](Operation* op) { return op->emitOpError("cannot be printed as CUDA"); });
   }
@@ -298,15 +298,23 @@ class Instructions {
 
   // Even a read-only load is volatile, so that it never leaves the branch that guards it. That binds only
   // the front end: ptxas still moves ld.global.nc above stores.
+  LogicalResult print(MisalignmentOp op) {
+    return define(binary(call("u32", printer_[op.getBase()]), "&", {"3u"}));
+  }
+
   LogicalResult print(LoadGlobalOp op) {
     const Access access{op.getResultTypes()};
     if (!access.is_legal()) return bad_access();
     const bool read_only = op.getReadOnly();
-    return at_offset(op, {(read_only ? "load_read_only_" : "load_global_") + access.form('_'),
-                          fmt::format("@$active ld.global{}.{} {}, [$source];", read_only ? ".nc" : "",
-                                      access.form('.'), access.list("$result")),
-                          {{"source", op.getBase()}},
-                          read_only ? Effects::kInPlace : Effects::kMemory});
+    const auto after = [&](std::string_view sign) {
+      return op.getDisplacement() == 0 ? "" : fmt::format("{}{}", sign, op.getDisplacement());
+    };
+    return at_offset(
+        op, {(read_only ? "load_read_only_" : "load_global_") + access.form('_') + after("_plus_"),
+             fmt::format("@$active ld.global{}.{} {}, [$source{}];", read_only ? ".nc" : "", access.form('.'),
+                         access.list("$result"), after("+")),
+             {{"source", op.getBase()}},
+             read_only ? Effects::kInPlace : Effects::kMemory});
   }
 
   LogicalResult print(StoreGlobalOp op) {

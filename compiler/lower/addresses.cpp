@@ -152,15 +152,19 @@ Int shared_address(Lowering& code, Value base, const Place& place) {
   return address + code.lookup(place.step, added);
 }
 
+Int extent_of(Lowering& code, Value tensor, int dim) {
+  const ArrayRef<int64_t> shape = shape_of(tensor);
+  if (!mlir::ShapedType::isDynamic(shape[dim])) return code.i64(shape[dim]);
+  const auto before = llvm::count_if(shape.take_front(dim), mlir::ShapedType::isDynamic);
+  return code.integer(code.value(tensor.getDefiningOp<tile::TensorOp>().getExtents()[before]));
+}
+
 Address address_of(Lowering& code, Value base, ArrayRef<Int> coordinates) {
   if (is_shared(base)) return {base, shared_address(code, base, coordinates), code.boolean(true)};
-  auto dynamic = base.getDefiningOp<tile::TensorOp>().getExtents().begin();
   Int elements = code.i64(0);
   Value inside = code.boolean(true);
   for (auto [dim, coordinate] : llvm::enumerate(coordinates)) {
-    const int64_t extent = shape_of(base)[dim];
-    inside = code.both(inside, mlir::ShapedType::isDynamic(extent) ? coordinate.below(code.value(*dynamic++))
-                                                                   : coordinate.below(extent));
+    inside = code.both(inside, coordinate.below(extent_of(code, base, static_cast<int>(dim))));
     elements = elements + coordinate * code.stride(base, static_cast<int>(dim));
   }
   return {base, elements * element_bytes(base), inside};

@@ -44,6 +44,7 @@ struct Address {
   Value offset;  // a shared address, or bytes into the tensor
   Value inside;  // whether the element exists
 };
+Int extent_of(Lowering& code, Value tensor, int dim);
 Address address_of(Lowering& code, Value base, ArrayRef<Int> coordinates);
 
 // Aligned runs of elements in a shared tile or a tensor.

@@ -1,4 +1,4 @@
-// Lowers the asynchronous copies: TMA in both directions, cp.async, and the staged store of a fragment.
+// Lowers the copies that TMA runs: in both directions, and the staged store of a fragment.
 #include "compiler/select/copies.h"
 
 #include "compiler/analysis/channels.h"
@@ -106,79 +106,6 @@ void lower_tma(Lowering& code, tile::CopyOp copy, bool prefetch) {
   if (is_store) code.make<thread::CommitOp>(thread::Queue::TmaStore);
 }
 
-// The place, in the root of `view`, of what a layout of the view gives to each register.
-Place place_in(const View& view, const Layout& layout, Int step) {
-  Place place{thread_digits(layout, view.dims), {}, step, view.offsets};
-  for (int64_t index = 0; index < layout.size(Axis::Register); ++index) {
-    Coordinates& in_root = place.steps.emplace_back(shape_of(view.root).size());
-    for (auto [dim, offset] : llvm::zip_equal(
-             view.dims, layout.coordinates(Axis::Register, index, static_cast<int>(view.dims.size()))))
-      in_root[dim] = offset;
-  }
-  return place;
-}
-
-// Where element `within` of a gather lies.
-Address gathered_address(Lowering& code, tile::GatherOp gather, const Ints& within) {
-  code.values.map(gather.getBody()->getArguments(), within);
-  lower_block(code, *gather.getBody());
-  auto element = cast<tile::ElementOp>(gather.getBody()->getTerminator());
-  Address address =
-      address_of(code, gather.getTensor(),
-                 llvm::map_to_vector(element.getIndices(), [&](Value index) { return code.index(index); }));
-  address.inside = code.both(address.inside, code.value(element.getWanted()));
-  return address;
-}
-
-// As the thread's first offset and a constant multiple of each stride, which takes no multiplication of its
-// own.
-Address stepped_address(Lowering& code, Value tensor, const Place& place) {
-  Address address = address_of(code, tensor, place.coordinates(code));
-  Place first = place;
-  first.step = code.i32(0);
-  Int offset = code.integer(address_of(code, tensor, first.coordinates(code)).offset);
-  for (int dim = 0; dim < tile::buffer_type(tensor).rank(); ++dim) {
-    const auto bytes = llvm::map_to_vector(
-        place.steps, [&](const Coordinates& step) { return step[dim] * element_bytes(tensor); });
-    const Int multiple = code.lookup(place.step, bytes).to_i64();
-    offset = offset + multiple * code.stride(tensor, dim);
-  }
-  address.offset = offset;
-  return address;
-}
-
-void lower_cp_async(Lowering& code, tile::CopyOp copy) {
-  const Boxes boxes = boxes_of(copy);
-  const int64_t run = boxes.extents[boxes.inner_dim];
-  const View tensor(copy.getSource());
-  const View tile(copy.getDestination());
-  const Layout layout = layout_of_runs(copy);
-  const int64_t count = layout.size(Axis::Register);
-  // Each address of a gather takes registers of its own, and a producer has few.
-  const int64_t unroll = tensor.gather ? 4 : 8;
-
-  code.repeat(
-      count,
-      [&](Int step) {
-        Value active = is_owner(code, layout);
-        Place local = place_in(tile, layout, step);
-        local.offsets.clear();
-        const Ints within = local.coordinates(code);
-        for (int dim = 0; dim < std::ssize(tile.shape); ++dim)
-          if (layout.extent(dim) * (dim == boxes.inner_dim ? run : 1) > tile.shape[dim])
-            active = code.both(active, within[tile.dims[dim]].below(tile.shape[dim]));
-        code.when(active, [&] {
-          const Address from = tensor.gather
-                                   ? gathered_address(code, tensor.gather, within)
-                                   : stepped_address(code, tensor.root, place_in(tensor, layout, step));
-          const Int to = shared_address(code, tile.base, place_in(tile, layout, step));
-          code.make<thread::CpAsyncOp>(to, code.pointer(tensor.root), from.offset, from.inside,
-                                       run * element_bytes(tile.root));
-        });
-      },
-      count <= unroll ? 0 : unroll);
-}
-
 // Writes 16 rows of a warp's fragment, from register `first` on, to its rows of the staging tile.
 void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffer, int64_t warp_rows) {
   const Value staging = store.getStaging();
@@ -231,7 +158,7 @@ void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffe
 }  // namespace
 
 void lower_copy(Lowering& code, tile::CopyOp copy) {
-  if (copy.getUnit() == tile::CopyUnit::CpAsync) return lower_cp_async(code, copy);
+  if (copy.getUnit() != tile::CopyUnit::Tma) return lower_runs(code, copy);
   const Value active = is_global(copy.getDestination()) ? code.point_is_real : code.boolean(true);
   code.when(active, [&] { code.in_one_thread([&] { lower_tma(code, copy, false); }); });
 }

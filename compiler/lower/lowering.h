@@ -86,6 +86,7 @@ void lower_parallel(Lowering& code, tile::ParallelOp loop);
 void lower_gemm(Lowering& code, tile::GemmOp gemm);
 void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce);
 void lower_warp_any(Lowering& code, tile::WarpAnyOp any);
+void lower_runs(Lowering& code, tile::CopyOp copy);
 void lower_copy(Lowering& code, tile::CopyOp copy);
 // Brings what a TMA load will read into L2.
 void prefetch(Lowering& code, tile::CopyOp load);

@@ -1,5 +1,6 @@
 // Gives each copy to or from a tensor the fastest engine that may run it: TMA for the producer's loads
-// and for stores, cp.async for other loads into shared memory. The rest are left to ordinary accesses.
+// and for stores, cp.async for other loads into shared memory. The producer splices 16-bit rows that are too
+// misaligned for those. The rest are left to ordinary accesses.
 //
 //   tl.copy %A[...], %a   ->   tl.copy %A[...], %a by tma
 #include "compiler/analysis/channels.h"
@@ -32,14 +33,19 @@ void merge_load(CopyOp load) {
   if (!plan_tma(load).boxes) load.getSourceMutable().assign(gather);
 }
 
+TmaPlan plan_load(CopyOp load, CopyUnit unit) {
+  if (unit == CopyUnit::Tma) return plan_tma(load);
+  return {unit == CopyUnit::CpAsync ? plan_cp_async(load) : plan_splice(load)};
+}
+
 // The loads of one channel share its mbarriers, and so their engine.
 void choose_for_channel(Value channel) {
   const SmallVector<CopyOp> loads = copies_into(channel);
   if (loads.size() == 1) merge_load(loads.front());
-  for (const CopyUnit unit : {CopyUnit::Tma, CopyUnit::CpAsync}) {
+  for (const CopyUnit unit : {CopyUnit::Tma, CopyUnit::CpAsync, CopyUnit::Splice}) {
     SmallVector<Boxes> plans;
     for (const CopyOp load : loads) {
-      const TmaPlan plan = unit == CopyUnit::Tma ? plan_tma(load) : TmaPlan{plan_cp_async(load)};
+      const TmaPlan plan = plan_load(load, unit);
       if (plan.boxes)
         plans.push_back(*plan.boxes);
       else if (unit == CopyUnit::Tma)

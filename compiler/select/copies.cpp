@@ -77,7 +77,8 @@ std::optional<Boxes> cut_into_boxes(const View& tile, const Panels& panels, int6
 
 }  // namespace
 
-std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inner_dim, bool is_store) {
+std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inner_dim, bool is_store,
+                                           int row_bytes) {
   const View tensor(slice);
   const std::string name = tile::name_of(slice);
   const int64_t run = kVectorBytes / element_bytes(slice);
@@ -88,8 +89,8 @@ std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inn
     return fmt::format("'{}' has over {} dimensions", name, kTmaMaxRank);
   if (inner_dim == kNoDim || tensor.dims[inner_dim] != contiguous_dim(tensor.root))
     return fmt::format("the tile's lines are not contiguous in '{}'", name);
-  if (vector_limit(tensor.root, run) != run)
-    return fmt::format("the rows of '{}' are not multiples of 16 bytes", name);
+  if (vector_limit(tensor.root, run) * element_bytes(slice) < row_bytes)
+    return fmt::format("the rows of '{}' are not multiples of {} bytes", name, row_bytes);
   if (!tensor.offset_is_multiple(tensor.dims[inner_dim], run))
     return fmt::format("the slice of '{}' may not start on a multiple of 16 bytes", name);
   Ranges ranges;
@@ -119,7 +120,6 @@ TmaPlan plan_tma(tile::CopyOp copy, int64_t parts) {
 }
 
 std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
-  constexpr int kLeastBytes = 4;
   View tensor(copy.getSource());
   const View tile(copy.getDestination());
   if (element_of(tensor.root) != element_of(tile.root)) return std::nullopt;
@@ -135,7 +135,25 @@ std::optional<Boxes> plan_cp_async(tile::CopyOp copy) {
            !tile.offset_is_multiple(tile.dims[dim], elements))
       elements /= 2;
   }
-  return elements * bytes >= kLeastBytes ? std::optional(run) : std::nullopt;
+  return elements * bytes >= kLeastCpAsyncBytes ? std::optional(run) : std::nullopt;
+}
+
+std::optional<Boxes> plan_splice(tile::CopyOp copy) {
+  constexpr int64_t kRun = kVectorBytes / 2;
+  const View tensor(copy.getSource());
+  const View tile(copy.getDestination());
+  const int dim = view_dim(tensor, contiguous_dim(tensor.root));
+  if (element_of(tensor.root) != element_of(tile.root) || element_bytes(tile.root) != 2 || tensor.gather ||
+      dim == kNoDim || tile.dims[dim] != contiguous_dim(tile.root) || !tile.is_whole() ||
+      tile.shape.size() != 2 || vector_limit(tile.root, std::gcd(kRun, tile.shape[dim])) != kRun)
+    return std::nullopt;
+  // A run may end outside the tensor, but must not come into it from before.
+  if (!tensor.offset_is_multiple(tensor.dims[dim], kRun) &&
+      !Ranges().is_nonnegative(tensor.offsets[tensor.dims[dim]]))
+    return std::nullopt;
+  Boxes run{SmallVector<int64_t>(tile.shape.size(), 1), dim, kNoDim};
+  run.extents[dim] = kRun;
+  return run;
 }
 
 void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes) {

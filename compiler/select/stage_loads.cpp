@@ -34,6 +34,8 @@ class Staging {
 
   void run_in(scf::ForOp loop) {
     slots_ = std::max<int64_t>(pipeline_of(loop).getNumStages(), 1);
+    // Between products, a stall costs more than a producer that runs cp.async.
+    row_bytes_ = loop.getOps<tile::GemmOp>().empty() ? kVectorBytes : kLeastCpAsyncBytes;
     for (tile::CopyOp copy : llvm::to_vector(loop.getOps<tile::CopyOp>())) stage_copy(copy);
     for (const tile::ParallelOp parallel : loop.getOps<tile::ParallelOp>()) stage_elements(parallel);
   }
@@ -42,6 +44,7 @@ class Staging {
   void run_around(scf::ForOp loop) {
     constexpr int64_t kStagingBytes = int64_t{16} * 1024;
     slots_ = 1;
+    row_bytes_ = kVectorBytes;
     spare_ = std::min(spare_, spare_shared_bytes(kernel_, 3) - kStagingBytes);
     for (Operation* op : llvm::to_vector(llvm::make_pointer_range(*loop->getBlock()))) {
       // What precedes the loop is worth it if it is the sum's first value.
@@ -59,7 +62,7 @@ class Staging {
     const int inner_dim =
         static_cast<int>(llvm::find(view.dims, contiguous_dim(view.root)) - view.dims.begin());
     if (view.shape.size() != 2 || inner_dim == 2 || bytes > spare_ || !is_as_launched(view.root, reader) ||
-        tensor_obstacle(reader, slice, inner_dim, false))
+        tensor_obstacle(reader, slice, inner_dim, false, row_bytes_))
       return {};
     spare_ -= bytes;
     const Value staged = tile::allocate_like(reader, slice, tile::Space::Shared, "_staged");
@@ -102,6 +105,7 @@ class Staging {
   tile::KernelOp kernel_;
   int64_t spare_;
   int64_t slots_ = 1;
+  int row_bytes_ = kVectorBytes;
 };
 
 // Whether a multiprocessor gets too few blocks for their loads to hide each other's latency, and each has

@@ -192,9 +192,17 @@ def StoreSharedOp : ThreadOp<"store_shared"> {
   let arguments = (ins I32:$address, Variadic<Stored>:$values);
 }
 
+def MisalignmentOp : ThreadOp<"misalignment", [Pure]> {
+  let summary = "the low two bits of a pointer";
+  let arguments = (ins Pointer:$base);
+  let results = (outs I32:$result);
+}
+
 def LoadGlobalOp : ThreadOp<"load_global", [MemoryEffects<[MemRead]>]> {
   let summary = "ld.global at a byte offset if `active`, else zeros; `read_only`: the kernel never writes it";
-  let arguments = (ins Pointer:$base, I64:$offset, I1:$active, UnitAttr:$read_only);
+  let description = [{ `displacement` adds to the offset in the instruction itself, and so takes no register. }];
+  let arguments = (ins Pointer:$base, I64:$offset, I1:$active, UnitAttr:$read_only,
+                       DefaultValuedOptionalAttr<I64Attr, "0">:$displacement);
   let results = (outs Variadic<Stored>:$values);
 }
 

@@ -53,8 +53,8 @@ def Persistence : TileEnum<"Persistence", "how grid points are dealt to thread b
   Case<"Off", 0, "off">, Case<"RoundRobin", 1, "round_robin">, Case<"Queue", 2, "queue">]>;
 def GemmUnit : TileEnum<"GemmUnit", "the tensor-core instruction of a product", [
   Case<"Wgmma", 0, "wgmma">, Case<"MmaSync", 1, "mma_sync">]>;
-def CopyUnit : TileEnum<"CopyUnit", "the engine of an asynchronous copy", [
-  Case<"Tma", 0, "tma">, Case<"CpAsync", 1, "cp_async">]>;
+def CopyUnit : TileEnum<"CopyUnit", "the engine of a copy that is no parallel loop", [
+  Case<"Tma", 0, "tma">, Case<"CpAsync", 1, "cp_async">, Case<"Splice", 2, "splice">]>;
 def Queue : TileEnum<"Queue", "a stream of asynchronous operations that complete in order", [
   Case<"Wgmma", 0, "wgmma">, Case<"CpAsync", 1, "cp_async">, Case<"TmaStore", 2, "tma_store">]>;
 def Role : TileEnum<"Role", "a part of the thread block with code of its own", [

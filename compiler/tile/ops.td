@@ -172,7 +172,8 @@ def CopyOp : TileOp<"copy"> {
   let summary = "copies between boxes of one shape, converting the elements";
   let description = [{
     The whole source is read before anything is written. The compiler fills in `unit` for a copy that runs
-    asynchronously. With `add`, each element of a tile is added atomically to that of a tensor.
+    asynchronously, or that the producer splices from words. With `add`, each element of a tile is added
+    atomically to that of a tensor.
   }];
   let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$destination,
                        OptionalAttr<CopyUnit>:$unit, UnitAttr:$add);

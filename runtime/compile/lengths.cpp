@@ -10,14 +10,6 @@
 namespace tlc {
 namespace {
 
-// Small values give each alignment of rows like S or S + 1, and powers of two that of rows like S / 128.
-std::vector<int64_t> trial_values() {
-  std::vector<int64_t> values;
-  for (int64_t value = 1; value <= kNarrowSizeLimit; value += value < kVectorBytes ? 1 : value)
-    values.push_back(value);
-  return values;
-}
-
 // `wanted`, had the launch's sizes been these.
 Specialization resized(Specialization wanted, const plan::Signature& signature, const Launch& launch,
                        const plan::Numbers& sizes) {
@@ -47,26 +39,47 @@ bool are_alike(const Specialization& first, const Specialization& second, const 
   return true;
 }
 
+std::vector<Specialization> at_each_value(size_t size, const plan::Signature& signature, const Launch& launch,
+                                          const Specialization& wanted) {
+  std::vector<Specialization> all;
+  plan::Numbers sizes = launch.sizes;
+  // Small values give each alignment of rows like S or S + 1, and powers of two that of rows like S / 128.
+  for (int64_t value = 1; value <= kNarrowSizeLimit; value += value < kVectorBytes ? 1 : value) {
+    sizes[size] = plan::Number::of(value);
+    all.push_back(resized(wanted, signature, launch, sizes));
+  }
+  return all;
+}
+
+std::optional<size_t> find_length(const plan::Signature& signature, const Launch& launch,
+                                  const Specialization& wanted, const plan::Plan& plan) {
+  std::vector<size_t> given;
+  std::vector<size_t> open;
+  for (size_t size = 0; size < launch.sizes.size(); ++size) {
+    if (std::ranges::any_of(at_each_value(size, signature, launch, wanted),
+                            [&](const Specialization& other) { return !other.gives(plan); }))
+      (launch.sizes[size].known() ? given : open).push_back(size);
+  }
+  const std::vector<size_t>& candidates = open.empty() ? given : open;
+  return candidates.size() == 1 ? std::optional(candidates.front()) : std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Specialization> at_other_lengths(const plan::Signature& signature, const Launch& launch,
-                                             const Specialization& wanted, const plan::Plan& plan) {
-  // For each size that has any, the variants of its other values.
-  std::vector<std::vector<Specialization>> of_given;
-  std::vector<std::vector<Specialization>> of_open;
-  for (size_t size = 0; size < launch.sizes.size(); ++size) {
-    std::vector<Specialization> others;
-    plan::Numbers sizes = launch.sizes;
-    for (const int64_t value : trial_values()) {
-      sizes[size] = plan::Number::of(value);
-      Specialization other = resized(wanted, signature, launch, sizes);
-      const auto is_same = [&](const Specialization& known) { return are_alike(known, other, plan); };
-      if (!other.gives(plan) && std::ranges::none_of(others, is_same)) others.push_back(std::move(other));
-    }
-    if (!others.empty()) (launch.sizes[size].known() ? of_given : of_open).push_back(std::move(others));
+                                             const Specialization& wanted,
+                                             std::span<const SharedBinary> known) {
+  const std::optional<size_t> length = find_length(signature, launch, wanted, known.front()->plan);
+  if (!length) return {};
+  std::vector<Specialization> others;
+  for (const Specialization& other : at_each_value(*length, signature, launch, wanted)) {
+    const auto serves = [&](const SharedBinary& code) { return other.gives(code->plan); };
+    const auto is_same = [&](const Specialization& taken) {
+      return are_alike(taken, other, known.back()->plan);
+    };
+    if (std::ranges::none_of(known, serves) && std::ranges::none_of(others, is_same)) others.push_back(other);
   }
-  const std::vector<std::vector<Specialization>>& lengths = of_open.empty() ? of_given : of_open;
-  return lengths.size() == 1 ? lengths.front() : std::vector<Specialization>();
+  return others;
 }
 
 }  // namespace tlc

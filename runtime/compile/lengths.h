@@ -1,14 +1,17 @@
 // Which further variants a program needs, so that a new value of its length compiles nothing.
 #pragma once
 
+#include "runtime/launch/binary.h"
 #include "runtime/launch/specialization.h"
 
 namespace tlc {
 
 // The length is the only size that decides how rows are aligned or, of several, the only one that `launch`
-// leaves open. `plan` is the code for `wanted`. Gives what other values of the length ask for, each once and
-// without those that `plan` serves; nothing if there is no length.
+// leaves open. Gives what its other values ask for and `known`, which starts with the code for `wanted`, does
+// not serve. Values count as one if they differ in nothing that the compiler has yet asked about, so ask
+// again with the new code.
 std::vector<Specialization> at_other_lengths(const plan::Signature& signature, const Launch& launch,
-                                             const Specialization& wanted, const plan::Plan& plan);
+                                             const Specialization& wanted,
+                                             std::span<const SharedBinary> known);
 
 }  // namespace tlc

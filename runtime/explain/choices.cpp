@@ -37,9 +37,9 @@ Choice of_tensor_access(const Access& access) {
                                store.getPiece() ? ", during the next grid point" : "")};
   }
   auto copy = dyn_cast<tile::CopyOp>(op);
-  Choice choice{!copy                                   ? "threads"
-                : copy.getUnit() == tile::CopyUnit::Tma ? "TMA"
-                                                        : "cp.async",
+  Choice choice{!copy || copy.getUnit() == tile::CopyUnit::Splice ? "threads"
+                : copy.getUnit() == tile::CopyUnit::Tma           ? "TMA"
+                                                                  : "cp.async",
                 action + tensor};
   if (copy && !access.writes) {
     const Value tile = copy.getDestination();

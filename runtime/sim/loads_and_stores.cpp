@@ -77,17 +77,24 @@ void Warp::store_shared(const Instruction& at) {
   }
 }
 
+void Warp::misalignment(const Instruction& at) {
+  Lanes& low_bits = result(at);
+  for (const int lane : LanesOf{active()})
+    low_bits.bits[lane] = reinterpret_cast<uintptr_t>(global(at, 0, lane).tensor().data) & 3;
+}
+
 void Warp::load_global(const Instruction& at) {
   const Vector vector(at, at.op->getResultTypes());
-  const Engine engine =
-      cast<thread::LoadGlobalOp>(at.op).getReadOnly() ? Engine::ReadOnlyLoad : Engine::Thread;
+  auto load = cast<thread::LoadGlobalOp>(at.op);
+  const Engine engine = load.getReadOnly() ? Engine::ReadOnlyLoad : Engine::Thread;
   const Mask lanes = predicate(at, 2);
   const Lanes& offsets = address(at, 1, lanes);
+  const uint64_t displacement = load.getDisplacement();
   for (const cpu::Slot slot : at.results) executor_[slot].fill({});
   Staging staging;
   for (const int lane : LanesOf{lanes}) {
     GlobalMemory& memory = global(at, 0, lane);
-    const auto offset = static_cast<int64_t>(offsets.bits[lane]);
+    const auto offset = static_cast<int64_t>(offsets.bits[lane] + displacement);
     memory.check_range(offset, vector.size(), at);
     Probe read = probe(at, lane, engine, false,
                        engine == Engine::Thread ? clocks_.event(Stream::Thread, lane) : kNeverDone);

@@ -25,6 +25,7 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::SyncWarpOp::getOperationName(), &Warp::sync_warp},
       {thread::LoadSharedOp::getOperationName(), &Warp::load_shared},
       {thread::StoreSharedOp::getOperationName(), &Warp::store_shared},
+      {thread::MisalignmentOp::getOperationName(), &Warp::misalignment},
       {thread::LoadGlobalOp::getOperationName(), &Warp::load_global},
       {thread::StoreGlobalOp::getOperationName(), &Warp::store_global},
       {thread::AtomicSharedOp::getOperationName(), &Warp::atomic_shared},

@@ -44,6 +44,13 @@ def options() -> Iterator[Row]:
         yield replace(row, name=f"options/lengths-{name}", inputs=inputs, flops=flops)
 
 
+def misaligned_bias(length: int) -> Row:
+    inputs: dict[str, Spec] = dict.fromkeys("qkv", ("f16", (BATCH, length, HEADS, DIM)))
+    inputs["bias"] = ("f16", (1, HEADS, length, length))
+    flops = 4 * BATCH * HEADS * length**2 * DIM
+    return Row(f"misaligned/bias-{length}", "attention", inputs, "cuDNN", None, flops, module=MODULE)
+
+
 def decode(batch: int, keys: int, page_size: int | None, peer: str, floor: float) -> Row:
     heads, key_heads = 32, 8
     cache = (batch * keys // page_size, page_size) if page_size else (batch, keys)
@@ -57,6 +64,7 @@ def decode(batch: int, keys: int, page_size: int | None, peer: str, floor: float
 
 def all_rows() -> Iterator[Row]:
     yield from options()
+    yield from map(misaligned_bias, (4100, 4098, 4097))
     yield decode(32, 8192, None, "cuDNN", 0.95)
     yield decode(32, 8192, 16, "device copy", 0.88)
     for page_size in (None, 16):

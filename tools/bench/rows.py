@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90, "backward": 0.95}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
+MIXED_SUITES |= {"misaligned"}
 # The peers that need another package and are tried in several configurations, and the module of each.
 WRITTEN_PEERS = {
     "Triton": "triton_retention",
@@ -140,6 +141,12 @@ def all_rows() -> Iterator[Row]:
     yield variation("sink_attention", base, sink=("f32", (16,)))
     base = gemm("variations", "f16", (4096, 4096, 4096), "nn", 0.85)
     yield variation("gemm_bias_gelu", base, bias=("f16", (4096,)))
+
+    for length in (4100, 4098, 4097):
+        yield retention(f"misaligned/retention-{length}", "retention", "eager", None, length)
+        for size in ((4096, 4096, length), (4096, length, length)):
+            row = gemm("misaligned", "f16", size, "nn", None)
+            yield replace(row, parameters=row.parameters | {"pad": "false"})
 
     for module in ROW_MODULES:
         yield from import_module(module).all_rows()

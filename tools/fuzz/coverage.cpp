@@ -127,6 +127,7 @@ const std::vector<Technique>& techniques() {
       {"a producer that uses cp.async", "tl-lower", kAdds, any<thread::CpAsyncArriveOp>()},
       {"a producer that uses plain loads", "tl-choose-copy-units", kLeaves,
        where([](tile::CopyOp copy) { return is_channel_load(copy) && !copy.getUnit(); })},
+      {"a producer that splices words", "tl-lower", kAdds, any<thread::MisalignmentOp>()},
       {"cp.async running ahead", "tl-plan-stages", kAdds, where([](tile::CopyOp copy) {
          return copy.getUnit() == tile::CopyUnit::CpAsync && !is_channel_load(copy) &&
                 runs_ahead(copy, is_statement);
