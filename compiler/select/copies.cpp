@@ -181,7 +181,13 @@ Layout layout_of_runs(tile::CopyOp copy) {
       if (digit.dim == boxes.inner_dim) digit.stride *= run;
     return digits;
   };
-  return Layout::fragment(stretched(Axis::Register), stretched(Axis::Lane), stretched(Axis::Warp));
+  // A loop over the runs then divides its index only by powers of two. A gather keeps each row's runs
+  // together, since they share its lookups.
+  Digits steps = stretched(Axis::Register);
+  if (!View(copy.getSource()).gather)
+    std::ranges::stable_partition(steps,
+                                  [](const Digit& digit) { return llvm::isPowerOf2_64(digit.extent); });
+  return Layout::fragment(steps, stretched(Axis::Lane), stretched(Axis::Warp));
 }
 
 }  // namespace tlc

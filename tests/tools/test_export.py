@@ -90,6 +90,14 @@ def test_remarks_on_fallback_code_say_so() -> None:
     assert "(in the code for sizes that misalign rows)" in tlc(*line, "--cover", "sizes")
 
 
+def test_a_bundle_can_have_the_code_of_each_length() -> None:
+    def variants(cover: str) -> int:
+        tlc("compile", "retention", "--emit", "bundle", "--cover", cover, "-o", "r.tlcb")
+        return Path("r.tlcb").read_bytes().count(b'"assumptions"')
+
+    assert (variants("exact"), variants("lengths"), variants("sizes")) == (1, 4, 4)
+
+
 def test_ptx_ends_with_its_plan() -> None:
     Path("copy.mlir").write_text(COPY.replace("TYPE", "f16"))
     code, plan = tlc("compile", "copy.mlir").split("\n// tlc plan: ")

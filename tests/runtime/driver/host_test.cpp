@@ -1,6 +1,7 @@
 // What a program does and does not ask of the driver inside a host application.
 #include "tests/runtime/embedding/host.h"
 
+#include <tl/dsl.h>
 #include <tl/kernels.h>
 
 #include <deque>
@@ -153,6 +154,36 @@ TEST_F(FakeHost, OfSeveralSizesThatAlignRowsTheLengthIsTheOneLeftOpen) {
   EXPECT_EQ(fake::gpu().loaded, 4);
   for (int64_t rows = 1; rows <= 17; ++rows) launch_at(gemm, {{"M", rows}, {"N", 128}});
   EXPECT_EQ(fake::gpu().loaded, 4);
+}
+
+// Only where TMA can load the factors do blocks share them in clusters.
+tl::Program product_of_any_depth() {
+  using namespace tl;
+  Kernel k("product");
+  const Expr K = k.dims(Size{"K", 4096});
+  auto A = k.input("a", f16, {4096, K});
+  auto B = k.input("b", f16, {4096, K});
+  auto C = k.output("c", f16, {4096, 4096});
+  auto [m, n] = k.grid(64, 64, {.cluster = 2});
+  auto a = alloc_shared(f16, {64, 64});
+  auto b = alloc_shared(f16, {64, 64});
+  auto sum = alloc_fragment(f32, {64, 64});
+  clear(sum);
+  for (const Expr step : pipelined(ceildiv(K, 64))) {
+    copy(A(block(m, 64), block(step, 64)), a);
+    copy(B(block(n, 64), block(step, 64)), b);
+    gemm(a, b, sum, {.transpose_b = true});
+  }
+  copy(sum, C(block(m, 64), block(n, 64)));
+  return k.finish();
+}
+
+TEST_F(FakeHost, CodeThatCannotRunFailsOnlyTheLengthsThatNeedIt) {
+  fake::gpu().resident_clusters = 0;
+  const tl::CompiledProgram product(product_of_any_depth());
+  product.prepare({{"K", 7}});
+  EXPECT_TRUE(product.is_prepared({{"K", 6}}));
+  EXPECT_ERROR("does not fit this GPU", product.prepare({{"K", 8}}));
 }
 
 TEST_F(FakeHost, ExactCoverageLeavesOtherLengthsForLater) {
