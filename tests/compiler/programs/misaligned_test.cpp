@@ -39,7 +39,7 @@ TEST_P(Misaligned, SplicedRowsHaveEveryElementAndZerosBeyond) {
         const HostTensor whole = HostTensor::random(f16, {kRows, stride}, columns);
         const TensorView x = whole.slice(1, first, columns);
         const HostTensor y(f16, program.shapes({x}).tensors.at("y"));
-        const HostTensor want(y);
+        const HostTensor want(f16, {y.shape()[0], y.shape()[1]});
         for (int64_t row = 0; row < y.shape()[0]; ++row) {
           for (int64_t column = 0; column < y.shape()[1]; ++column) {
             const bool inside = row < kRows && column >= lead && column - lead < columns;
