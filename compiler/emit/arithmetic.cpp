@@ -145,7 +145,7 @@ class Arithmetic {
 
   // Of the operands' type, in a word. A comparison hides its left side, and an extremum both and its result.
   Expression kept_apart(const Expression& word) {
-    if (!printer_.keeps_extrema_apart() || !may_become_extremum(op_)) return word;
+    if (!printer_.workarounds().extrema_apart || !may_become_extremum(op_)) return word;
     const int width = word_width(op_->getOperand(0).getType());
     return call(fmt::format("{}<{}>", helper("unfused"), integer_type(width, word.is_signed)), word,
                 word.is_signed);

@@ -204,11 +204,11 @@ LogicalResult print_kernel(Printer& printer, thread::KernelOp kernel) {
 }  // namespace
 }  // namespace emit
 
-FailureOr<Listing> emit_cuda(mlir::ModuleOp module, Extrema extrema) {
+FailureOr<Listing> emit_cuda(mlir::ModuleOp module, Workarounds workarounds) {
   emit::Wrappers wrappers;
   Listing kernels;
   const mlir::WalkResult walk = module.walk<mlir::WalkOrder::PreOrder>([&](thread::KernelOp kernel) {
-    emit::Printer printer(wrappers, kernels, extrema == Extrema::kApart);
+    emit::Printer printer(wrappers, kernels, workarounds);
     return failed(emit::print_kernel(printer, kernel)) ? mlir::WalkResult::interrupt()
                                                        : mlir::WalkResult::skip();
   });

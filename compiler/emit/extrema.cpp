@@ -1,21 +1,20 @@
 #include "compiler/emit/extrema.h"
 
+#include "compiler/emit/ptx.h"
 #include "compiler/thread/ops.h"
 
 namespace tlc {
 namespace {
 
-struct Instruction {
-  StringRef opcode;
-  SmallVector<StringRef, 3> operands;  // after the result
-};
+using ptx::Instruction;
 
 // The instructions of one PTX function, by the register that they write.
 class Definitions {
  public:
-  explicit Definitions(StringRef function) {
-    for (const StringRef line : llvm::split(function, '\n'))
-      for (const StringRef statement : llvm::split(line.split("//").first, ';')) add(statement);
+  explicit Definitions(const ptx::Function& function) {
+    for (const Instruction& instruction : function)
+      if (!instruction.results.empty() && !instruction.operands.empty())
+        by_result_.emplace(instruction.results[0], instruction);
   }
 
   [[nodiscard]] bool has_endangered_pair() const {
@@ -32,15 +31,6 @@ class Definitions {
   }
 
  private:
-  void add(StringRef statement) {
-    SmallVector<StringRef> words;
-    llvm::SplitString(statement, words, " \t,{}");
-    const ArrayRef<StringRef> bare =
-        ArrayRef(words).drop_while([](StringRef word) { return word.front() == '@' || word.back() == ':'; });
-    if (bare.size() >= 3)
-      by_result_.emplace(bare[1], Instruction{bare[0], llvm::to_vector<3>(bare.drop_front(2))});
-  }
-
   // Of the instructions that write these registers, or one that is moved to them.
   bool any_source(ArrayRef<StringRef> operands, llvm::function_ref<bool(const Instruction&)> matches) const {
     llvm::SetVector<StringRef> registers(operands.begin(), operands.end());
@@ -88,8 +78,9 @@ bool is_constant_when_unrolled(Operation* op) {
 }  // namespace
 
 bool may_lose_minus(StringRef ptx) {
-  return llvm::any_of(llvm::split(ptx, ".entry "),
-                      [](StringRef function) { return Definitions(function).has_endangered_pair(); });
+  return llvm::any_of(ptx::functions_of(ptx), [](const ptx::Function& function) {
+    return Definitions(function).has_endangered_pair();
+  });
 }
 
 bool may_become_extremum(Operation* op) {

@@ -1,6 +1,7 @@
 // The state of printing one kernel: its lines, the C++ form of each value, and the wrappers it calls.
 #pragma once
 
+#include "compiler/emit/emitter.h"
 #include "compiler/emit/source_lines.h"
 #include "compiler/emit/syntax.h"
 
@@ -11,10 +12,10 @@ using Wrappers = llvm::MapVector<std::string, std::string, std::map<std::string,
 
 class Printer {
  public:
-  Printer(Wrappers& wrappers, Listing& listing, bool keeps_extrema_apart)
-      : wrappers_(wrappers), listing_(listing), keeps_extrema_apart_(keeps_extrema_apart) {}
+  Printer(Wrappers& wrappers, Listing& listing, Workarounds workarounds)
+      : wrappers_(wrappers), listing_(listing), workarounds_(workarounds) {}
 
-  [[nodiscard]] bool keeps_extrema_apart() const { return keeps_extrema_apart_; }
+  [[nodiscard]] Workarounds workarounds() const { return workarounds_; }
 
   // Defines the wrapper if this is its first use, and gives the name to call it by.
   std::string wrapper(StringRef name, StringRef definition);
@@ -42,7 +43,7 @@ class Printer {
  private:
   Wrappers& wrappers_;
   Listing& listing_;
-  bool keeps_extrema_apart_;
+  Workarounds workarounds_;
   Names names_;
   DenseMap<Value, Expression> values_;
   // Expressions that wait for their user, with the source lines that they are made from.

@@ -171,6 +171,32 @@ TEST(PtxasCode, HidesARunTimeStepFromABranch) {
   EXPECT_TRUE(contains(program.emit(Form::cuda), "tl::hide("));
 }
 
+// The loop that loads the tall tile counts in the register of the warp's number, of which the last tile's
+// addresses are made. They would be 64 lines too high.
+Program short_and_tall_tiles() {
+  Kernel k("short_and_tall_tiles");
+  auto [rows, columns] = k.dims(Size{"rows", 64}, Size{"columns", 81});
+  auto X = k.input("x", f32, {rows, columns});
+  auto Y = k.inout("y", f32, {rows, columns});
+  k.grid(1, {.threads = 160});
+  for (const Expr n : pipelined(1)) {
+    for (const auto [part, lines] : {std::pair{0, 27}, {1, 64}, {2, 27}}) {
+      auto tile = alloc_shared(f32, {lines, 27});
+      copy(X(block(n, lines), block(part, 27)), tile);
+      copy(tile, Y(block(n, lines), block(part, 27)));
+    }
+  }
+  return k.finish();
+}
+
+TEST_P(Ptxas, MakesAddressesOfARegistersEarlierValue) { expect_as_ref(short_and_tall_tiles()); }
+
+TEST(PtxasCode, HidesAddressesOnlyWhereOneWouldBeStale) {
+  const std::vector<Argument> sizes = {{"rows", 64}, {"columns", 81}};
+  EXPECT_TRUE(contains(CompiledProgram(short_and_tall_tiles()).emit(Form::ptx, sizes), "whole_address"));
+  EXPECT_FALSE(contains(CompiledProgram(ragged_rows_in_a_pipeline()).emit(Form::ptx), "whole_address"));
+}
+
 TEST(PtxasCode, HasItsWorkarounds) {
   EXPECT_TRUE(contains(CompiledProgram(negated_extrema(true)).emit(Form::ptx), "0x3210"));
   for (const Maximum& maximum : spellings())

@@ -1,0 +1,1 @@
+tlc_test(emit_test tlc_internal)
