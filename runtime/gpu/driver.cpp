@@ -17,9 +17,13 @@ std::string explain(const Driver& functions, CUresult result) {
                      static_cast<int>(result));
 }
 
-// A kernel's fault surfaces in a later call, and in every call after that.
-bool is_sticky(CUresult result) {
+// What the driver's own words leave out.
+std::string_view advice(CUresult result) {
   switch (result) {
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      return "; the driver must compile code of an earlier target for this GPU, and is older than NVRTC: "
+             "choose the GPU's own target, or update the driver";
+    // A kernel's fault surfaces in a later call, and in every call after that.
     case CUDA_ERROR_CONTAINED:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_LAUNCH_TIMEOUT:
@@ -28,8 +32,9 @@ bool is_sticky(CUresult result) {
     case CUDA_ERROR_MISALIGNED_ADDRESS:
     case CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUDA_ERROR_INVALID_PC:
-    case CUDA_ERROR_LAUNCH_FAILED: return true;
-    default: return false;
+    case CUDA_ERROR_LAUNCH_FAILED:
+      return "; some earlier kernel has faulted, and CUDA works again only in a new process";
+    default: return "";
   }
 }
 
@@ -68,10 +73,7 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
-  throw_error("cannot {}: {}{}", action, explain(driver(), result),
-              is_sticky(result)
-                  ? "; some earlier kernel has faulted, and CUDA works again only in a new process"
-                  : "");
+  throw_error("cannot {}: {}{}", action, explain(driver(), result), advice(result));
 }
 
 }  // namespace tlc::gpu

@@ -257,6 +257,15 @@ TEST_F(FakeHost, FaultsAreExplained) {
   EXPECT_TRUE(job.has_result(1));
 }
 
+TEST_F(FakeHost, ADriverOlderThanNvrtcRefusesOnlyAnEarlierTarget) {
+  fake::gpu().is_older_than_nvrtc = true;
+  EXPECT_ERROR("is older than NVRTC: choose the GPU's own target",
+               tl::CompiledProgram(chain(), {.arch = "sm_80"}).prepare());
+  const Job job(1);
+  job.launch(tl::CompiledProgram(chain()), 1, nullptr);
+  EXPECT_TRUE(job.has_result(1));
+}
+
 TEST_F(FakeHost, DroppedProgramsLeaveNothingOnTheGpu) {
   const Job job(1);
   job.launch(tl::CompiledProgram(chain()), 0, nullptr);

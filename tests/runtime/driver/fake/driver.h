@@ -25,6 +25,7 @@ struct Gpu {
   std::vector<int> capabilities = {90, 90};  // of each device
   int registers = 168;
   int resident_clusters = 66;
+  bool is_older_than_nvrtc = false;
   CUresult fault = CUDA_SUCCESS;  // of a kernel, which later calls return
   std::function<void(const std::string& name, const CUlaunchConfig&, void**)> kernel;  // may be empty
 

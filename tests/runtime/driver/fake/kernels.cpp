@@ -85,6 +85,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* data) {
   const std::string_view image = image_at(data);
   if (!image.starts_with(ELFMAG) && image.find(".entry") == std::string_view::npos)
     return CUDA_ERROR_INVALID_IMAGE;
+  if (!image.starts_with(ELFMAG) && gpu().is_older_than_nvrtc) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   ++gpu().modules;
   ++gpu().loaded;
   gpu().last_image = image;
