@@ -60,5 +60,6 @@ LogicalResult lower_kernel(tile::KernelOp kernel);
 // optimize/
 LogicalResult select_arithmetic(thread::KernelOp kernel);
 LogicalResult narrow_integers(thread::KernelOp kernel);
+LogicalResult rejoin_warps(thread::KernelOp kernel);
 
 }  // namespace tlc

@@ -91,6 +91,8 @@ std::vector<MakePass> sequence() {
       pass<select_arithmetic>("tl-select-arithmetic", "Choose instructions for float arithmetic"),
       canonicalize,
       cse,
+      pass<rejoin_warps>("tl-rejoin-warps",
+                         "Bring lanes that have spun together before a branch that needs all"),
   };
 }
 

@@ -119,9 +119,13 @@ Int Lowering::cluster_rank() {
   return integer(make<thread::SpecialOp>(thread::Special::BlockIndex)) % cluster_size(kernel);
 }
 
-void Lowering::in_one_thread(llvm::function_ref<void()> body) {
-  if (single_thread) return body();
+void Lowering::in_one_thread(llvm::function_ref<void()> body, llvm::function_ref<void()> wait) {
+  if (single_thread) {
+    wait();
+    return body();
+  }
   when(warp().equals(0), [&] {
+    wait();
     when(make<thread::ElectOp>(), [&] {
       single_thread = true;
       body();

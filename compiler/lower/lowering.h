@@ -45,7 +45,8 @@ class Lowering : public Code {
   // A shared-memory address.
   Int shared(int64_t offset) { return integer(shared_base_) + offset; }
   // Runs `body` in one thread of the role, in the way that ptxas wants around TMA.
-  void in_one_thread(llvm::function_ref<void()> body);
+  // All lanes of that thread's warp `wait` first, since one that waited alone would part from the others.
+  void in_one_thread(llvm::function_ref<void()> body, llvm::function_ref<void()> wait = [] {});
 
   Value declare_registers(const llvm::Twine& name, int64_t count, Type element);
   // Those of a fragment or variable. They last for one grid point.

@@ -188,11 +188,8 @@ void lower_acquire(Lowering& code, tile::AcquireOp acquire) {
     if (!is_first_use(acquire)) ring.wait_until_empty();
   };
   if (!is_filled_by_tma(channel)) return wait();
-  // A thread that waited without being needed could fall a whole phase behind.
-  code.in_one_thread([&] {
-    wait();
-    expect_bytes(code, channel);
-  });
+  // A warp that waited without being needed could fall a whole phase behind.
+  code.in_one_thread([&] { expect_bytes(code, channel); }, wait);
 }
 
 void lower_either_load(Lowering& code, tile::CopyOp load) {

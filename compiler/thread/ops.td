@@ -177,6 +177,8 @@ def ElectOp : NullaryOp<"elect"> {
 
 def SyncWarpOp : NullaryOp<"sync_warp"> {
   let summary = "bar.warp.sync: orders the memory accesses of a warp's lanes";
+  let description = [{ With `meet_only` it is there to bring the lanes together, and nothing may rely on the order. }];
+  let arguments = (ins UnitAttr:$meet_only);
 }
 
 // ---- Memory. An access moves 1, 2 or 4 values of one type, at most 16 bytes, aligned to its whole size.

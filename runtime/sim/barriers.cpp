@@ -20,7 +20,7 @@ std::optional<Time> retire(std::vector<Time>& groups, size_t pending) {
 
 void Warp::sync_warp(const Instruction& at) {
   require_converged(at);
-  clocks_.synchronize();
+  if (!cast<thread::SyncWarpOp>(at.op).getMeetOnly()) clocks_.synchronize();
 }
 
 void Warp::arrive_at(Barrier& barrier, int64_t threads, bool waits, const Instruction& at) {

@@ -11,8 +11,9 @@ namespace tlc {
 namespace {
 
 bool synchronizes(Operation* op) {
-  return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::SyncWarpOp, thread::FenceOp, thread::CommitOp,
-             thread::WaitOp, thread::MbarrierWaitOp, thread::MbarrierArriveOp, thread::MbarrierExpectOp,
+  if (auto sync = dyn_cast<thread::SyncWarpOp>(op)) return !sync.getMeetOnly();
+  return isa<thread::BarrierOp, thread::ClusterSyncOp, thread::FenceOp, thread::CommitOp, thread::WaitOp,
+             thread::MbarrierWaitOp, thread::MbarrierArriveOp, thread::MbarrierExpectOp,
              thread::CpAsyncArriveOp>(op);
 }
 

@@ -30,6 +30,7 @@ TEST_F(Sim, LanesNeedSyncWarp) {
                               %v = thread.load_shared %shared : (i32) -> i32)";
   EXPECT_TRUE(passes(body));
   EXPECT_TRUE(reports(without(body, "thread.sync_warp"), {"test:102: error: race", "test:100: note"}));
+  EXPECT_TRUE(reports(with(body, "thread.sync_warp", "thread.sync_warp {meet_only}"), {"race on shared"}));
   EXPECT_TRUE(
       reports("thread.store_shared %shared, %c1 : (i32, i32) -> ()", {"race on shared memory at 1024"}));
 }
