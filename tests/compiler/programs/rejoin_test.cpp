@@ -24,7 +24,7 @@ Program spin_then(Spin spin, Next next) {
   auto t = alloc_shared(f32, {kRows});
   fill(s, 1);
   for (const auto at : parallel(kRows, kColumns)) {
-    const Expr i = at[0];
+    const Expr& i = at[0];
     const Expr x = X(i, at[1]);
     if (spin == Spin::global_minimum) atomic_min(Contested(b * 2 + i % 2), x);
     if (spin == Spin::shared_maximum) atomic_max(s(i % 2), x);
