@@ -43,6 +43,7 @@ struct Node {
   int depth = 0;
   Emit emit;
   mutable Value value;
+  mutable bool refuses_floats = false;  // of a variable that has its type from a C++ integer
 };
 
 struct LayoutValue {

@@ -9,6 +9,12 @@ namespace {
 
 void write(std::vector<Handle> target, const Operand& value, SourceLocation where) {
   Builder& builder = Builder::current(where);
+  if (target.front()->refuses_floats && is_float(value.node()->dtype) && !value.node()->literal) {
+    fail(where,
+         fmt::format("this variable is {}, the type of the C++ number that it started from, and would lose "
+                     "the fraction of an {}; start it from 0.0, or cast the value",
+                     describe(target.front()->dtype), describe(value.node()->dtype)));
+  }
   target.insert(target.begin(), as(target.front()->dtype, value.node(), where));
   const SmallVector<Value> values = builder.values(where, target);
   builder.statement<tile::StoreOp>(where, values[0], values[1], ValueRange(values).drop_front(2));
@@ -51,6 +57,11 @@ Var::Var(DType dtype, const Operand& value, SourceLocation where)
     : variable_(allocate(tile::Space::Variable, dtype, {},
                          Builder::current(where).variable_name(where, "Var", "variable"), where)) {
   write({variable_}, value, where);
+}
+Var::Var(const Expr& value, SourceLocation where) : Var(value.dtype(), {value, where}, where) {
+  const Node& first = *value.node();
+  const bool is_copy_of_such = first.operands.size() == 1 && first.operands.front()->refuses_floats;
+  variable_->refuses_floats = (first.literal && !is_float(first.dtype)) || is_copy_of_such;
 }
 DType Var::dtype() const { return variable_->dtype; }
 Expr::Expr(const Var& variable, SourceLocation where)

@@ -248,6 +248,14 @@ TEST_F(InKernel, Printing) {
   misuse(0, [&] { print("{} {}", m); }).says("print has 2 placeholders and 1 values");
   misuse(0, [&] { print("{:x}", m); }).says("print knows only {}");
   misuse(0, [&] { print(x); }).says("the shape of 'x' is bound at launch; print a slice");
+  Var sum = 0;
+  Var copied = sum;
+  misuse(0, [&] { sum += x(0, 0); }).says("start it from 0.0, or cast the value");
+  misuse(0, [&] { sum *= 0.5; }).says("would lose the fraction of an f32");
+  misuse(0, [&] { copied = real; }).says("start it from 0.0");
+  Var declared(i32, 0);
+  declared = real;
+  sum += cast(i64, real);
   misuse(0, [&] { check(real, "nonzero"); }).says("a condition must be a bool or an integer");
 }
 

@@ -178,13 +178,13 @@ Expr operator!(const A& a) {
 #define TL_UPDATES(define) \
   define(+) define(-) define(*) define(/) define(%) define(&) define(|) define(^) define(<<) define(>>)
 
-// A scalar that the kernel can change. Its type is that of its first value unless one is given.
+// A scalar that the kernel can change. Its type is that of its first value unless one is given. If
+// that value is a C++ integer, as in `Var sum = 0`, the variable refuses a float rather than truncate it.
 // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment is a statement, and has no value.
 class Var : public detail::NotACondition {
  public:
   Var(DType dtype, const Operand& value, SourceLocation where = SourceLocation::current());
-  Var(const Expr& value, SourceLocation where = SourceLocation::current())
-      : Var(value.dtype(), {value, where}, where) {}
+  Var(const Expr& value, SourceLocation where = SourceLocation::current());
   template <detail::Number T>
   Var(T value, SourceLocation where = SourceLocation::current()) : Var(Expr(value), where) {}
   // A copy is a new variable.
