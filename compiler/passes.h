@@ -9,9 +9,11 @@ namespace tlc {
 
 // prepare/
 LogicalResult fold_control(tile::KernelOp kernel);
+LogicalResult fuse_products(tile::ProgramOp program);
 LogicalResult normalize(tile::KernelOp kernel);
 LogicalResult check_parallel_loops(tile::KernelOp kernel);
 LogicalResult drop_bounds_checks(tile::KernelOp kernel);
+LogicalResult stop_at_checks(tile::KernelOp kernel);
 LogicalResult wrap_in_points(tile::KernelOp kernel);
 LogicalResult read_schedules(tile::KernelOp kernel);
 
@@ -42,6 +44,7 @@ LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
 LogicalResult check_registers(tile::KernelOp kernel);
+LogicalResult fuse_terms(tile::KernelOp kernel);
 
 // memory/
 LogicalResult allocate_shared(tile::KernelOp kernel);

@@ -74,12 +74,12 @@ int packing(Value buffer) {
   return !registers.empty() && registers[0].extent % per_word == 0 ? per_word : 1;
 }
 
-bool waits_for_points(tile::KernelOp kernel) {
-  return llvm::any_of(all_in<tile::AtomicOp>(kernel), [](tile::AtomicOp atomic) {
+bool waits_for_points(Operation* op) {
+  return llvm::any_of(all_in<tile::AtomicOp>(op), [&](tile::AtomicOp atomic) {
     // One that does not acquire can still wait, for a count.
     const bool reads = is_global(atomic.getBuffer()) && atomic.getOld();
-    for (Operation* op = atomic; reads && op != nullptr; op = op->getParentOp())
-      if (tile::repeat_condition(op)) return true;
+    for (Operation* around = atomic; reads && op->isAncestor(around); around = around->getParentOp())
+      if (tile::repeat_condition(around)) return true;
     return false;
   });
 }

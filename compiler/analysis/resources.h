@@ -39,8 +39,8 @@ int64_t spare_shared_bytes(tile::KernelOp kernel, int64_t slots);
 // so.
 int packing(Value buffer);
 inline bool is_packed(Value buffer) { return packing(buffer) > 1; }
-// Whether it waits for other grid points, and so relies on the order in which they start.
-bool waits_for_points(tile::KernelOp kernel);
+// Whether it is, or holds, a while loop that may wait for other grid points.
+bool waits_for_points(Operation* op);
 // The 32-bit registers that a fragment takes in each thread. Without a layout, if spread evenly.
 int64_t register_count(Value fragment, int threads);
 // Those of all the matrices that `scope` uses, each laid out for the products in it.

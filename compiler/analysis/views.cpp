@@ -7,8 +7,11 @@
 namespace tlc {
 
 View::View(Value buffer)
-    : root(buffer), gather(buffer.getDefiningOp<tile::GatherOp>()), shape(shape_of(buffer)) {
-  if (auto slice = buffer.getDefiningOp<tile::SliceOp>()) {
+    : root(buffer),
+      gather(buffer.getDefiningOp<tile::GatherOp>()),
+      clip(buffer.getDefiningOp<tile::ClipOp>()),
+      shape(shape_of(buffer)) {
+  if (auto slice = (clip ? clip.getSlice() : buffer).getDefiningOp<tile::SliceOp>()) {
     root = slice.getSource();
     offsets = slice.getOffsets();
     for (auto [dim, size] : llvm::enumerate(slice.getSizes()))

@@ -11,6 +11,7 @@ struct View {
 
   Value root;             // the tl.alloc or tl.tensor
   tile::GatherOp gather;  // if it is one, and so no box: only its `run_dim` follows a dimension
+  tile::ClipOp clip;      // if the box has zeros beyond some rows
   Value base;             // the root, a slot of it, or a peer's copy of it
   int64_t age = 0;
   SmallVector<Value> offsets;  // for each dimension of the root; empty for a whole buffer

@@ -8,7 +8,7 @@
 namespace tlc {
 namespace {
 
-// Runs a function on each kernel of a module.
+// Runs a function on each kernel of a module, or on each program.
 template <typename Kernel, LogicalResult (*Run)(Kernel)>
 class KernelPass : public mlir::PassWrapper<KernelPass<Kernel, Run>, mlir::OperationPass<mlir::ModuleOp>> {
  public:
@@ -21,8 +21,12 @@ class KernelPass : public mlir::PassWrapper<KernelPass<Kernel, Run>, mlir::Opera
 
   void runOnOperation() override {
     for (auto program : this->getOperation().template getOps<tile::ProgramOp>()) {
-      for (Kernel kernel : llvm::make_early_inc_range(program.template getOps<Kernel>()))
-        if (failed(Run(kernel))) return this->signalPassFailure();
+      if constexpr (std::is_same_v<Kernel, tile::ProgramOp>) {
+        if (failed(Run(program))) return this->signalPassFailure();
+      } else {
+        for (Kernel kernel : llvm::make_early_inc_range(program.template getOps<Kernel>()))
+          if (failed(Run(kernel))) return this->signalPassFailure();
+      }
     }
   }
 
@@ -50,6 +54,8 @@ std::vector<MakePass> sequence() {
       cse,
       pass<drop_bounds_checks>("tl-drop-bounds-checks",
                                "Remove branches that only keep stores in their tensors"),
+      pass<fuse_products>("tl-fuse-products", "Fuse products into sums where no use sees two roundings"),
+      pass<stop_at_checks>("tl-stop-at-checks", "After a failed check, skip what could do harm"),
       pass<wrap_in_points>("tl-wrap-in-points", "Put allocations first and the rest in a tl.points"),
       pass<choose_threads>("tl-choose-threads", "Choose the number of consumer threads"),
       pass<partition_products>("tl-partition-products", "Divide each product among the warps"),
@@ -75,6 +81,7 @@ std::vector<MakePass> sequence() {
       pass<defer_sums>("tl-defer-sums", "Combine running sums across lanes after their loop"),
       pass<skip_by_vote>("tl-skip-by-vote", "Skip loops that do nothing for a warp's rows"),
       pass<check_registers>("tl-check-registers", "Refuse fragments that cannot fit the registers"),
+      pass<fuse_terms>("tl-fuse-terms", "Fuse products into the reduction that adds them up"),
       pass<allocate_shared>("tl-allocate-shared", "Size rings and place tiles in shared memory"),
       pass<defer_stores>("tl-defer-stores", "Store one point's result during the next point's products"),
       pass<split_operand_loops>("tl-split-operand-loops",

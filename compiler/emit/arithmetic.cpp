@@ -297,8 +297,7 @@ class Arithmetic {
     if (auto compare = dyn_cast<arith::CmpFOp>(op_)) return compare_floats(compare.getPredicate());
     if (isa<arith::AddFOp>(op_)) return binary(x[0], "+", x[1]);
     if (isa<arith::SubFOp>(op_)) return binary(x[0], "-", x[1]);
-    if (isa<arith::MulFOp>(op_))
-      return thread::allows(op_, thread::kFusedMath) ? binary(x[0], "*", x[1]) : call("__fmul_rn", x);
+    if (isa<arith::MulFOp>(op_)) return binary(x[0], "*", x[1]);
     if (isa<arith::NegFOp>(op_)) return unary("-", x[0]);
     if (isa<arith::MaximumFOp>(op_)) return call(helper("maximum"), x);
     if (isa<arith::MinimumFOp>(op_)) return call(helper("minimum"), x);

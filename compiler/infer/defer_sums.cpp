@@ -7,8 +7,11 @@
 //     total(i) += t(i)                            parts(i, lane) += this lane's sum of %s
 //   }                                           }
 //                                               total(i) = sum of parts(i, ...)
+//
+// Parts of opposite signs could overflow where their sum does not, and an infinite factor would make NaN of a
+// part that is 0. So nothing may be negative, and the factors must be finite.
 #include "compiler/analysis/liveness.h"
-
+#include "compiler/analysis/signs.h"
 #include "compiler/passes.h"
 #include "compiler/tile/rewriting.h"
 
@@ -42,6 +45,13 @@ class LinearClosure {
     }
     return success(llvm::all_of(stores_, [&](tile::StoreOp store) { return is_linear(store.getValue()); }) &&
                    llvm::all_of(users_, [&](Operation* user) { return distributes(user); }));
+  }
+
+  [[nodiscard]] bool has_finite_nonnegative_factors() const {
+    return llvm::all_of(users_, [&](Operation* user) {
+      if (!isa<arith::MulFOp, math::FmaOp>(user)) return true;
+      return is_finite_and_nonnegative(user->getOperand(values_.contains(user->getOperand(0)) ? 1 : 0), user);
+    });
   }
 
   llvm::SetVector<Value> fragments;
@@ -134,6 +144,18 @@ void gather_after(scf::ForOp scope, Value parts, Value sums, Value total) {
   }).setLayoutAttr(alloc_of(total).getLayoutAttr());
 }
 
+std::optional<StringRef> range_obstacle(tile::PartialReduceOp reduce, scf::ForOp scope,
+                                        const LinearClosure& closure) {
+  if (reduce.getKind() == Reduction::Sum && !is_nonnegative(reduce.getSource(), reduce))
+    return "its terms may be negative";
+  if (!closure.has_finite_nonnegative_factors())
+    return "it is scaled by a factor that may be negative or infinite";
+  for (const Value total : closure.fragments.getArrayRef().drop_front())
+    if (Liveness(total).fate(scope) == Fate::Read && !is_nonnegative(total, scope))
+      return "it may be negative at the start";
+  return std::nullopt;
+}
+
 void defer(tile::PartialReduceOp reduce) {
   auto scope = reduce->getParentOfType<scf::ForOp>();
   const Value sums = reduce.getDestination();
@@ -156,6 +178,10 @@ void defer(tile::PartialReduceOp reduce) {
   auto is_row = [&](Value total) { return shape_of(total) == ArrayRef(rows) && layout_of(total) == of_rows; };
   const ArrayRef<Value> totals = closure.fragments.getArrayRef().drop_front();
   if (!llvm::all_of(closure.loops, is_plain) || !llvm::all_of(totals, is_row)) return;
+  if (const std::optional<StringRef> reason = range_obstacle(reduce, scope, closure)) {
+    mlir::emitRemark(reduce.getLoc()) << "this sum is combined across threads in each iteration: " << *reason;
+    return;
+  }
 
   DenseMap<Value, Value> parts;
   for (const Value fragment : closure.fragments) parts[fragment] = allocate_parts(reduce, fragment, layout);

@@ -27,9 +27,6 @@ class TmaSlice {
       in_slice.push_back(box[1]);
     }
     for (auto [dim, side] : llvm::zip_equal(view_.dims, in_slice)) sides[dim] = side;
-    map_ =
-        code.tensor_map(view_.root, order_,
-                        llvm::map_to_vector(order_, [&](int64_t dim) { return sides[dim]; }), swizzle, adds);
 
     // Coordinates have 32 bits. One that is far outside the tensor only has to stay outside.
     constexpr int64_t kFar = 4 * kNarrowSizeLimit;
@@ -40,6 +37,20 @@ class TmaSlice {
         start = start.max(-kFar).min(kFar);
       starts_.push_back(start.to_i32());
     }
+
+    SmallVector<Value> part;
+    if (tile::ClipOp clip = view_.clip) {
+      // A map cannot be empty. If the clip is, it covers the first row, and no box reaches that.
+      const Int rows = code.host.integer(clip.getEnd()) - Value(clip.getStart());
+      const Value is_empty = rows.max(0).equals(0);
+      part = {code.host.select(is_empty, code.host.i64(0), clip.getStart()), rows.max(1)};
+      Int& start = starts_[clip.getDim()];
+      const Int moved = start - Value(code.index(part.front()).to_i32());
+      start = code.select(code.value(is_empty), code.i32(-kFar), moved);
+    }
+    const auto box_sides = llvm::map_to_vector(order_, [&](int64_t dim) { return sides[dim]; });
+    map_ = code.tensor_map(view_.root, ValueRange(part), ArrayRef(order_), ArrayRef(box_sides), swizzle, adds,
+                           view_.clip ? view_.clip.getDimAttr() : nullptr);
   }
 
   [[nodiscard]] Value map() const { return map_; }

@@ -32,9 +32,16 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
   blocks_ = units * cluster_size(code.kernel);
 }
 
-void Grid::initialize_queue(int reading_threads) {
-  if (code_.kernel.getPersistence() == tile::Persistence::Queue)
+// CUDA may start blocks in any order. With a ticket for its point, a block that waits for an earlier point
+// waits for a block that has started.
+void Grid::initialize_tickets(int reading_threads) {
+  if (code_.kernel.getPersistence() == tile::Persistence::Queue) {
     Ring::initialize(code_, code_.control.ticket_mbarriers, kTicketSlots, 1, reading_threads / kWarpSize);
+  } else if (const std::optional<int64_t> mailbox = code_.control.tickets) {
+    const Int last = code_.count_argument(units_, "units") - 1;
+    const Value ticket = code_.make<thread::TakeTicketOp>(code_.counter(), last);
+    code_.make<thread::StoreSharedOp>(code_.shared(*mailbox), ticket);
+  }
 }
 
 SmallVector<Int> Grid::decode(Int unit) {
@@ -101,8 +108,8 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
 
   code_.location = points.getLoc();
   tickets.rotate();
-  const Int mailbox =
-      code_.shared(code_.control.tickets) + tickets.slot() * static_cast<int64_t>(sizeof(uint32_t));
+  const Int mailbox = code_.shared(code_.control.tickets.value_or(0)) +
+                      tickets.slot() * static_cast<int64_t>(sizeof(uint32_t));
   Value next;
   if (takes_tickets) {
     code_.in_one_thread([&] {
@@ -129,6 +136,10 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
 }
 
 void Grid::lower(tile::PointsOp points, bool takes_tickets) {
+  if (const std::optional<int64_t> mailbox = code_.control.tickets; mailbox && !is_persistent(code_.kernel)) {
+    auto ticket = code_.make<thread::LoadSharedOp>(code_.getI32Type(), code_.shared(*mailbox), Value());
+    return run_point(points, code_.integer(ticket.getValues()[0]));
+  }
   const Int first =
       code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
   if (!is_persistent(code_.kernel)) return run_point(points, first);

@@ -15,7 +15,7 @@ class Grid {
   [[nodiscard]] Value blocks() const { return blocks_; }
 
   // Run by one thread, before any role starts.
-  void initialize_queue(int reading_threads);
+  void initialize_tickets(int reading_threads);
   // Runs the body for each point of this block. The role that `takes_tickets` passes them to the other.
   void lower(tile::PointsOp points, bool takes_tickets);
 

@@ -127,8 +127,8 @@ void lower_control(Lowering& code, Operation* op) {
 void lower_statement(Lowering& code, Operation* statement) {
   code.location = statement->getLoc();
   llvm::TypeSwitch<Operation*>(statement)
-      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp, tile::PeerOp, tile::GatherOp, tile::ElementOp>(
-          [](Operation*) {})
+      .Case<scf::YieldOp, tile::SliceOp, tile::SlotOp, tile::PeerOp, tile::GatherOp, tile::ElementOp,
+            tile::ClipOp>([](Operation*) {})
       .Case<scf::ForOp, scf::IfOp>([&](Operation* op) { lower_control(code, op); })
       .Case([&](tile::LoadOp op) { lower_load(code, op); })
       .Case([&](tile::StoreOp op) { lower_store(code, op); })
@@ -186,13 +186,20 @@ class KernelLowering {
 
   void run() {
     const int threads = consumers_ + (producer_ ? static_cast<int>(producer_.getThreads()) : 0);
+    code_.when(call_goes_on(code_), [&] { lower_roles(threads); });
+    const std::optional<int> entry =
+        consumer_.getRegisters() ? std::optional(register_plan(code_.kernel).entry) : std::nullopt;
+    code_.finish(grid_.points(), grid_.blocks(), threads, entry);
+  }
 
-    if (producer_ || code_.control.meeting || code_.kernel.getPersistence() == tile::Persistence::Queue) {
+ private:
+  void lower_roles(int threads) {
+    if (producer_ || code_.control.meeting || code_.control.tickets) {
       code_.when(code_.is_first_thread(), [&] {
         initialize_channels(code_);
         if (const std::optional<int64_t> meeting = code_.control.meeting)
           code_.make<thread::MbarrierInitOp>(code_.shared(*meeting), consumers_ / kWarpSize);
-        grid_.initialize_queue(producer_is_one_thread_ ? consumers_ : threads);
+        grid_.initialize_tickets(producer_is_one_thread_ ? consumers_ : threads);
         if (llvm::any_of(channels_of(code_.kernel), has_tma_loads))
           code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
       });
@@ -217,12 +224,8 @@ class KernelLowering {
     }
     // A block must outlive what the others of its cluster do to its shared memory.
     if (cluster_size(code_.kernel) > 1) code_.make<thread::ClusterSyncOp>();
-    const std::optional<int> entry =
-        consumer_.getRegisters() ? std::optional(register_plan(code_.kernel).entry) : std::nullopt;
-    code_.finish(grid_.points(), grid_.blocks(), threads, entry);
   }
 
- private:
   void enter(tile::RoleOp role, int first_thread) {
     code_.location = role.getLoc();
     code_.enter_role(role, first_thread);

@@ -83,13 +83,9 @@ Int Lowering::stride(Value tensor, int dim) {
                         fmt::format("{}_stride{}", tile::name_of(tensor), dim)));
 }
 
-Value Lowering::tensor_map(Value tensor, ArrayRef<int64_t> dims, ArrayRef<int64_t> box, int swizzle,
-                           bool typed) {
-  return cached(host.make<thread::MakeTensorMapOp>(tensor, dims, box, swizzle, typed),
-                tile::name_of(tensor) + "_map");
-}
-
 Value Lowering::status() { return cached(host.make<thread::StatusOp>(), "status"); }
+Value Lowering::failure_mark() { return cached(host.make<thread::FailureMarkOp>(), "failure_mark"); }
+Int Lowering::call_number() { return integer(cached(host.make<thread::CallNumberOp>(), "call_number")); }
 Value Lowering::counter() { return cached(host.make<thread::CounterOp>(), "queue"); }
 
 void Lowering::finish(Value points, Value blocks, int threads, std::optional<int> entry_registers) {
@@ -149,22 +145,6 @@ Value Lowering::registers(Value buffer) {
                         is_packed(buffer) ? getI32Type() : tile::scalar_type(element_of(buffer)));
   values.map(buffer, declared);
   return declared;
-}
-
-void lower_debug(Lowering& code, Operation* op, ValueRange operands, Value active) {
-  active = code.both(active, code.point_is_real);
-  if (auto print = dyn_cast<tile::PrintOp>(op)) {
-    code.when(active, [&] { code.make<thread::PrintOp>(print.getText(), operands); });
-    return;
-  }
-  std::string message = cast<tile::CheckOp>(op).getMessage().str();
-  if (auto line = op->getLoc()->findInstanceOf<mlir::FileLineColLoc>())
-    message =
-        fmt::format("{}:{}: error: check failed: {}", line.getFilename().str(), line.getLine(), message);
-  auto known = llvm::find(code.checks, message);
-  if (known == code.checks.end()) known = code.checks.insert(known, message);
-  code.when(active,
-            [&] { code.make<thread::CheckOp>(operands[0], code.status(), known - code.checks.begin() + 1); });
 }
 
 }  // namespace tlc

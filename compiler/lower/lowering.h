@@ -26,8 +26,14 @@ class Lowering : public Code {
   Int count_argument(Value host_value, const llvm::Twine& name);
   Value pointer(Value tensor);
   Int stride(Value tensor, int dim);
-  Value tensor_map(Value tensor, ArrayRef<int64_t> dims, ArrayRef<int64_t> box, int swizzle, bool typed);
+  // The arguments are those of thread.make_tensor_map.
+  template <typename... Arguments>
+  Value tensor_map(Value tensor, Arguments... arguments) {
+    return cached(host.make<thread::MakeTensorMapOp>(tensor, arguments...), tile::name_of(tensor) + "_map");
+  }
   Value status();
+  Value failure_mark();
+  Int call_number();
   Value counter();
   // Replaces the tile kernel with what has been written.
   void finish(Value points, Value blocks, int threads, std::optional<int> entry_registers);
@@ -94,5 +100,8 @@ void prefetch(Lowering& code, tile::CopyOp load);
 void lower_staged_store(Lowering& code, tile::StagedStoreOp store);
 // A tl.print or tl.check, by the threads in which `active` holds.
 void lower_debug(Lowering& code, Operation* op, ValueRange operands, Value active);
+Value lower_no_point_failed(Lowering& code);
+// Whether no earlier kernel of the call has failed a check.
+Value call_goes_on(Lowering& code);
 
 }  // namespace tlc

@@ -341,6 +341,8 @@ class LoopLowering {
                  code_.declare_registers(alloc.getName(), 1, tile::scalar_type(element_of(alloc))));
       } else if (isa<tile::PrintOp, tile::CheckOp>(op)) {
         for (const int element : group) lower_debug(code_, &op, values(element, op.getOperands()), stores_);
+      } else if (auto poll = dyn_cast<tile::NoPointFailedOp>(op)) {
+        define(group, poll, lower_no_point_failed(code_));
       } else if (!emit_quotient(&op, group) && !emit_remainder(&op, group)) {
         for (const Group& alike : split_by_operands(group, op.getOperands())) {
           const SmallVector<Value> operands = values(alike.front(), op.getOperands());

@@ -81,13 +81,19 @@ void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce) {
     positions.push_back(at[axis]);
   }
 
-  auto combine = [&](Value a, Value b) { return tile::combine(code, code.location, kind, element, a, b); };
+  auto combine = [&](Value a, Value b) -> Value {
+    if (auto product = b.getDefiningOp<arith::MulFOp>())
+      return code.make<math::FmaOp>(product.getLhs(), product.getRhs(), a);
+    return tile::combine(code, code.location, kind, element, a, b);
+  };
   code.repeat(std::ssize(firsts), [&](Int place) {
     const Int first = code.lookup(place, firsts);
     auto term = [&](Int index) {
+      const Int held = first + code.lookup(index, steps);
       Value value =
-          tile::convert(code, code.location, read_register(code, source, first + code.lookup(index, steps)),
-                        element_of(source), element);
+          tile::convert(code, code.location, read_register(code, source, held), element_of(source), element);
+      if (const Value factors = reduce.getFactors())
+        value = code.make<arith::MulFOp>(value, read_register(code, factors, held));
       if (kind == Reduction::AbsSum || kind == Reduction::AbsMax) {
         if (isa<mlir::FloatType>(element))
           value = code.make<math::AbsFOp>(value);

@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/channels.h"
 #include "compiler/schedule/dependences.h"
+#include "compiler/schedule/grid.h"
 #include "compiler/target/target.h"
 
 namespace tlc {
@@ -27,6 +28,7 @@ ControlArea::ControlArea(tile::KernelOp kernel, int64_t tiles_end) : end(tiles_e
   if (llvm::any_of(kernel.getOps<tile::AllocOp>(),
                    [](Operation* alloc) { return alloc->hasAttr(kExchanged); }))
     meeting = take(kMbarrierBytes);
+  if (kernel->hasAttr(kTakesTickets)) tickets = take(sizeof(uint32_t));
   if (kernel.getPersistence() != tile::Persistence::Queue) return;
   ticket_mbarriers = take(kTicketSlots * 2 * kMbarrierBytes);
   tickets = take(kTicketSlots * static_cast<int64_t>(sizeof(uint32_t)));

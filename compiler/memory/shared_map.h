@@ -29,7 +29,7 @@ struct ControlArea {
   DenseMap<Value, int64_t> mbarriers;
   std::optional<int64_t> meeting;  // the mbarrier of barriers that come in halves
   int64_t ticket_mbarriers = 0;
-  int64_t tickets = 0;
+  std::optional<int64_t> tickets;  // those of a queue, or the one that gives a block its point
   int64_t end = 0;
 };
 

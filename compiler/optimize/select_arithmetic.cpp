@@ -145,22 +145,27 @@ Value divide(Code& code, Value dividend, Value divisor) {
                                     estimate);
 }
 
-// factor * x. Inside a sigmoid, which saturates, the factor can go into the terms of `a * b + c`, where it
-// is usually applied once for a whole tile. Elsewhere large terms may have to cancel exactly.
-Value scaled(Code& code, Value x, float factor, bool distribute) {
-  if (auto negation = x.getDefiningOp<arith::NegFOp>())
-    return scaled(code, negation.getOperand(), -factor, distribute);
-  auto times = [&](Value value, float by) {
-    return code.fold<arith::MulFOp>(value, code.make<arith::ConstantOp>(code.getF32FloatAttr(by)));
+// The unit flushes a reciprocal under 2^-126, and a large dividend would bring that error to light.
+Value divide_by_at_least_one(Code& code, Value dividend, Value divisor) {
+  const auto reciprocal = [&](Value value) -> Value {
+    return code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, value);
   };
-  Operation* sum = x.getDefiningOp();
-  auto product = distribute && llvm::isa_and_present<arith::AddFOp, arith::SubFOp>(sum)
-                     ? sum->getOperand(0).getDefiningOp<arith::MulFOp>()
-                     : nullptr;
-  if (!product) return times(x, factor);
-  const Value slope = times(product.getRhs(), factor);
-  return code.make<math::FmaOp>(product.getLhs(), slope,
-                                times(sum->getOperand(1), isa<arith::AddFOp>(sum) ? factor : -factor));
+  if (mlir::matchPattern(dividend, mlir::m_OneFloat())) return reciprocal(divisor);
+  const Value quarter = code.make<arith::ConstantOp>(code.getF32FloatAttr(0.25F));
+  Operation* sum = divisor.getDefiningOp();
+  const Value power = sum->getOperand(mlir::matchPattern(sum->getOperand(0), mlir::m_OneFloat()) ? 1 : 0);
+  const Value fourfold = reciprocal(code.make<math::FmaOp>(power, quarter, quarter));
+  return code.make<arith::MulFOp>(dividend, code.make<arith::MulFOp>(fourfold, quarter));
+}
+
+// Whether it is at most 128 in size, or else not finite.
+bool is_moderate(Value value) {
+  constexpr float kMost = 128;
+  llvm::APFloat constant(0.0F);
+  if (mlir::matchPattern(value, mlir::m_ConstantFloat(&constant)))
+    return std::abs(constant.convertToFloat()) <= kMost;
+  if (auto negation = value.getDefiningOp<arith::NegFOp>()) return is_moderate(negation.getOperand());
+  return llvm::isa_and_present<math::LogOp, math::TanhOp, math::SinOp, math::CosOp>(value.getDefiningOp());
 }
 
 bool is_in_sigmoid(Operation* exponential) {
@@ -169,6 +174,23 @@ bool is_in_sigmoid(Operation* exponential) {
          llvm::all_of(sum->getUsers(), llvm::IsaPred<arith::DivFOp>) &&
          llvm::any_of(sum->getOperands(),
                       [](Value term) { return mlir::matchPattern(term, mlir::m_OneFloat()); });
+}
+
+// factor * x. Inside a sigmoid, the factor can go into the terms of `a * b + c`, where it is usually applied
+// once for a whole tile. That takes a constant b and a moderate c: large terms may have to cancel exactly.
+Value scaled(Code& code, Value x, float factor, bool distribute) {
+  if (auto negation = x.getDefiningOp<arith::NegFOp>())
+    return scaled(code, negation.getOperand(), -factor, distribute);
+  const auto times_factor = [&](Value value) {
+    return code.fold<arith::MulFOp>(value, code.make<arith::ConstantOp>(code.getF32FloatAttr(factor)));
+  };
+  auto sum = x.getDefiningOp<math::FmaOp>();
+  llvm::APFloat slope(0.0F);
+  if (!distribute || !sum || !mlir::matchPattern(sum.getB(), mlir::m_ConstantFloat(&slope)) ||
+      !std::isnormal(slope.convertToFloat() * factor) || !is_moderate(sum.getC()))
+    return times_factor(x);
+  const Value scaled_slope = times_factor(sum.getB());
+  return code.make<math::FmaOp>(sum.getA(), scaled_slope, times_factor(sum.getC()));
 }
 
 void promote(Code& code, Operation* op) {
@@ -189,18 +211,15 @@ void promote(Code& code, Operation* op) {
 }
 
 void select_instruction(Code& code, Operation* op) {
-  if (isa<math::Exp2Op, math::ExpOp>(op)) {
-    Value exponent = op->getOperand(0);
-    if (isa<math::ExpOp>(op))
-      exponent = scaled(code, exponent, std::numbers::log2e_v<float>,
-                        is_in_sigmoid(op) && thread::allows(op, thread::kFusedMath));
+  const bool is_fast = thread::allows(op, thread::kFusedMath);
+  if (isa<math::Exp2Op, math::ExpOp>(op) && is_fast) {
+    const Value exponent = isa<math::ExpOp>(op) ? scaled(code, op->getOperand(0),
+                                                         std::numbers::log2e_v<float>, is_in_sigmoid(op))
+                                                : op->getOperand(0);
     replace(op, code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent));
-  } else if (isa<arith::DivFOp>(op) && is_one_plus_exponential(op->getOperand(1))) {
-    const Value reciprocal =
-        code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, op->getOperand(1));
-    replace(op, code.fold<arith::MulFOp>(reciprocal, op->getOperand(0)));
-  } else if (isa<arith::DivFOp>(op) && thread::allows(op, thread::kFusedMath)) {
-    replace(op, divide(code, op->getOperand(0), op->getOperand(1)));
+  } else if (isa<arith::DivFOp>(op) && is_fast) {
+    auto* quotient = is_one_plus_exponential(op->getOperand(1)) ? divide_by_at_least_one : divide;
+    replace(op, quotient(code, op->getOperand(0), op->getOperand(1)));
   } else if (isa<arith::SIToFPOp, arith::UIToFPOp>(op)) {
     if (const Value real = float_of_byte(code, op->getResult(0))) replace(op, real);
   } else if (auto pack = dyn_cast<thread::PackOp>(op); pack && pack.getValues().size() == 2) {

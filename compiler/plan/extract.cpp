@@ -131,15 +131,21 @@ class Extractor {
     if (auto address = value.getDefiningOp<thread::AddressOp>())
       return {.kind = Kind::Address, .index = builder_.number(address.getTensor())};
     if (auto map = value.getDefiningOp<thread::MakeTensorMapOp>()) {
-      return {.kind = Kind::TensorMap,
+      Argument::Clip clip;
+      if (const std::optional<uint64_t> dim = map.getClippedDim())
+        clip = {static_cast<int>(*dim), formula(map.getClip()[0], kernel), formula(map.getClip()[1], kernel)};
+      return {.kind = map.getClippedDim() ? Kind::ClippedMap : Kind::TensorMap,
               .index = builder_.number(map.getTensor()),
               .type = map.getTyped() ? tile::describe(tile::buffer_type(map.getTensor()).getElement()) : "",
               .dims = map.getDims().vec(),
               .box = map.getBox().vec(),
-              .swizzle = static_cast<int>(map.getSwizzle())};
+              .swizzle = static_cast<int>(map.getSwizzle()),
+              .clip = clip};
     }
     if (value.getDefiningOp<thread::CounterOp>()) return {.kind = Kind::Counter, .index = counters++};
     if (value.getDefiningOp<thread::StatusOp>()) return {.kind = Kind::Status};
+    if (value.getDefiningOp<thread::FailureMarkOp>()) return {.kind = Kind::FailureMark};
+    if (value.getDefiningOp<thread::CallNumberOp>()) return {.kind = Kind::CallNumber};
     return {.kind = Kind::Value, .index = formula(value, kernel), .type = tile::describe(value.getType())};
   }
 

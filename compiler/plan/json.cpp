@@ -35,8 +35,8 @@ std::span<const std::string_view> names(Use) {
 }
 
 std::span<const std::string_view> names(Argument::Kind) {
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"value", "address", "tensor_map", "counter", "status"});
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"value", "address", "tensor_map", "counter", "status", "clipped_map", "failure_mark", "call_number"});
   return kNames;
 }
 
@@ -80,13 +80,16 @@ void validate(const Signature& signature) {
 void validate(const Argument& argument, const Signature& signature) {
   if (argument.kind == Argument::Kind::Value)
     expect_index(argument.index, signature.formulas.size(), "formula");
-  if (argument.kind == Argument::Kind::Address || argument.kind == Argument::Kind::TensorMap)
+  if (argument.kind == Argument::Kind::Address || argument.is_map())
     expect_index(argument.index, signature.tensors.size(), "tensor");
   if (argument.kind == Argument::Kind::Counter) expect_index(argument.index, kMaxCounters, "counter");
-  if (argument.kind != Argument::Kind::TensorMap) return;
+  if (!argument.is_map()) return;
   const size_t rank = signature.tensors[argument.index].extents.size();
   expect(argument.dims.size() == rank && argument.box.size() == rank, "a tensor map has its tensor's rank");
   for (const int64_t dim : argument.dims) expect_index(dim, rank, "dimension");
+  expect_index(argument.clip.dim, rank, "dimension");
+  for (const FormulaId id : {argument.clip.start, argument.clip.extent})
+    expect_index(id, signature.formulas.size(), "formula");
 }
 
 }  // namespace
@@ -108,15 +111,29 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Requirement, condition, message, location)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, name, formulas, tensors, sizes, scalars, requirements, grids)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Facts, contiguous_dim, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assumption, facts, wanted_alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Argument, kind, index, type, dims, box, swizzle)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Argument::Clip, dim, start, extent)
+
+// NOLINTBEGIN(misc-use-internal-linkage): as above.
+void to_json(nlohmann::json& out, const Argument& argument) {
+  out = {{"kind", argument.kind}, {"index", argument.index}, {"type", argument.type},
+         {"dims", argument.dims}, {"box", argument.box},     {"swizzle", argument.swizzle}};
+  if (argument.kind == Argument::Kind::ClippedMap) out["clip"] = argument.clip;
+}
+
+void from_json(const nlohmann::json& in, Argument& argument) {
+  argument = {in.at("kind"), in.at("index"), in.at("type"), in.at("dims"), in.at("box"), in.at("swizzle")};
+  if (argument.kind == Argument::Kind::ClippedMap) argument.clip = in.at("clip");
+}
+// NOLINTEND(misc-use-internal-linkage)
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernel, name, location, points, blocks, threads, shared_bytes, cluster,
                                    blocks_per_sm, entry_registers, checks, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, signature, target, wide, assumptions, kernels)
 
 namespace {
 
-std::string write(nlohmann::json json) {
-  json["version"] = kPlanVersion;
+std::string write(nlohmann::json json, int version) {
+  json["version"] = version;
   return json.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
 }
 
@@ -126,8 +143,8 @@ Value read(std::string_view text) {
   try {
     const auto json = nlohmann::json::parse(text);
     const int version = json.at("version");
-    expect(version == kPlanVersion,
-           fmt::format("its version is {}, and this tlc reads {}", version, kPlanVersion));
+    expect(version >= 1 && version <= kPlanVersion,
+           fmt::format("its version is {}, and this tlc reads 1 to {}", version, kPlanVersion));
     json.get_to(value);
   } catch (const nlohmann::json::exception& error) {
     expect(false, error.what());
@@ -137,9 +154,15 @@ Value read(std::string_view text) {
 
 }  // namespace
 
-std::string to_json(const Plan& plan) { return write(plan); }
+std::string to_json(const Plan& plan) {
+  int version = 1;
+  for (const Kernel& kernel : plan.kernels)
+    for (const Argument& argument : kernel.arguments)
+      if (argument.kind > Argument::Kind::Status) version = 2;
+  return write(plan, version);
+}
 
-std::string to_json(const Signature& signature) { return write(signature); }
+std::string to_json(const Signature& signature) { return write(signature, 1); }
 
 Signature signature_from_json(std::string_view text) {
   auto signature = read<Signature>(text);

@@ -9,7 +9,8 @@
 
 namespace tlc::plan {
 
-inline constexpr int kPlanVersion = 1;
+// Version 2 adds kinds of arguments. A plan that has none of them is written as version 1.
+inline constexpr int kPlanVersion = 2;
 inline constexpr int kMaxCounters = 8;  // of one kernel
 
 enum class Use : uint8_t { Input, Output, InOut, Workspace };
@@ -82,7 +83,24 @@ struct Assumption {
 };
 
 struct Argument {
-  enum class Kind : uint8_t { Value, Address, TensorMap, Counter, Status };
+  enum class Kind : uint8_t {
+    Value,
+    Address,
+    TensorMap,
+    Counter,
+    Status,
+    ClippedMap,
+    FailureMark,
+    CallNumber
+  };
+  // The part of one dimension that a clipped map covers.
+  struct Clip {
+    int dim = 0;
+    FormulaId start = 0;
+    FormulaId extent = 0;
+
+    bool operator==(const Clip&) const = default;
+  };
 
   Kind kind = Kind::Value;
   int index = 0;     // of a value's formula, of the tensor, or among the kernel's counters
@@ -91,8 +109,10 @@ struct Argument {
   std::vector<int64_t> dims;
   std::vector<int64_t> box;
   int swizzle = 0;
+  Clip clip;
 
   bool operator==(const Argument&) const = default;
+  [[nodiscard]] bool is_map() const { return kind == Kind::TensorMap || kind == Kind::ClippedMap; }
 };
 
 // See thread.kernel.

@@ -88,6 +88,28 @@ void fuse_clear(tile::FillOp fill) {
   fill.erase();
 }
 
+// In `Var score = a * b; score += c`, the product goes straight to the sum, so that the two can fuse.
+void forward_variable(tile::AllocOp variable) {
+  if (!variable->getParentOfType<tile::ParallelOp>() || !element_of(variable).isF32()) return;
+  tile::StoreOp last;
+  const DenseSet<Operation*> users(variable->user_begin(), variable->user_end());
+  if (llvm::any_of(users, [&](Operation* user) {
+        return user->getBlock() != variable->getBlock() || !isa<tile::LoadOp, tile::StoreOp>(user);
+      }))
+    return;
+  SmallVector<Operation*> in_order(users.begin(), users.end());
+  llvm::sort(in_order, [](Operation* first, Operation* second) { return first->isBeforeInBlock(second); });
+  if (in_order.empty() || !isa<tile::StoreOp>(in_order.front())) return;
+  for (Operation* user : in_order) {
+    if (auto store = dyn_cast<tile::StoreOp>(user))
+      last = store;
+    else
+      user->getResult(0).replaceAllUsesWith(last.getValue());
+  }
+  for (Operation* user : in_order) user->erase();
+  variable.erase();
+}
+
 // Steps, peeling and splitting all compute with a loop's bounds. Where that could wrap, it counts from 0.
 void count_from_zero(scf::ForOp loop, Ranges& ranges) {
   constexpr int64_t kFar = int64_t{1} << 61;  // more iterations than can ever run
@@ -97,6 +119,11 @@ void count_from_zero(scf::ForOp loop, Ranges& ranges) {
     return;
   OpBuilder builder(loop);
   const Location location = loop.getLoc();
+  // An end that is far only on the side where nothing runs can be moved up to the start.
+  if (is_near(loop.getLowerBound()) && is_near(loop.getStep()) &&
+      ranges.of(loop.getUpperBound()).high <= kFar)
+    return loop.setUpperBound(
+        arith::MaxSIOp::create(builder, location, loop.getUpperBound(), loop.getLowerBound()));
   const Value zero = tile::index_constant(builder, location, 0);
   const Value one = tile::index_constant(builder, location, 1);
   const Value start = loop.getLowerBound();
@@ -123,6 +150,7 @@ LogicalResult normalize(tile::KernelOp kernel) {
   if (failed(resolve_target(kernel.getParentOp()))) return failure();
   Ranges ranges;
   kernel.walk<mlir::WalkOrder::PreOrder>([&](scf::ForOp loop) { count_from_zero(loop, ranges); });
+  for (const tile::AllocOp variable : all_in<tile::AllocOp>(kernel)) forward_variable(variable);
   kernel.walk(fold_slice);
   kernel.walk(fold_into_access<tile::LoadOp>);
   kernel.walk(fold_into_access<tile::StoreOp>);

@@ -10,6 +10,7 @@
 #include "compiler/passes.h"
 #include "compiler/schedule/placement.h"
 #include "compiler/select/copies.h"
+#include "compiler/select/gathered_boxes.h"
 #include "compiler/select/merged_boxes.h"
 #include "compiler/tile/rewriting.h"
 
@@ -19,20 +20,6 @@ namespace {
 using tile::CopyOp;
 using tile::CopyUnit;
 
-// A gather that only reshapes a box becomes a load of the box, if TMA can run that.
-void merge_load(CopyOp load) {
-  auto gather = load.getSource().getDefiningOp<tile::GatherOp>();
-  if (!gather) return;
-  auto element = cast<tile::ElementOp>(gather.getBody()->getTerminator());
-  if (!mlir::matchPattern(element.getWanted(), mlir::m_One())) return;
-  OpBuilder builder(gather);
-  const Value box = merged_box(builder, load.getLoc(), gather.getTensor(), element.getIndices(),
-                               gather.getBody(), shape_of(gather));
-  if (!box) return;
-  load.getSourceMutable().assign(box);
-  if (!plan_tma(load).boxes) load.getSourceMutable().assign(gather);
-}
-
 TmaPlan plan_load(CopyOp load, CopyUnit unit) {
   if (unit == CopyUnit::Tma) return plan_tma(load);
   return {unit == CopyUnit::CpAsync ? plan_cp_async(load) : plan_splice(load)};
@@ -41,7 +28,8 @@ TmaPlan plan_load(CopyOp load, CopyUnit unit) {
 // The loads of one channel share its mbarriers, and so their engine.
 void choose_for_channel(Value channel) {
   const SmallVector<CopyOp> loads = copies_into(channel);
-  if (loads.size() == 1) merge_load(loads.front());
+  if (CopyOp only = loads.front(); loads.size() == 1)
+    if (const Value box = box_of_gather(only)) only.getSourceMutable().assign(box);
   for (const CopyUnit unit : {CopyUnit::Tma, CopyUnit::CpAsync, CopyUnit::Splice}) {
     SmallVector<Boxes> plans;
     for (const CopyOp load : loads) {

@@ -15,6 +15,7 @@
 #include "compiler/passes.h"
 #include "compiler/schedule/placement.h"
 #include "compiler/select/copies.h"
+#include "compiler/select/gathered_boxes.h"
 #include "mlir/IR/Iterators.h"
 
 namespace tlc {
@@ -136,7 +137,7 @@ LogicalResult open_channels(tile::KernelOp kernel) {
     if (last_pipelined < 0 || (std::cmp_greater(position, last_pipelined) && !load->hasAttr(kEarly)))
       continue;
     const Value tile = tile::root_of(load.getDestination());
-    if (!obstacle(tile) && plan_tma(load).boxes) chosen.insert(tile);
+    if (!obstacle(tile) && (plan_tma(load).boxes || box_of_gather(load))) chosen.insert(tile);
   }
   SmallVector<Value> in_order;
   for (CopyOp load : loads)

@@ -33,13 +33,14 @@ def StrideOp : ThreadOp<"stride", [Pure]> {
 }
 
 def MakeTensorMapOp : ThreadOp<"make_tensor_map", [Pure]> {
-  let summary = "a tiled TMA descriptor of a whole tensor";
+  let summary = "a tiled TMA descriptor of a tensor";
   let description = [{
     `dims` lists all of the tensor's dimensions, the contiguous one first, and `box` the extent of one
     copy along each. `swizzle` is 0, 32, 64 or 128. Only a `typed` map knows its elements as numbers.
+    With `clipped_dim`, the map covers a part of that dimension: `clip` has its start and its extent.
   }];
-  let arguments = (ins AnyType:$tensor, DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$box, I64Attr:$swizzle,
-                       UnitAttr:$typed);
+  let arguments = (ins AnyType:$tensor, Variadic<I64>:$clip, DenseI64ArrayAttr:$dims, DenseI64ArrayAttr:$box,
+                       I64Attr:$swizzle, UnitAttr:$typed, OptionalAttr<I64Attr>:$clipped_dim);
   let results = (outs TensorMap:$result);
 }
 
@@ -56,6 +57,16 @@ def CounterOp : NullaryOp<"counter"> {
 def StatusOp : NullaryOp<"status", [Pure]> {
   let summary = "the 32-bit word in which a failed `thread.check` leaves its code";
   let results = (outs Pointer:$result);
+}
+
+def FailureMarkOp : NullaryOp<"failure_mark", [Pure]> {
+  let summary = "a 64-bit word that the kernels of a call share; one that fails a check leaves its number there";
+  let results = (outs Pointer:$result);
+}
+
+def CallNumberOp : NullaryOp<"call_number", [Pure]> {
+  let summary = "the number of the call's first kernel; the failure mark starts below it";
+  let results = (outs I64:$result);
 }
 
 def KernelOp : ThreadOp<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]> {

@@ -33,6 +33,20 @@ def ElementOp : TileOp<"element", [Pure, Terminator, HasParent<"GatherOp">]> {
   let assemblyFormat = "`[` $indices `]` `if` $wanted attr-dict";
 }
 
+def ClipOp : TileOp<"clip", [Pure, AllTypesMatch<["slice", "result"]>]> {
+  let summary = "a slice of a tensor that TMA loads, with zeros where index `dim` is outside [start, end)";
+  let description = [{ Both bounds are formulas that the launch evaluates, so a tensor map can end there. }];
+  let arguments = (ins Buffer:$slice, I64Attr:$dim, I64:$start, I64:$end);
+  let results = (outs Buffer:$result);
+  let assemblyFormat = "$slice `dim` $dim `from` $start `to` $end attr-dict `:` qualified(type($slice))";
+}
+
+def NoPointFailedOp : TileOp<"no_point_failed"> {
+  let summary = "whether no point of the kernel has failed a check so far, as one thread sees it";
+  let results = (outs I1:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def RotateOp : BufferOp<"rotate"> {
   let summary = "makes the next slot of a ring the current one";
 }
@@ -120,11 +134,17 @@ def TurnOp : TileOp<"turn"> {
 
 def PartialReduceOp : TileOp<"partial_reduce"> {
   let summary = "reduces within each warp, or each lane; `axis` of the destination counts those that share it";
+  let description = [{ With `factors`, which are laid out as the source is, it adds up products. }];
   let arguments = (ins Reduction:$kind, Arg<Buffer, "", [MemRead]>:$source,
-                       Arg<Buffer, "", [MemWrite]>:$destination, I64Attr:$axis);
+                       Arg<Buffer, "", [MemWrite]>:$destination, I64Attr:$axis,
+                       Arg<Optional<Buffer>, "", [MemRead]>:$factors);
+  let builders = [OpBuilder<(ins "Reduction":$kind, "mlir::Value":$source, "mlir::Value":$destination,
+                                 "uint64_t":$axis), [{
+    build($_builder, $_state, kind, source, destination, axis, nullptr);
+  }]>];
   let assemblyFormat = [{
-    $kind $source `,` $destination `axis` $axis attr-dict `:` qualified(type($source)) `,`
-    qualified(type($destination))
+    $kind $source (`times` $factors^ `:` qualified(type($factors)))? `,` $destination `axis` $axis attr-dict `:`
+    qualified(type($source)) `,` qualified(type($destination))
   }];
 }
 

@@ -21,8 +21,8 @@ LogicalResult verify_buffers(Operation* op) {
   for (const Value operand : op->getOperands()) {
     if (!isa<BufferType>(operand.getType())) continue;
     Operation* source = operand.getDefiningOp();
-    for (int depth = 0;
-         llvm::isa_and_present<SliceOp, SlotOp, PeerOp, GatherOp>(source) && source->getNumOperands() > 0;
+    for (int depth = 0; llvm::isa_and_present<SliceOp, SlotOp, PeerOp, GatherOp, ClipOp>(source) &&
+                        source->getNumOperands() > 0;
          ++depth) {
       if (depth == kMaxNesting) return reject(op, "slices of slices nest more than {} deep", kMaxNesting);
       source = source->getOperand(0).getDefiningOp();

@@ -150,7 +150,8 @@ LogicalResult PlacementVerifier::verify_host(Operation* op) {
       .Case([&](RequireOp) { return verify_formulas(op, "a requirement"); })
       .Case([&](KernelOp) { return verify_formulas(op, "a grid"); })
       .Case<thread::AddressOp, thread::StrideOp, thread::MakeTensorMapOp, thread::MultiprocessorsOp,
-            thread::CounterOp, thread::StatusOp, thread::KernelOp>([](Operation*) { return success(); })
+            thread::CounterOp, thread::StatusOp, thread::FailureMarkOp, thread::CallNumberOp,
+            thread::KernelOp>([](Operation*) { return success(); })
       .Default([](Operation* other) {
         return reject(other, noun(other) + " must stand in a kernel; call grid first");
       });

@@ -11,6 +11,7 @@ Program block_sparse_attention(Parameters& parameters) {
   const DType dtype = parameters.dtype("dtype", f16, "q");
   const int64_t D = parameters.extent("head_dim", 128, "q", 3);
   const double scale = std::numbers::log2e / std::sqrt(D);
+  const double power_of_two = std::exp2(std::round(std::log2(scale)));
 
   Kernel k("block_sparse_attention");
   auto [B, Sq, Sk, H, L] =
@@ -49,7 +50,11 @@ Program block_sparse_attention(Parameters& parameters) {
       factor(i) = exp2((factor(i) - peak(i)) * scale);
       sum(i) *= factor(i);
     }
-    for (auto [i, j] : parallel(128, 128)) scores(i, j) = exp2(scores(i, j) * scale - peak(i) * scale);
+    for (auto [i, j] : parallel(128, 128)) {
+      // The fma leaves the rounding of peak * slope in the exponent, so a huge peak needs an exact product.
+      const Expr slope = if_then_else(abs(peak(i)) < 0x1p27, scale, power_of_two);
+      scores(i, j) = exp2(fma(scores(i, j), slope, -peak(i) * slope));
+    }
     reduce_sum(scores, sum, 1, {.clear = false});
     copy(scores, weights);
     for (auto [i, j] : parallel(128, D)) acc(i, j) *= factor(i);

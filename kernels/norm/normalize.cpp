@@ -98,8 +98,11 @@ void by_several_blocks(Kernel& k, const Parts& parts, const Expr& eps, const Gri
   spans.exchange(block, 0, own, patience, words);
 
   Var round(i64, 0);
-  loop_while([&] { return block.is_off_centre() && round < 2; },
+  // Each turn sums a span or ends a round.
+  Var turns_left(i32, 2 * (parts.tile.most_blocks + 1));
+  loop_while([&] { return block.is_off_centre() && round < 2 && turns_left > 0; },
              [&] {
+               turns_left -= 1;
                const Expr missing = spans.missing(words, own);
                const Expr is_complete = missing >= spans.count;
                round += cast(i64, is_complete);

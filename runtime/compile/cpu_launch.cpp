@@ -47,7 +47,8 @@ ScalarValue scalar_value(std::string_view type, int64_t bits) {
                                   : static_cast<int64_t>(plan::zero_extend(bits, width));
 }
 
-// A counter or the status word.
+// A counter, the status word or the failure mark.
+template <typename Bits>
 struct Word {
   explicit Word(std::string name)
       : tensor{.name = std::move(name),
@@ -61,15 +62,17 @@ struct Word {
   Word& operator=(const Word&) = delete;
   ~Word() = default;
 
-  uint32_t value = 0;
+  Bits value = 0;
   BoundTensor tensor;
 };
 
-void simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<const BoundTensor> tensors,
-              std::span<const plan::Number> numbers, uint64_t seed, std::string& printed) {
+// Gives the code of a check that has failed, or 0.
+uint32_t simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<const BoundTensor> tensors,
+                  std::span<const plan::Number> numbers, const Word<uint64_t>& mark, uint64_t seed,
+                  std::string& printed) {
   using Kind = plan::Argument::Kind;
-  Word status("status word");
-  std::deque<Word> counters;
+  Word<uint32_t> status("status word");
+  std::deque<Word<uint32_t>> counters;
   std::vector<KernelArgument> arguments;
   for (const plan::Argument& argument : kernel.arguments) {
     switch (argument.kind) {
@@ -79,23 +82,30 @@ void simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<const B
       case Kind::Address: arguments.emplace_back(&tensors[argument.index]); break;
       case Kind::Counter: arguments.emplace_back(&counters.emplace_back("counter").tensor); break;
       case Kind::Status: arguments.emplace_back(&status.tensor); break;
+      case Kind::FailureMark: arguments.emplace_back(&mark.tensor); break;
+      case Kind::CallNumber: arguments.emplace_back(ScalarValue(int64_t{1})); break;
       case Kind::TensorMap:
-        arguments.emplace_back(TensorMapArgument{.tensor = &tensors[argument.index],
-                                                 .dims = argument.dims,
-                                                 .box = argument.box,
-                                                 .swizzle = argument.swizzle});
+      case Kind::ClippedMap:
+        arguments.emplace_back(
+            TensorMapArgument{.tensor = &tensors[argument.index],
+                              .dims = argument.dims,
+                              .box = argument.box,
+                              .swizzle = argument.swizzle,
+                              .clipped_dim = argument.kind == Kind::ClippedMap ? argument.clip.dim : -1,
+                              .start = numbers[argument.clip.start].value,
+                              .extent = numbers[argument.clip.extent].value});
         break;
     }
   }
   sim::run(op, numbers[kernel.blocks].value, arguments, seed, printed);
-  if (status.value != 0) throw tl::Error(check_message(kernel, status.value));
   // On the GPU the stream's next launch would start from this value.
-  for (const Word& counter : counters) {
+  for (const Word<uint32_t>& counter : counters) {
     if (counter.value != 0) {
       throw_error("{}internal error: kernel '{}' left its work-queue counter at {}, not 0",
                   error_at(kernel.location), kernel.name, counter.value);
     }
   }
+  return status.value;
 }
 
 }  // namespace
@@ -120,12 +130,17 @@ void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& laun
   std::vector<BoundTensor> tensors;
   for (auto [declared, tensor] : llvm::zip(plan.signature.tensors, launch.tensors))
     tensors.push_back(bound_tensor(declared, tensor.view));
+  Word<uint64_t> mark("failure mark");
+  // As on the GPU, the kernels after a failed check are launched, and must find the mark.
+  std::optional<std::string> failure;
   for (auto [op, kernel] : llvm::zip(program.getBody()->getOps<thread::KernelOp>(), plan.kernels)) {
     if (numbers[kernel.blocks].value <= 0) continue;
-    simulate(op, kernel, tensors, numbers, seed, printed);
+    if (const uint32_t code = simulate(op, kernel, tensors, numbers, mark, seed, printed))
+      failure = check_message(kernel, code);
     // The simulator tracks what has been written within one kernel only.
     for (BoundTensor& tensor : tensors) tensor.initialized = true;
   }
+  if (failure) throw tl::Error(*failure);
 }
 
 }  // namespace tlc

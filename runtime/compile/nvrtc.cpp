@@ -109,9 +109,10 @@ Binary compile_cuda(const std::string& source, const plan::Plan& plan) {
   check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::shared_ptr<void> owner(program, [&](void*) { nvrtcDestroyProgram(&program); });
   const std::string architecture = "--gpu-architecture=" + plan.target;
-  // NVRTC's own cache would start the driver, and a hit in it has no ptxas report.
-  const std::array options = {architecture.c_str(), "--std=c++17", "--ptxas-options=-v", "--no-cache",
-                              "--generate-line-info"};
+  // NVRTC's own cache would start the driver, and a hit in it has no ptxas report. The IR has
+  // decided which products fuse into sums.
+  const std::array options = {architecture.c_str(), "--std=c++17",          "--ptxas-options=-v",
+                              "--no-cache",         "--generate-line-info", "--fmad=false"};
   const nvrtcResult result = nvrtcCompileProgram(program, options.size(), options.data());
   const std::string log = without_terminator(fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog));
   if (result != NVRTC_SUCCESS) {

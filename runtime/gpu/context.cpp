@@ -1,21 +1,34 @@
-// CUDA contexts, their counter pools, and plain GPU memory.
+// CUDA contexts, and plain GPU memory.
 #include "runtime/gpu/context.h"
 
 #include <tl/executable.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
-#include <utility>
+#include <chrono>
+#include <thread>
 
-#include "compiler/plan/plan.h"
 #include "runtime/append_list.h"
 #include "runtime/fail.h"
 
 namespace tlc::gpu {
 namespace {
 
-constexpr int64_t kCounterBytes = plan::kMaxCounters * sizeof(uint32_t);
-constexpr int64_t kCounterPoolBytes = 65536 * kCounterBytes;
+// Never destroyed, so that tensors and programs in static storage may outlive it.
+AppendList<Context>& contexts() {
+  static auto* const kContexts = new AppendList<Context>;
+  return *kContexts;
+}
+
+// A forked child has its parent's contexts in name only.
+void report_at_exit() {
+  static const pid_t kProcess = getpid();
+  static const int kRegistered [[maybe_unused]] = std::atexit([] {
+    if (getpid() != kProcess) return;
+    for (Context& context : contexts()) context.report_failed_checks();
+  });
+}
 
 CUcontext open_primary_context(int ordinal) {
   const Driver& cuda = driver();
@@ -27,16 +40,6 @@ CUcontext open_primary_context(int ordinal) {
   return handle;
 }
 
-// On a stream of its own: the default one would wait for the application's work, and break its captures.
-void zero_apart(CUdeviceptr memory, int64_t bytes) {
-  const Driver& cuda = driver();
-  CUstream stream = nullptr;
-  check(cuda.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-  const std::unique_ptr<CUstream_st, decltype(cuda.cuStreamDestroy)> owner(stream, cuda.cuStreamDestroy);
-  check(cuda.cuMemsetD8Async(memory, 0, bytes, stream), "fill GPU memory");
-  check(cuda.cuStreamSynchronize(stream), "fill GPU memory");
-}
-
 }  // namespace
 
 Context& Context::current(int ordinal) {
@@ -46,12 +49,20 @@ Context& Context::current(int ordinal) {
   if (handle == nullptr) handle = open_primary_context(ordinal);
   // A destroyed context's handle can come back; its identifier cannot.
   unsigned long long id = 0;
-  check(cuda.cuCtxGetId(handle, &id), "identify the current CUDA context");
-
-  // Never destroyed, so that tensors and programs in static storage may outlive it.
-  static auto* const kContexts = new AppendList<Context>;
-  return kContexts->find_or_add([&](const Context& context) { return context.id_ == id; },
+  CUresult identified = cuda.cuCtxGetId(handle, &id);
+  if (identified == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+    const Context* ended = contexts().find([&](const Context& context) { return context.handle_ == handle; });
+    handle = open_primary_context(ended != nullptr ? ended->ordinal() : ordinal);
+    identified = cuda.cuCtxGetId(handle, &id);
+  }
+  check(identified, "identify the current CUDA context");
+  return contexts().find_or_add([&](const Context& context) { return context.id_ == id; },
                                 [&] { return Context(handle, id); });
+}
+
+bool Context::is_alive() const {
+  unsigned long long id = 0;
+  return driver().cuCtxGetId(handle_, &id) == CUDA_SUCCESS && id == id_;
 }
 
 void Context::make_current() const { check(driver().cuCtxSetCurrent(handle_), "use the CUDA context"); }
@@ -68,6 +79,7 @@ Context::Context(CUcontext handle, uint64_t id) : handle_(handle), id_(id) {
   multiprocessors_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   compute_capability_ = (10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  report_at_exit();
 }
 
 int Context::attribute(CUdevice_attribute which) const {
@@ -110,42 +122,25 @@ const Target& Context::target() const {
   return *find_target(architecture_among(names, "tlc compiles"));
 }
 
-Context::Lane Context::lane(CUstream stream, bool with_counters) {
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  check(driver().cuStreamIsCapturing(stream, &capture), "query the stream");
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    // A graph may be replayed on any stream, so a captured launch keeps its own counters.
-    const std::scoped_lock lock(mutex_);
-    return {.counters = with_counters ? fresh_counters() : 0};
-  }
-  unsigned long long id = 0;
-  check(driver().cuStreamGetId(stream, &id), "identify the stream");
-  const std::scoped_lock lock(mutex_);
-  const auto [entry, is_new] = lanes_.try_emplace(id);
-  Lane& lane = entry->second;
-  if (is_new && lanes_.size() < kStatusSlots) lane.status_slot = static_cast<int>(lanes_.size());
-  if (with_counters && lane.counters == 0) lane.counters = fresh_counters();
-  return lane;
+void Context::raise_failed_check(std::string_view program, std::optional<CUstream> stream) const {
+  for (Context& context : contexts())
+    if (context.device_ == device_ && context.checks_.has_news()) context.checks_.raise(program, stream);
 }
 
-void Context::reserve_counters() {
-  const std::scoped_lock lock(mutex_);
-  refill_counters();
-}
-
-void Context::refill_counters() {
-  if (next_counters_ != end_of_counters_) return;
-  const OutsideCaptures outside;
-  CUdeviceptr pool = 0;
-  check(driver().cuMemAlloc(&pool, kCounterPoolBytes), "allocate work-queue counters");
-  zero_apart(pool, kCounterPoolBytes);
-  next_counters_ = pool;
-  end_of_counters_ = pool + kCounterPoolBytes;
-}
-
-CUdeviceptr Context::fresh_counters() {
-  refill_counters();
-  return std::exchange(next_counters_, next_counters_ + kCounterBytes);
+void Context::report_failed_checks() {
+  using namespace std::chrono_literals;
+  if (!checks_.is_in_use() && !checks_.has_news()) return;
+  // Not cuCtxSynchronize: another library's kernel may never end, and the process must.
+  clean_up([&] {
+    CUevent idle = nullptr;
+    if (driver().cuEventCreate(&idle, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return;
+    driver().cuCtxRecordEvent(handle_, idle);
+    const auto deadline = std::chrono::steady_clock::now() + 5s;
+    while (driver().cuEventQuery(idle) == CUDA_ERROR_NOT_READY && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(1ms);
+    driver().cuEventDestroy(idle);
+  });
+  for (const std::string& message : checks_.take_unraised()) fmt::print(stderr, "{}\n", message);
 }
 
 std::shared_ptr<void> allocate(int64_t bytes) {

@@ -2,35 +2,18 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <unordered_map>
 
 #include "compiler/target/target.h"
-#include "runtime/gpu/driver.h"
+#include "runtime/gpu/check_reports.h"
+#include "runtime/gpu/scratch.h"
 
 namespace tlc::gpu {
 
-// A kernel with checks has this many status words. The first is shared: by launches in graphs, and by the
-// streams that come after the others are taken.
-inline constexpr int kStatusSlots = 1024;
-
-// While one lives, the thread may allocate, load and free though it or another thread is capturing a graph.
-class OutsideCaptures {
- public:
-  OutsideCaptures() { exchange_(&mode_); }
-  OutsideCaptures(const OutsideCaptures&) = delete;
-  OutsideCaptures& operator=(const OutsideCaptures&) = delete;
-  ~OutsideCaptures() { exchange_(&mode_); }
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-  decltype(&cuThreadExchangeStreamCaptureMode) exchange_ = driver().cuThreadExchangeStreamCaptureMode;
-};
-
 class Context {
  public:
-  // The thread's current context. If it has none, the primary context of GPU `ordinal` is made current.
+  // The thread's current context. If it has none, the primary context of GPU `ordinal` is made current. A
+  // primary context that has been ended is started again.
   static Context& current(int ordinal = 0);
 
   Context(CUcontext handle, uint64_t id);
@@ -50,22 +33,18 @@ class Context {
   [[nodiscard]] std::string_view architecture_among(std::span<const std::string_view> architectures,
                                                     std::string_view owner) const;
 
-  // What keeps a launch apart from those that can run at the same time.
-  struct Lane {
-    CUdeviceptr counters = 0;  // zeroed words
-    int status_slot = 0;
-  };
-  Lane lane(CUstream stream, bool with_counters);
-  // Makes sure that `lane` has counters at hand, so that a launch need not allocate them.
-  void reserve_counters();
+  ScratchPool& scratch() { return scratch_; }
+  CheckReports& checks() { return checks_; }
+  // Throws for a check that has failed on this GPU and has not been raised. The call is for `program`.
+  void raise_failed_check(std::string_view program, std::optional<CUstream> stream) const;
+  // Gives the kernels that are still running a moment, and then prints the failures that no call has raised.
+  void report_failed_checks();
 
   // Calls `release` with this context current, unless it is gone and has taken everything with it. For
   // destructors, so a failure is dropped.
   template <typename Release>
   void clean_up(Release release) const noexcept {
-    unsigned long long id = 0;
-    if (driver().cuCtxGetId(handle_, &id) != CUDA_SUCCESS || id != id_) return;
-    if (driver().cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
+    if (!is_alive() || driver().cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
     {
       const OutsideCaptures outside;
       release();
@@ -78,8 +57,7 @@ class Context {
   [[nodiscard]] std::optional<int> fitness(std::string_view architecture) const;
 
  private:
-  void refill_counters();
-  CUdeviceptr fresh_counters();
+  [[nodiscard]] bool is_alive() const;
 
   CUcontext handle_;
   uint64_t id_;
@@ -87,10 +65,8 @@ class Context {
   int multiprocessors_ = 0;
   int compute_capability_ = 0;
 
-  std::mutex mutex_;
-  std::unordered_map<uint64_t, Lane> lanes_;  // by the identifier of a stream
-  CUdeviceptr next_counters_ = 0;
-  CUdeviceptr end_of_counters_ = 0;
+  ScratchPool scratch_;
+  CheckReports checks_;
 };
 
 // Aligned to 256 bytes.

@@ -76,4 +76,17 @@ void check(CUresult result, std::string_view action) {
   throw_error("cannot {}: {}{}", action, explain(driver(), result), advice(result));
 }
 
+Destination::Destination(CUstream stream) : stream(stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamGetCaptureInfo(stream, &capture, nullptr, &graph, nullptr, nullptr, nullptr),
+        "query the stream");
+  if (capture == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+    check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "use the stream");
+  if (capture == CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  graph = nullptr;
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), "identify the stream");
+  stream_id = id;
+}
+
 }  // namespace tlc::gpu

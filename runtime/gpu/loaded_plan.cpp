@@ -2,7 +2,6 @@
 #include "runtime/gpu/loaded_plan.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "runtime/fail.h"
 #include "runtime/gpu/range.h"
@@ -92,14 +91,8 @@ LoadedPlan::LoadedPlan(Context& context, SharedBinary binary)
 
   if (std::ranges::all_of(plan.kernels, [](const plan::Kernel& kernel) { return kernel.checks.empty(); }))
     return;
-  const size_t count = plan.kernels.size() * kStatusSlots;
-  void* words = nullptr;
-  check(cuda.cuMemHostAlloc(&words, count * sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP),
-        "allocate the status word");
-  status_.reset(static_cast<uint32_t*>(words),
-                [&](uint32_t* memory) { context.clean_up([&] { cuda.cuMemFreeHost(memory); }); });
-  std::fill_n(status_.get(), count, 0);
-  check(cuda.cuMemHostGetDevicePointer(&status_on_gpu_, words, 0), "map the status word");
+  reported_.reset(&plan, [&context](const plan::Plan* loaded) { context.checks().remove(*loaded); });
+  context.checks().add(plan);
 }
 
 LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
@@ -144,9 +137,10 @@ LoadedPlan::Kernel LoadedPlan::load(const plan::Kernel& kernel) {
   const auto counters = std::ranges::count(kernel.arguments, Kind::Counter, &plan::Argument::kind);
   if (counters > plan::kMaxCounters)
     throw_error("kernel '{}' has {} counters; the limit is {}", kernel.name, counters, plan::kMaxCounters);
-  if (counters > 0) context_.reserve_counters();
-  has_counters_ |= counters > 0;
-  const size_t maps = std::ranges::count(kernel.arguments, Kind::TensorMap, &plan::Argument::kind);
+  has_failure_mark_ |= std::ranges::count(kernel.arguments, Kind::FailureMark, &plan::Argument::kind) > 0;
+  needs_scratch_ |= counters > 0 || has_failure_mark_;
+  if (needs_scratch_) context_.scratch().reserve();
+  const size_t maps = std::ranges::count_if(kernel.arguments, &plan::Argument::is_map);
   arguments_ += kernel.arguments.size();
   tensor_maps_ += maps;
   return {.function = function, .maps = std::vector<CachedMap>(maps), .residence = residence};
@@ -173,14 +167,34 @@ Commands LoadedPlan::commands(const Launch& launch) {
       if (argument.kind == Kind::Address) *word = device_pointer(launch.tensors[argument.index].view.data());
       if (argument.kind == Kind::TensorMap)
         commands.maps.push_back(tensor_map(*cached++, argument, launch.tensors[argument.index].view));
+      if (const auto& [dim, start, extent] = argument.clip; argument.kind == Kind::ClippedMap) {
+        const tl::TensorView& whole = launch.tensors[argument.index].view;
+        commands.maps.push_back(
+            tensor_map(*cached++, argument, whole.slice(dim, numbers[start].value, numbers[extent].value)));
+      }
       ++word;
     }
   }
   return commands;
 }
 
-void LoadedPlan::enqueue(Commands& commands, CUstream stream, Context::Lane lane) const {
+void LoadedPlan::enqueue(Commands& commands, CUstream stream) const {
   const Range range(plan_.signature.name);
+  if (!needs_scratch_ && !reported_) return start_kernels(commands, stream, nullptr, {});
+  const Destination destination(stream);
+  if (!needs_scratch_) return start_kernels(commands, stream, &destination, {});
+  const auto start = [&](Scratch scratch) {
+    // Every replay of a graph has the same call number.
+    if (has_failure_mark_ && destination.graph != nullptr)
+      check(driver().cuMemsetD8Async(scratch.failure_mark(), 0, sizeof(uint64_t), stream), "fill GPU memory");
+    start_kernels(commands, stream, &destination, scratch);
+  };
+  context_.scratch().lend(destination, std::cref(start));
+}
+
+void LoadedPlan::start_kernels(Commands& commands, CUstream stream, const Destination* destination,
+                               Scratch scratch) const {
+  const uint64_t call_number = has_failure_mark_ ? context_.scratch().call_number(kernels_.size()) : 0;
   uint64_t* word = commands.words.data();
   CUtensorMap* map = commands.maps.data();
   for (size_t index = 0; index < kernels_.size(); ++index) {
@@ -188,10 +202,12 @@ void LoadedPlan::enqueue(Commands& commands, CUstream stream, Context::Lane lane
     const plan::Kernel& kernel = plan_.kernels[index];
     void** parameter = commands.parameters.data();
     for (const plan::Argument& argument : kernel.arguments) {
-      if (argument.kind == Kind::Counter) *word = lane.counters + (argument.index * sizeof(uint32_t));
-      if (argument.kind == Kind::Status && status_)
-        *word = status_on_gpu_ + (((index * kStatusSlots) + lane.status_slot) * sizeof(uint32_t));
-      *parameter++ = argument.kind == Kind::TensorMap ? static_cast<void*>(map++) : word;
+      if (argument.kind == Kind::Counter) *word = scratch.counter(argument.index);
+      if (argument.kind == Kind::FailureMark) *word = scratch.failure_mark();
+      if (argument.kind == Kind::CallNumber) *word = call_number;
+      if (argument.kind == Kind::Status && !kernel.checks.empty())
+        *word = context_.checks().status_word(kernel, *destination);
+      *parameter++ = argument.is_map() ? static_cast<void*>(map++) : word;
       ++word;
     }
     CUlaunchAttribute cluster{};
@@ -215,20 +231,6 @@ const CUtensorMap& LoadedPlan::tensor_map(CachedMap& cached, const plan::Argumen
   }
   cached.tensor = tensor;
   return cached.map;
-}
-
-void LoadedPlan::report_failed_check(int status_slot) {
-  if (!status_) return;
-  std::optional<std::string> first;
-  for (size_t index = 0; index < kernels_.size(); ++index) {
-    for (const int slot : {status_slot, 0}) {
-      const std::atomic_ref word(status_.get()[(index * kStatusSlots) + slot]);
-      // Clearing a word that reads 0 could wipe out a code that the GPU is storing.
-      const uint32_t code = word.load() == 0 ? 0 : word.exchange(0);
-      if (code != 0 && !first) first = check_message(plan_.kernels[index], code);
-    }
-  }
-  if (first) throw tl::Error(*first);
 }
 
 }  // namespace tlc::gpu

@@ -33,8 +33,6 @@ class LoadedPlan {
 
   [[nodiscard]] Context& context() const { return context_; }
   [[nodiscard]] const plan::Plan& plan() const { return plan_; }
-  [[nodiscard]] bool has_counters() const { return has_counters_; }
-  [[nodiscard]] bool has_checks() const { return status_ != nullptr; }
 
   // The blocks of a kernel that fit at once.
   struct Residence {
@@ -45,9 +43,7 @@ class LoadedPlan {
 
   // For both, the context is current. Every tensor of the launch has its memory.
   Commands commands(const Launch& launch);
-  void enqueue(Commands& commands, CUstream stream, Context::Lane lane) const;
-  // Throws, once, if a kernel has failed a check in this slot or in the shared one.
-  void report_failed_check(int status_slot);
+  void enqueue(Commands& commands, CUstream stream) const;
 
  private:
   // The last tensor that an argument's map was encoded for.
@@ -62,6 +58,9 @@ class LoadedPlan {
   };
 
   Kernel load(const plan::Kernel& kernel);
+  // `destination` is null unless the plan has checks or needs scratch.
+  void start_kernels(Commands& commands, CUstream stream, const Destination* destination,
+                     Scratch scratch) const;
 
   // `maps_mutex_` is held.
   const CUtensorMap& tensor_map(CachedMap& cached, const plan::Argument& argument,
@@ -70,16 +69,16 @@ class LoadedPlan {
   Context& context_;
   SharedBinary binary_;
   const plan::Plan& plan_;
+  // Of a plan with checks. It outlasts the module, whose unloading waits for the kernels.
+  std::shared_ptr<const plan::Plan> reported_;
   std::shared_ptr<CUmod_st> module_;
   std::vector<Kernel> kernels_;
   // Of all the kernels together.
   size_t arguments_ = 0;
   size_t tensor_maps_ = 0;
-  bool has_counters_ = false;
+  bool needs_scratch_ = false;
+  bool has_failure_mark_ = false;
   std::mutex maps_mutex_;
-  // kStatusSlots words for each kernel, in host memory that the GPU can write. Null if no kernel has checks.
-  std::shared_ptr<uint32_t> status_;
-  CUdeviceptr status_on_gpu_ = 0;
 };
 
 }  // namespace tlc::gpu

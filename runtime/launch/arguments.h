@@ -34,9 +34,18 @@ struct TensorMapArgument {
   std::vector<int64_t> dims;  // as on thread.make_tensor_map
   std::vector<int64_t> box;
   int swizzle;
+  // The part of the tensor that it covers: so many elements from `start` on, along dimension `clipped_dim`.
+  int64_t clipped_dim = -1;
+  int64_t start = 0;
+  int64_t extent = 0;
+
+  [[nodiscard]] int64_t extent_of(int64_t dim) const {
+    return dim == clipped_dim ? extent : tensor->shape[dim];
+  }
 };
 
-// One block argument of a thread.kernel. A counter or the status word is a tensor of one u32.
+// One block argument of a thread.kernel. A counter, the status word or the failure mark is a tensor of one
+// element.
 using KernelArgument = std::variant<ScalarValue, const BoundTensor*, TensorMapArgument>;
 
 }  // namespace tlc

@@ -363,9 +363,12 @@ plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int mu
                   error_at(kernel.location), kernel.name, points, kMaxGridBlocks);
     }
     if (value(kernel.blocks) <= 0) continue;
-    for (const plan::Argument& argument : kernel.arguments)
+    for (const plan::Argument& argument : kernel.arguments) {
       if (argument.kind == plan::Argument::Kind::Value && !numbers[argument.index].known())
         value(argument.index);
+      if (argument.kind == plan::Argument::Kind::ClippedMap)
+        std::ranges::for_each(std::array{argument.clip.start, argument.clip.extent}, value);
+    }
   }
   return numbers;
 }

@@ -46,7 +46,8 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
   if (on_gpu && last.try_lock() && newest == newest_at_last_ && last_.has(arguments, workspace) &&
       last_.code().context().is_current()) {
     changes_in_a_row_ = 0;
-    return enqueue(last_.code(), last_.commands(), stream);
+    last_.code().context().raise_failed_check(signature_.name, stream);
+    return last_.code().enqueue(last_.commands(), stream);
   }
 
   Arena arena;
@@ -57,8 +58,9 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
   gpu::Context* context = context_for(launch);
   check_placement(launch, on_gpu ? context->ordinal() : -1);
   if (!on_gpu) return launch_on_cpu(launch);
+  context->raise_failed_check(signature_.name, stream);
   // Empty tensors would call for a variant of their own.
-  if (launch.idle) return report_failed_check(*context, stream);
+  if (launch.idle) return;
 
   gpu::LoadedPlan* found = find_loaded(*context, launch);
   gpu::LoadedPlan& code = found != nullptr ? *found : on_miss(*context, launch);
@@ -71,15 +73,7 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
     last_.remember(arguments, workspace, code, commands);
     newest_at_last_ = newest;
   }
-  enqueue(code, commands, stream);
-}
-
-void Dispatcher::enqueue(const gpu::LoadedPlan& code, gpu::Commands& commands, tl::Stream stream) {
-  const bool checks = has_checks();
-  const gpu::Context::Lane lane =
-      checks || code.has_counters() ? code.context().lane(stream, code.has_counters()) : gpu::Context::Lane();
-  if (checks) report_failed_check(code.context(), lane.status_slot);
-  code.enqueue(commands, stream, lane);
+  code.enqueue(commands, stream);
 }
 
 void Dispatcher::check_placement(const Launch& launch, int ordinal) const {
@@ -96,19 +90,6 @@ void Dispatcher::check_placement(const Launch& launch, int ordinal) const {
     throw_error("{}: tensor '{}' is on GPU {}; expected GPU {}, the current one", signature_.name, name,
                 view.gpu(), ordinal);
   }
-}
-
-bool Dispatcher::has_checks() const {
-  return loaded_.find([](const gpu::LoadedPlan& code) { return code.has_checks(); }) != nullptr;
-}
-
-void Dispatcher::report_failed_check(gpu::Context& context, tl::Stream stream) {
-  if (has_checks()) report_failed_check(context, context.lane(stream, /*with_counters=*/false).status_slot);
-}
-
-void Dispatcher::report_failed_check(const gpu::Context& context, int status_slot) {
-  for (gpu::LoadedPlan& code : loaded_)
-    if (&code.context() == &context) code.report_failed_check(status_slot);
 }
 
 bool Dispatcher::is_prepared(const gpu::Context* context, const Launch& launch) const {

@@ -24,7 +24,6 @@ class Dispatcher {
   [[nodiscard]] gpu::Context* context_for(const Launch& launch) const;
 
   void launch(tl::Arguments arguments, tl::Stream stream, const tl::Workspace& workspace);
-  void report_failed_check(gpu::Context& context, tl::Stream stream);
 
   // `context`, from context_for, is current.
   virtual void prepare(gpu::Context* context, const Launch& launch, tl::Coverage coverage) = 0;
@@ -43,10 +42,7 @@ class Dispatcher {
 
  private:
   [[nodiscard]] gpu::LoadedPlan* find_loaded(const gpu::Context& context, const Launch& launch) const;
-  void enqueue(const gpu::LoadedPlan& code, gpu::Commands& commands, tl::Stream stream);
   void check_placement(const Launch& launch, int ordinal) const;
-  [[nodiscard]] bool has_checks() const;
-  void report_failed_check(const gpu::Context& context, int status_slot);
 
   const plan::Signature signature_;
   const tl::Signature described_;

@@ -35,10 +35,10 @@ void Executable::launch(Arguments arguments, Stream stream, const Workspace& wor
 
 void Executable::synchronize(Stream stream) const {
   if (device() != Device::gpu) return;
-  gpu::Context& context = gpu::Context::current();
+  const gpu::Context& context = gpu::Context::current();
   gpu::check(gpu::driver().cuStreamSynchronize(stream),
              fmt::format("finish '{}' on the GPU", signature().name));
-  dispatcher_->report_failed_check(context, stream);
+  context.raise_failed_check(signature().name, stream);
 }
 
 void Executable::run(Arguments arguments) const {
@@ -85,7 +85,9 @@ int64_t Executable::workspace_bytes(Arguments arguments) const {
 
 void Executable::prepare(Arguments arguments, Coverage coverage) const {
   const Launch launch = tlc::bind(dispatcher_->signature(), arguments, kOpenSizes);
-  dispatcher_->prepare(dispatcher_->context_for(launch), launch, coverage);
+  gpu::Context* context = dispatcher_->context_for(launch);
+  if (context != nullptr) context->raise_failed_check(signature().name, std::nullopt);
+  dispatcher_->prepare(context, launch, coverage);
 }
 
 std::future<void> Executable::prepare_async(Arguments arguments, Coverage coverage) const {

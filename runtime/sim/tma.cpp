@@ -19,7 +19,7 @@ const char* fault_of(const TensorMapArgument& map) {
   if (reinterpret_cast<uintptr_t>(tensor.data) % kChunk != 0) return "its address is no multiple of 16";
   for (auto [position, dim] : llvm::enumerate(map.dims)) {
     if (map.box[position] < 1 || map.box[position] > kTmaMaxBox) return "a box extent is not from 1 to 256";
-    if (tensor.shape[dim] < 1 || tensor.shape[dim] > int64_t{1} << 32)
+    if (map.extent_of(dim) < 1 || map.extent_of(dim) > int64_t{1} << 32)
       return "an extent is not from 1 to 2^32";
     if (tensor.shape[dim] == 1) continue;
     const int64_t stride = tensor.strides[dim] * tensor.element_bytes;
@@ -62,12 +62,13 @@ class Box {
     const int64_t extent_bytes = tensor_.shape[map_.dims[0]] * tensor_.element_bytes;
     uint32_t address = address_;
     for (int64_t line = 0, lines = bytes() / line_bytes; line < lines; ++line) {
-      int64_t offset = 0;
+      int64_t offset =
+          map_.clipped_dim < 0 ? 0 : map_.start * tensor_.strides[map_.clipped_dim] * tensor_.element_bytes;
       bool inside = true;
       int64_t rest = line;
       for (size_t position = 1; position < corner_.size(); rest /= map_.box[position++]) {
         const int64_t index = corner_[position] + (rest % map_.box[position]);
-        inside = inside && index >= 0 && index < tensor_.shape[map_.dims[position]];
+        inside = inside && index >= 0 && index < map_.extent_of(map_.dims[position]);
         if (inside) offset += index * tensor_.strides[map_.dims[position]] * tensor_.element_bytes;
       }
       const int64_t first = corner_[0] * tensor_.element_bytes;

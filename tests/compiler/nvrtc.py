@@ -14,7 +14,7 @@ def main() -> int:
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), Path(sys.argv[2]).read_bytes(), b"kernel.cu", 0, None, None
     )
-    options = [b"--gpu-architecture=sm_90a", b"--ptxas-options=-v", b"--no-cache"]
+    options = [b"--gpu-architecture=sm_90a", b"--ptxas-options=-v", b"--no-cache", b"--fmad=false"]
     status: int = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     for part in ("ProgramLog", "PTX"):
         size = ctypes.c_size_t()

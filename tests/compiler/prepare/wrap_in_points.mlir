@@ -9,7 +9,9 @@ scf.for %k = %c0 to %N step %c1 : i64 {
   tl.parallel [64] {
   ^bb0(%i: i64):
     %own = tl.alloc "own" : !V
-    tl.store %zero, %own[] : !V
+    scf.for %turn = %c0 to %N step %c1 : i64 {
+      tl.store %zero, %own[] : !V
+    }
     tl.store %zero, %inner[%i] : !R
   }
 }

@@ -76,7 +76,7 @@ TEST_F(FakeHost, ALaunchThatNearlyRepeatsIsCheckedAndEncodedAnew) {
   const Job bad(-1);
   for (int time = 0; time < 2; ++time) {
     bad.launch(program, 0, time == 0 ? stream : other_stream);
-    EXPECT_NO_THROW(program.synchronize(time == 0 ? other_stream : stream));
+    EXPECT_ERROR("x starts at 0", program.synchronize(time == 0 ? other_stream : stream));
     EXPECT_ERROR("x starts at 0", bad.launch(program, 0, time == 0 ? stream : other_stream));
   }
   tl::use_gpu(1);
@@ -232,18 +232,6 @@ TEST_F(FakeHost, TheApplicationsContextIsUsedAndKept) {
   cuCtxGetCurrent(&current);
   EXPECT_EQ(current, own);
   EXPECT_ERROR("cannot find GPU 2", tl::use_gpu(2));
-}
-
-// The stand-in aborts if anything of the old context is freed.
-TEST_F(FakeHost, AProgramOutlivesAResetOfTheDevice) {
-  const tl::CompiledProgram program(chain());
-  const Job before(1);
-  before.launch(program, 1, nullptr);
-  set_up_driver();
-  const Job after(2);
-  after.launch(program, 2, nullptr);
-  program.synchronize();
-  EXPECT_TRUE(after.has_result(2));
 }
 
 TEST_F(FakeHost, FaultsAreExplained) {

@@ -29,7 +29,7 @@ class FakeDriver : public testing::Test {
     Launch arguments = bind(plan.signature, {x});
     const auto workspaces = allocate_workspaces(arguments, stream);
     Commands commands = loaded.commands(arguments);
-    loaded.enqueue(commands, stream, Context::current().lane(stream, /*with_counters=*/true));
+    loaded.enqueue(commands, stream);
   }
 
   fake::Gpu& state = fake::gpu();
@@ -90,32 +90,41 @@ TEST_F(FakeDriver, StreamsAndCapturedLaunchesNeverShareACounter) {
   };
   std::vector<CUstream> streams(5000);
   for (CUstream& stream : streams) ASSERT_EQ(cuStreamCreate(&stream, CU_STREAM_DEFAULT), CUDA_SUCCESS);
-  for (int pass = 0; pass < 2; ++pass)
-    for (CUstream stream : streams) launch(loaded, x, stream);
+  state.is_busy = true;
+  for (CUstream stream : streams) launch(loaded, x, stream);
+  EXPECT_EQ(counters.size(), 5000);
+  state.is_busy = false;
+  for (CUstream& stream : streams) {
+    cuStreamDestroy(stream);
+    ASSERT_EQ(cuStreamCreate(&stream, CU_STREAM_DEFAULT), CUDA_SUCCESS);
+    launch(loaded, x, stream);
+  }
   EXPECT_EQ(counters.size(), 5000);
 
   // More than the first pool holds, so that another is made in the middle of the capture.
   state.synchronized_default_stream = 0;
-  ASSERT_EQ(cuStreamBeginCapture(streams[0], CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
-  for (int pass = 0; pass < 65000; ++pass) launch(loaded, x, streams[0]);
-  CUgraph graph = nullptr;
-  ASSERT_EQ(cuStreamEndCapture(streams[0], &graph), CUDA_SUCCESS);
-  EXPECT_EQ(counters.size(), 70000);
+  for (int graphs = 0; graphs < 10; ++graphs) {
+    ASSERT_EQ(cuStreamBeginCapture(streams[0], CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+    for (int pass = 0; pass < 10'000; ++pass) launch(loaded, x, streams[0]);
+    CUgraph graph = nullptr;
+    ASSERT_EQ(cuStreamEndCapture(streams[0], &graph), CUDA_SUCCESS);
+    cuGraphDestroy(graph);
+    EXPECT_THAT(counters.size(), testing::AllOf(testing::Ge(15'000), testing::Le(16'384)));
+  }
   EXPECT_EQ(state.synchronized_default_stream, 0);
-  cuGraphDestroy(graph);
   for (CUstream stream : streams) cuStreamDestroy(stream);
 }
 
 TEST_F(FakeDriver, AFailedCheckIsReportedOnce) {
   LoadedPlan loaded(Context::current(), binary);
-  EXPECT_NO_THROW(loaded.report_failed_check(0));
+  const auto raise = [] { Context::current().raise_failed_check("other", nullptr); };
+  EXPECT_NO_THROW(raise());
   state.kernel = [](const std::string&, const CUlaunchConfig&, void** parameters) {
     *read<uint32_t*>(parameters, kStatus) = 1;
   };
   launch(loaded, tl::GpuTensor(tl::f16, {1, 256, 64}));
-  const int slot = Context::current().lane(nullptr, /*with_counters=*/false).status_slot;
-  EXPECT_ERROR("user.cpp:9: error: check failed", loaded.report_failed_check(slot));
-  EXPECT_NO_THROW(loaded.report_failed_check(slot));
+  EXPECT_ERROR("user.cpp:9: error: check failed", raise());
+  EXPECT_NO_THROW(raise());
 }
 
 TEST_F(FakeDriver, WhatCouldNotRunIsRefused) {

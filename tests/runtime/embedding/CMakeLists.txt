@@ -13,8 +13,8 @@ endif()
 
 # The threaded tests again, with an instrumented copy of each file whose data threads share. The rest comes
 # from the archive: a compilation has its MLIR context to itself.
-set(shared cache/cache compiled_program compile/variant gpu/context gpu/driver gpu/loaded_plan launch/bundle
-  launch/dispatcher launch/executable launch/last_launch)
+set(shared cache/cache compiled_program compile/variant gpu/check_reports gpu/context gpu/driver gpu/loaded_plan
+  gpu/scratch launch/bundle launch/dispatcher launch/executable launch/last_launch)
 list(TRANSFORM shared REPLACE ".+" "${PROJECT_SOURCE_DIR}/runtime/\\0.cpp")
 add_executable(tsan_test host.cpp threads_test.cpp fake_driver.cpp ../driver/threads_test.cpp ${shared})
 set_target_properties(tsan_test PROPERTIES

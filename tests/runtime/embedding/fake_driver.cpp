@@ -15,6 +15,8 @@ struct Parameters {
   int32_t shift = 0;
   uint32_t* counter = nullptr;
   uint32_t* status = nullptr;
+  uint64_t* failure_mark = nullptr;
+  uint64_t call_number = 0;
 
   Parameters(const plan::Kernel& kernel, void** values) {
     for (const plan::Argument& argument : kernel.arguments) {
@@ -25,6 +27,8 @@ struct Parameters {
           break;
         case plan::Argument::Kind::Counter: counter = *static_cast<uint32_t**>(value); break;
         case plan::Argument::Kind::Status: status = *static_cast<uint32_t**>(value); break;
+        case plan::Argument::Kind::FailureMark: failure_mark = *static_cast<uint64_t**>(value); break;
+        case plan::Argument::Kind::CallNumber: call_number = *static_cast<uint64_t*>(value); break;
         default: shift = *static_cast<int32_t*>(value);
       }
     }
@@ -36,9 +40,13 @@ struct Parameters {
   int32_t* const* tensors = given.tensors.data();
   if (is_first) {
     if (*given.counter != 0) ADD_FAILURE() << "the counter does not start at 0";
-    if (tensors[0][0] < 0) std::atomic_ref(*given.status) = 1;
+    if (tensors[0][0] < 0) {
+      *given.failure_mark = given.call_number;
+      std::atomic_ref(*given.status) = 1;
+      return;
+    }
     for (int index = 0; index < host::kElements; ++index) tensors[1][index] = 2 * tensors[0][index];
-  } else {
+  } else if (*given.failure_mark != given.call_number) {
     for (int index = 0; index < host::kElements; ++index) tensors[2][index] = tensors[1][index] + given.shift;
   }
 }

@@ -61,7 +61,25 @@ TEST_F(GpuHost, AWorkspaceIsTheCallersOrAskedForFromThePool) {
   EXPECT_EQ(tl::HostTensor(named).get({4}), 10);
 }
 
-TEST_F(GpuHost, AFailedCheckIsReportedToItsOwnStream) {
+TEST_F(GpuHost, AFailedCheckIsRaisedOnceByTheNextCallOfAnyProgram) {
+  std::optional<tl::CompiledProgram> failing(chain());
+  const tl::CompiledProgram other(chain());
+  const Job bad(-1);
+  const Job good(1);
+  other.prepare();
+  for (const bool is_dropped : {false, true}) {
+    bad.launch(*failing, 0, nullptr);
+    EXPECT_FALSE(bad.has_result(0));
+    if (is_dropped) failing.reset();
+    EXPECT_ERROR("x starts at 0 or above", good.launch(other, 1, nullptr));
+    good.launch(other, 2, nullptr);
+    other.synchronize();
+    if (failing) failing->synchronize();
+    EXPECT_TRUE(good.has_result(2));
+  }
+}
+
+TEST_F(GpuHost, AFailedCheckIsReportedToItsOwnStreamToo) {
   const tl::CompiledProgram program(chain());
   const Stream failing;
   const Stream other;
@@ -69,14 +87,72 @@ TEST_F(GpuHost, AFailedCheckIsReportedToItsOwnStream) {
   const Job good(1);
   bad.launch(program, 0, failing);
   CUDA(cuStreamSynchronize, failing);
+  EXPECT_ERROR("x starts at 0 or above", good.launch(program, 0, other));
   good.launch(program, 0, other);
   program.synchronize(other);
   EXPECT_ERROR("x starts at 0 or above", program.synchronize(failing));
   program.synchronize(failing);
+}
 
-  const Graph graph(failing, [&] { bad.launch(program, 0, failing); });
-  graph.launch(other);
-  EXPECT_ERROR("x starts at 0 or above", program.synchronize(other));
+TEST_F(GpuHost, AGraphThatHasFailedACheckRunsAgain) {
+  const tl::CompiledProgram program(chain());
+  const Stream stream;
+  const Job job(0);
+  const auto set_first = [&](int32_t value) {
+    CUDA(cuMemcpyHtoD, reinterpret_cast<CUdeviceptr>(job.x.data()), &value, sizeof value);
+    CUDA(cuCtxSynchronize);
+  };
+  const Graph graph(stream, [&] { job.launch(program, 4, stream); });
+  set_first(-1);
+  graph.launch(stream);
+  EXPECT_ERROR("x starts at 0 or above", program.synchronize(stream));
+  set_first(0);
+  graph.launch(stream);
+  program.synchronize(stream);
+  EXPECT_TRUE(job.has_result(4));
+}
+
+TEST_F(GpuHost, AFailedCheckThatNoCallRaisesIsPrintedAtExit) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fail_and_exit = [] {
+    const tl::CompiledProgram program(chain());
+    const Job bad(-1);
+    bad.launch(program, 0, nullptr);
+    std::exit(0);
+  };
+  EXPECT_EXIT(fail_and_exit(), testing::ExitedWithCode(0), "check failed: x starts at 0 or above");
+}
+
+TEST_F(GpuHost, StreamsAndGraphsComeAndGo) {
+  const tl::CompiledProgram program(chain());
+  const std::array jobs = {Job(1), Job(2)};
+  const Stream capturing;
+  for (int shift = 0; shift <= 1200; ++shift) {
+    const std::array<Stream, 2> streams;
+    const Graph graph(capturing, [&] { jobs[0].launch(program, shift, capturing); });
+    graph.launch(streams[0]);
+    jobs[1].launch(program, shift, streams[1]);
+    CUDA(cuCtxSynchronize);
+  }
+  for (const Job& job : jobs) EXPECT_TRUE(job.has_result(1200));
+}
+
+TEST_F(GpuHost, AProgramOutlivesItsPrimaryContext) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // In a process of its own, since other tests keep tensors and programs.
+  const auto launch_around_resets = [] {
+    const tl::CompiledProgram program(chain());
+    bool is_right = true;
+    for (const int shift : {1, 2, 3}) {
+      const Job job(shift);
+      job.launch(program, shift, nullptr);
+      program.synchronize();
+      is_right &= job.has_result(shift);
+      CUDA(cuDevicePrimaryCtxReset, 0);
+    }
+    std::exit(is_right ? 0 : 1);
+  };
+  EXPECT_EXIT(launch_around_resets(), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(GpuHost, LaunchesNeedNeverCompile) {

@@ -79,19 +79,27 @@ TEST_F(GpuHost, ThreadsBuildAndDropProgramsOfTheirOwn) {
   });
 }
 
-TEST_F(GpuHost, OnlyTheThreadWhoseCheckFailsHearsOfIt) {
+// Any thread may hear of another's failure first. None may take a result for good that is not.
+TEST_F(GpuHost, EachThreadHearsOfItsOwnFailedChecks) {
   const tl::CompiledProgram program(chain());
+  const auto succeeds = [](const auto& call) {
+    try {
+      call();
+      return true;
+    } catch (const tl::Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("x starts at 0 or above"));
+      return false;
+    }
+  };
   in_threads([&](int index) {
     const Job job(index - 2);
     const Stream stream;
     for (int round = 0; round < 20; ++round) {
-      job.launch(program, 0, stream);
-      if (index < 2) {
-        EXPECT_ERROR("x starts at 0 or above", program.synchronize(stream));
-      } else {
-        program.synchronize(stream);
-      }
+      while (!succeeds([&] { job.launch(program, 0, stream); })) continue;
+      if (index < 2) EXPECT_ERROR("x starts at 0 or above", program.synchronize(stream));
     }
+    while (!succeeds([&] { program.synchronize(stream); })) continue;
+    EXPECT_EQ(static_cast<bool>(job.has_result(0)), index >= 2);
   });
 }
 

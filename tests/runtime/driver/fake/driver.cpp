@@ -1,5 +1,6 @@
 // The stand-in driver's devices, contexts and memory.
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +12,9 @@ namespace {
 
 constexpr size_t kMemoryBytes = size_t{80} << 30;
 
-thread_local std::vector<CUcontext> contexts;
+// No vector, since the driver is still called after the main thread's objects have been destroyed.
+thread_local std::array<CUcontext, 16> contexts;
+thread_local size_t depth = 0;
 
 CUresult check_device(CUdevice device) {
   return device >= 0 && device < std::ssize(gpu().capabilities) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
@@ -53,18 +56,27 @@ State& state() {
   return *kState;
 }
 
-void reset() {
+// A thread keeps the handle of such a context, which is refused until the context is retained again.
+static void end_contexts() {
   while (!state().memory.empty()) release(state().memory.begin()->first);
   state().modules.clear();
   state().capturing.clear();
-  for (auto& [device, context] : state().contexts) context.id = state().next_id++;
-  contexts.clear();
+  for (auto& [device, context] : state().contexts) context.is_destroyed = true;
+  gpu().modules = 0;
+}
+
+void reset() {
+  end_contexts();
+  depth = 0;
   gpu() = {};
 }
 
-CUcontext current() { return contexts.empty() ? nullptr : contexts.back(); }
+CUcontext current() { return depth == 0 ? nullptr : contexts.at(depth - 1); }
 
-CUresult check_context() { return current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : gpu().fault; }
+CUresult check_context() {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return current()->is_destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : gpu().fault;
+}
 
 void undefined(const char* what) {
   std::fprintf(stderr, "the stand-in CUDA driver: %s\n", what);
@@ -103,28 +115,37 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   FAKE_ENTER(check_device(device));
-  return give(context,
-              &state().contexts.try_emplace(device, CUctx_st{device, state().next_id++}).first->second);
+  CUctx_st& primary = state().contexts.try_emplace(device, CUctx_st{.is_destroyed = true}).first->second;
+  if (primary.is_destroyed) primary = {device, state().next_id++};
+  return give(context, &primary);
+}
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  FAKE_ENTER(check_device(device));
+  end_contexts();
+  return CUDA_SUCCESS;
 }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
 CUresult cuCtxSetCurrent(CUcontext context) {
-  if (!contexts.empty()) contexts.pop_back();
+  if (depth > 0) --depth;
   return context == nullptr ? CUDA_SUCCESS : cuCtxPushCurrent(context);
 }
 CUresult cuCtxPushCurrent(CUcontext context) {
-  contexts.push_back(context);
+  contexts.at(depth++) = context;
   return CUDA_SUCCESS;
 }
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
   *context = current();
-  contexts.pop_back();
+  --depth;
   return CUDA_SUCCESS;
 }
 CUresult cuCtxGetDevice(CUdevice* device) {
-  return current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : give(device, current()->device);
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return current()->is_destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : give(device, current()->device);
 }
-CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return give(id, context->id); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  return context->is_destroyed ? CUDA_ERROR_CONTEXT_IS_DESTROYED : give(id, context->id);
+}
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   FAKE_ENTER(check_context());
@@ -151,13 +172,10 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
   enqueue(stream, [owner = std::shared_ptr<void>(nullptr, [pointer](void*) { release(pointer); })] {});
   return CUDA_SUCCESS;
 }
-CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
-  CUdeviceptr pointer = 0;
-  const CUresult result = cuMemAlloc(&pointer, bytes);
-  *address = host(pointer);
-  return result;
+CUresult cuMemHostRegister(void*, size_t, unsigned) {
+  FAKE_ENTER(check_unsafe());
+  return CUDA_SUCCESS;
 }
-CUresult cuMemFreeHost(void* address) { return cuMemFree(reinterpret_cast<CUdeviceptr>(address)); }
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* pointer, void* address, unsigned) {
   return give(pointer, reinterpret_cast<CUdeviceptr>(address));
 }

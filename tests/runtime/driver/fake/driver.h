@@ -26,6 +26,7 @@ struct Gpu {
   int registers = 168;
   int resident_clusters = 66;
   bool is_older_than_nvrtc = false;
+  bool is_busy = false;           // so that no event has happened yet
   CUresult fault = CUDA_SUCCESS;  // of a kernel, which later calls return
   std::function<void(const std::string& name, const CUlaunchConfig&, void**)> kernel;  // may be empty
 
@@ -44,8 +45,8 @@ struct Gpu {
 // Only while no other thread is in the driver.
 Gpu& gpu();
 
-// Destroys the primary contexts and all that is in them, as cudaDeviceReset does. The thread has no context
-// then.
+// Destroys the primary contexts and all that is in them, as cudaDeviceReset does. The GPUs are then as new,
+// and this thread has no context.
 void reset();
 
 // For `Gpu::kernel`: does the work now, or whenever the graph that the stream is capturing is launched.

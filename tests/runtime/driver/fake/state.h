@@ -13,6 +13,7 @@
 struct CUctx_st {
   CUdevice device;
   unsigned long long id;
+  bool is_destroyed = false;
 };
 
 struct CUgraphNode_st {
@@ -22,6 +23,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
   std::vector<CUgraphNode_st> nodes;
   std::vector<std::function<void()>> work;
+  std::vector<std::shared_ptr<void>> objects;
   std::thread::id thread = std::this_thread::get_id();
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool invalidated = false;

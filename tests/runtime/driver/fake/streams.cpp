@@ -5,6 +5,10 @@
 
 struct CUgraphExec_st : CUgraph_st {};
 
+struct CUuserObject_st {
+  std::shared_ptr<void> owner;
+};
+
 namespace fake {
 namespace {
 
@@ -92,6 +96,21 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return give(status, is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph* graph,
+                                const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
+  if (graph != nullptr && is_capturing(stream)) *graph = stream->capture;
+  return cuStreamIsCapturing(stream, status);
+}
+CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destroy, unsigned count,
+                            unsigned flags) {
+  if (count != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) return CUDA_ERROR_INVALID_VALUE;
+  return give(object, new CUuserObject_st{{pointer, destroy}});
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
+  if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) undefined("it can only move an object into a graph");
+  graph->objects.push_back(std::unique_ptr<CUuserObject_st>(object)->owner);
+  return CUDA_SUCCESS;
+}
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   FAKE_ENTER(check_stream(stream));
   if (stream == nullptr || is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -135,4 +154,9 @@ CUresult cuGraphExecDestroy(CUgraphExec instance) {
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, reinterpret_cast<CUevent>(&gpu())); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent, CUstream) { return CUDA_SUCCESS; }
+CUresult cuCtxRecordEvent(CUcontext, CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventQuery(CUevent) {
+  FAKE_ENTER(check_unsafe());
+  return gpu().is_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 1); }
