@@ -4,6 +4,7 @@
 #include "kernels/attention/dropout.h"
 #include "kernels/attention/key_blocks.h"
 #include "kernels/attention/online_softmax.h"
+#include "kernels/attention/seen_keys.h"
 
 namespace tl::kernels {
 
@@ -19,6 +20,7 @@ Program attention(const AttentionConfig& given) {
   const Dropout dropout(k, operands);
   const QueryTiles tiles(k, operands);
   const KeyBlocks key_blocks(k, operands, tiles, scoring);
+  const SeenKeys seen_keys(k, operands, tiles, scoring);
   const QueryTile tile = tiles.launch(k);
 
   auto q = alloc_shared(config.dtype, {block_m, tile_width(config.head_dim)}, "q_tile");
@@ -44,7 +46,7 @@ Program attention(const AttentionConfig& given) {
     dropout.apply(tile, first_key, s);
     copy(s, p);
     softmax.rescale(acc);
-    operands.load_values(tile, first_key, values);
+    seen_keys.load_values(tile, first_key, values);
     gemm(p, values, acc);
   }
   softmax.normalize(acc, dropout.gain());

@@ -31,4 +31,10 @@ inline bool has_padding(const AttentionArguments& arguments) {
   return arguments.cu_seqlens || arguments.key_lengths || arguments.key_mask;
 }
 
+// Whether key_mask or the user's mask must be looked at for each batch. Packed sequences are one batch.
+inline bool is_masked_by_batch(const AttentionConfig& config) {
+  const AttentionArguments& has = config.arguments;
+  return !has.cu_seqlens && (has.key_mask || has.key_lengths || config.hooks.mask_per_batch);
+}
+
 }  // namespace tl::kernels

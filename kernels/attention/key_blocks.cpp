@@ -1,5 +1,7 @@
 #include "kernels/attention/key_blocks.h"
 
+#include "kernels/attention/configuration.h"
+
 namespace tl::kernels {
 namespace {
 
@@ -12,9 +14,8 @@ constexpr int64_t kSpans = 255;
 KeyBlocks::KeyBlocks(Kernel& k, const Operands& operands, const QueryTiles& tiles, const Scoring& scoring)
     : config_(operands.config), scoring_(scoring) {
   if (!scoring.has_free_mask()) return;
-  const auto& [has, hooks] = std::tie(config_.arguments, config_.hooks);
-  const bool per_batch = !has.cu_seqlens && (has.key_mask || has.key_lengths || hooks.mask_per_batch);
-  const bool per_head = hooks.mask && hooks.mask_per_head;
+  const bool per_batch = is_masked_by_batch(config_);
+  const bool per_head = config_.hooks.mask && config_.hooks.mask_per_head;
   const Expr batches = per_batch ? tiles.batches() : Expr(1);
   const Expr heads = per_head ? operands.sizes.heads : Expr(1);
   const Buffer lists = k.workspace("visible_blocks", u8, {batches, heads, tiles.count(), 1 + kSpans});

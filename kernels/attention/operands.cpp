@@ -122,20 +122,6 @@ Expr Operands::is_unmasked(const QueryTile& tile, const Expr& key) const {
   return key_mask_ ? cast(boolean, (*key_mask_)(tile.batch, key)) : Expr(true);
 }
 
-void Operands::load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const {
-  load_unpadded(qkv_[2], tile, first_key, to);
-}
-
-void Operands::load_unpadded(const HeadTensor& from, const QueryTile& tile, const Expr& first_key,
-                             const Buffer& to) const {
-  if (!has_padding(config.arguments)) return copy(from.box(tile.batch, first_key, tile.key_head, to), to);
-  for (auto [j, d] : parallel(to.shape()[0], to.shape()[1])) {
-    const Expr key = first_key + j;
-    const Expr value = from.element(tile.batch, tile.key_start + key, tile.key_head, d);
-    to(j, d) = if_then_else(key < tile.keys && is_unmasked(tile, key), value, 0);
-  }
-}
-
 void Operands::store_output(const QueryTile& tile, const Buffer& acc) const {
   const Expr first_row = tile.query_start + tile.first_query;
   store_rows(acc, o_, tile.batch, first_row, tile.head, tile.queries - tile.first_query);

@@ -7,6 +7,11 @@ namespace tl::kernels {
 
 // The work of one block: block_m queries of one head of one sequence.
 struct QueryTile {
+  // The queries of the same sequence from `first` on, `heads` heads further within the group.
+  [[nodiscard]] QueryTile advanced(const Expr& first, const Expr& heads = 0) const {
+    return {batch, head + heads, key_head, index, first, query_start, key_start, queries, keys};
+  }
+
   Expr batch;
   Expr head;
   Expr key_head;
@@ -62,11 +67,8 @@ class Operands {
   [[nodiscard]] const std::optional<Buffer>& lse() const { return lse_; }
 
   void load_queries(const QueryTile& tile, const Buffer& to) const;
+  // As they are, which is enough for scores that the masks replace.
   void load_keys(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
-  // Padding becomes zero, since even a weight of 0 would let a NaN through.
-  void load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
-  void load_unpadded(const HeadTensor& from, const QueryTile& tile, const Expr& first_key,
-                     const Buffer& to) const;
   // False where `key_mask` says so.
   [[nodiscard]] Expr is_unmasked(const QueryTile& tile, const Expr& key) const;
 

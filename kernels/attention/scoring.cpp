@@ -47,11 +47,13 @@ bool Scoring::scales_early() const {
          config.arguments.bias || config.hooks.score;
 }
 
-Expr Scoring::diagonal(const QueryTile& tile) const {
+Expr Scoring::first_diagonal(const QueryTile& tile) const {
   const Expr corner =
       operands_.config.options.causal == Causal::top_left ? Expr(0) : tile.keys - tile.queries;
-  return offset_ ? tile.first_query + corner + *offset_ : tile.first_query + corner;
+  return offset_ ? corner + *offset_ : corner;
 }
+
+Expr Scoring::diagonal(const QueryTile& tile) const { return tile.first_query + first_diagonal(tile); }
 
 // An edge that a scalar moves is kept near the keys, so that indices stay within 32 bits.
 std::optional<Expr> Scoring::left_edge(const QueryTile& tile) const {
@@ -84,6 +86,21 @@ std::pair<Expr, Expr> Scoring::queries_seeing(const QueryTile& tile, const Expr&
   const auto right = operands_.config.options.causal != Causal::none ? std::optional(Expr(0)) : window_right_;
   return {right ? clamp(on_diagonal - *right, 0, queries) : Expr(0),
           window_left_ ? clamp(on_diagonal + keys + *window_left_, 0, queries) : queries};
+}
+
+std::pair<std::optional<Expr>, std::optional<Expr>> Scoring::keys_of_any_query(const QueryTile& tile) const {
+  const Causal causal = operands_.config.options.causal;
+  const auto right = causal != Causal::none ? std::optional(Expr(0)) : window_right_;
+  const bool can_end_early = right && (causal == Causal::top_left || offset_);
+  return {window_left_ ? std::optional(first_diagonal(tile) - *window_left_) : std::nullopt,
+          can_end_early ? std::optional(first_diagonal(tile) + tile.queries + *right) : std::nullopt};
+}
+
+Expr Scoring::is_in_band(const QueryTile& tile, const Expr& row, const Expr& key) const {
+  const std::optional<Expr> left = left_edge(tile);
+  const std::optional<Expr> right = right_edge(tile);
+  const Expr not_past = right ? key < tile.keys && key <= *right + row : key < tile.keys;
+  return left ? not_past && key >= *left + row : not_past;
 }
 
 Position Scoring::position(const QueryTile& tile, const Expr& row, const Expr& key) const {
@@ -141,21 +158,23 @@ Expr Scoring::hook_slope(const QueryTile& tile, const Expr& row, const Expr& key
   return hooks.score_slope(before_hook(tile, row, key, product, head_slope(tile)), position(tile, row, key));
 }
 
-void Scoring::apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
-  const auto hide_unless = [&](const auto& is_visible) {
-    scores.for_each([&](const Expr& i, const Expr& j) {
-      scores(i, j) = if_then_else(is_visible(i, first_key + j), scores(i, j), -infinity);
-    });
-  };
+void Scoring::apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
   if (scales_early()) modify(tile, first_key, scores);
-  if (has_free_mask())
-    hide_unless([&](const Expr& i, const Expr& key) { return passes_free_mask(tile, i, key); });
-  const std::optional<Expr> left = left_edge(tile);
-  const std::optional<Expr> right = right_edge(tile);
-  hide_unless([&](const Expr& i, const Expr& key) {
-    const Expr not_past = right ? key < tile.keys && key <= *right + i : key < tile.keys;
-    return left ? not_past && key >= *left + i : not_past;
+  if (!has_free_mask()) return;
+  scores.for_each([&](const Expr& i, const Expr& j) {
+    scores(i, j) = if_then_else(passes_free_mask(tile, i, first_key + j), scores(i, j), -infinity);
   });
+}
+
+void Scoring::apply_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
+  scores.for_each([&](const Expr& i, const Expr& j) {
+    scores(i, j) = if_then_else(is_in_band(tile, i, first_key + j), scores(i, j), -infinity);
+  });
+}
+
+void Scoring::apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
+  apply_but_band(tile, first_key, scores);
+  apply_band(tile, first_key, scores);
 }
 
 }  // namespace tl::kernels

@@ -11,6 +11,8 @@ Expr soft_cap(const Expr& product, const Expr& scale, double cap, DType dtype);
 // A tile with an element for each query i and key j. It has a row for each query, unless it is transposed.
 struct PairTile {
   Element operator()(const Expr& i, const Expr& j) const { return transposed ? tile(j, i) : tile(i, j); }
+  [[nodiscard]] int64_t queries() const { return tile.shape()[transposed ? 1 : 0]; }
+  [[nodiscard]] int64_t keys() const { return tile.shape()[transposed ? 0 : 1]; }
   // A parallel loop that calls body(i, j).
   template <class Body>
   void for_each(const Body& body) const {
@@ -30,6 +32,9 @@ class Scoring {
   // something else is to be done to them. This is the factor that `apply` leaves out.
   [[nodiscard]] Expr late_scale() const { return scales_early() ? Expr(1.0) : scale_; }
   void apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
+  // Its two halves. The band is what the length, the causal mask and the window leave.
+  void apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
+  void apply_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
 
   // The derivatives of a score, given its product: by the scaled product, and by the bias.
   [[nodiscard]] Expr scale() const { return scale_; }
@@ -44,6 +49,11 @@ class Scoring {
   // keys.
   [[nodiscard]] std::pair<Expr, Expr> queries_seeing(const QueryTile& tile, const Expr& first_key,
                                                      int64_t keys) const;
+  // The first and the end of the keys that some query of the sequence has in its band, where that can leave
+  // out any.
+  [[nodiscard]] std::pair<std::optional<Expr>, std::optional<Expr>> keys_of_any_query(
+      const QueryTile& tile) const;
+  [[nodiscard]] Expr is_in_band(const QueryTile& tile, const Expr& row, const Expr& key) const;
   // The masks that follow no such rule: key_mask and the user's.
   [[nodiscard]] bool has_free_mask() const;
   [[nodiscard]] Expr passes_free_mask(const QueryTile& tile, const Expr& row, const Expr& key) const;
@@ -57,6 +67,8 @@ class Scoring {
 
  private:
   [[nodiscard]] bool scales_early() const;
+  // Of the sequence's first query, and of the tile's.
+  [[nodiscard]] Expr first_diagonal(const QueryTile& tile) const;
   [[nodiscard]] Expr diagonal(const QueryTile& tile) const;
   // The first and last key that the tile's first row sees, if there is such a limit.
   [[nodiscard]] std::optional<Expr> left_edge(const QueryTile& tile) const;

@@ -123,6 +123,78 @@ TEST_P(AttentionBackward, OneVeryNegativeScore) {
   }
 }
 
+TEST_P(AttentionBackward, OneHugeScore) {
+  for (const bool deterministic : {false, true}) {
+    const AttentionBackwardConfig config{.attention = {.head_dim = 128}, .deterministic = deterministic};
+    const AttentionProblem p = solved(config, {1, 1, 1, 1}, 1, [](AttentionProblem& problem) {
+      for (const char* name : {"q", "k"}) problem[name].fill(4000);
+    });
+    compile(kernels::attention_backward(config)).run(p.arguments());
+    EXPECT_EQ(p["d_v"].values(), p["d_o"].values());
+  }
+}
+
+// Each query's weights add up to 1, so those of all keys make the sum of d_o.
+TEST_P(AttentionBackward, HugeRandomScores) {
+  for (const bool deterministic : {false, true}) {
+    const AttentionBackwardConfig config{
+        .attention = {.dtype = bf16, .head_dim = 64, .options = {.causal = Causal::top_left}},
+        .gradient_dtype = f32,
+        .deterministic = deterministic};
+    const CompiledProgram backward = compile(kernels::attention_backward(config));
+    for (const double size : {32.0, 2048.0, 32768.0, 0x1p40}) {
+      const AttentionProblem p = solved(config, {1, 200, 200, 1}, 1, [&](AttentionProblem& problem) {
+        // The first tile of queries keeps some small scores.
+        transform(problem["q"].slice(1, 20, 180), size, 0);
+        transform(problem["k"], size, 0);
+      });
+      p["d_o"].fill(1);
+      backward.run(p.arguments());
+      const std::vector<double> d_v = p["d_v"].slice(3, 0, 1).values();
+      EXPECT_NEAR(std::reduce(d_v.begin(), d_v.end()), 200, 0.1) << size;
+      for (const char* name : {"d_q", "d_k"})
+        EXPECT_TRUE(std::ranges::all_of(p[name].values(), [](double value) { return std::isfinite(value); }))
+            << size;
+    }
+  }
+}
+
+// As one rank of a ring has them: lse is of more keys than the call is given.
+TEST_P(AttentionBackward, HugeScoresOfAPartOfTheKeys) {
+  const AttentionBackwardConfig config{.attention = {.head_dim = 16}, .gradient_dtype = f32};
+  const AttentionProblem p = solved(config, {1, 1, 1, 1}, 1, [](AttentionProblem& problem) {
+    for (const char* name : {"q", "k"}) problem[name].fill(16);
+  });
+  transform(p["lse"], 1, std::log(4.0));
+  compile(kernels::attention_backward(config)).run(p.arguments());
+  transform(p["d_o"], 0.25, 0);
+  EXPECT_TRUE(close(p["d_v"], p["d_o"], 1e-6, 0x1p-9));
+}
+
+TEST_P(AttentionBackward, KeysThatNoQuerySees) {
+  for (const bool deterministic : {false, true}) {
+    expect_right(
+        {.attention = {.head_dim = 64, .options = {.causal = Causal::bottom_right, .window_left = 100}},
+         .deterministic = deterministic},
+        {{1, 8, 327, 2}});
+    for (const bool cu_seqlens : {false, true}) {
+      AttentionBackwardConfig config{
+          .attention = {.head_dim = 32, .arguments = {.grouped_heads = true, .cu_seqlens = cu_seqlens}},
+          .deterministic = deterministic};
+      config.attention.hooks.mask = [](const Position& at) {
+        return at.key > 130 || (at.key % 5 == at.head && at.query % 70 == at.batch);
+      };
+      const AttentionProblem p = solved(config, {2, 150, 400, 4, 2}, 3, [](AttentionProblem& problem) {
+        problem.model_hooks(
+            {}, [](const auto& at) { return at[3] > 130 || (at[3] % 5 == at[1] && at[2] % 70 == at[0]); });
+      });
+      compile(kernels::attention_backward(config)).run(p.arguments());
+      p.expect_right();
+      p.expect_right_gradients();
+    }
+  }
+}
+
 // Such a bias leaves a row's weights equal, and no trace of their number in lse.
 TEST_P(AttentionBackward, BiasThatStandsForAMask) {
   for (const auto& [lowest, deterministic] : {std::pair(-1e9, true), {-1e9, false}, {-FLT_MAX, false}}) {
@@ -168,7 +240,7 @@ TEST(AttentionBackwardMemory, IsLinearInTheLength) {
       return total;
     };
     for (const int64_t length : {4096, 1 << 20})
-      EXPECT_EQ(elements(length), length * (deterministic ? 2 : 130));
+      EXPECT_EQ(elements(length), length * (deterministic ? 3 : 131));
   }
 }
 

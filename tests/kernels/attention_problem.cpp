@@ -144,7 +144,7 @@ AttentionProblem::AttentionProblem(kernels::AttentionConfig config, const Attent
     tensors_["cu_seqlens_k"] = HostTensor(has.cu_seqlens_dtype, {shape.batch + 1}, key_bounds);
   if (has.key_lengths) tensors_["key_lengths"] = HostTensor(has.key_lengths_dtype, {shape.batch}, lengths);
   add_optional_tensors(stream);
-  spoil_padding();
+  spoil_unseen_keys();
 }
 
 std::string AttentionProblem::axes(const std::string& name) const {
@@ -188,12 +188,20 @@ void AttentionProblem::add_optional_tensors(uint64_t seed) {
   mask.slice(0, 0, 1).slice(1, 0, shape_.keys * 2 / 3).fill(0);
 }
 
-void AttentionProblem::spoil_padding() {
-  const std::optional<TensorView> mask = find("key_mask");
+void AttentionProblem::spoil_unseen_keys() {
+  const int64_t sharers = shape_.heads / std::max<int64_t>(shape_.key_heads, 1);
+  const auto is_seen = [&](int64_t b, int64_t key_head, int64_t j) {
+    for (int64_t i = sequences_[b].queries - 1; j < sequences_[b].keys && i >= 0; --i)
+      for (int64_t h = key_head * sharers; h < (key_head + 1) * sharers; ++h)
+        if (is_visible({b, h, i, j})) return true;
+    return false;
+  };
   for (int64_t b = 0; b < shape_.batch; ++b) {
-    for (int64_t j = mask ? 0 : sequences_[b].keys; j < sequences_[b].stored_keys; ++j) {
-      if (mask && j < sequences_[b].keys && mask->get({b, j}) != 0) continue;
-      for (const char* name : {"k", "v"}) rows(name, b).slice(0, j, 1).poison();
+    for (int64_t j = 0; j < sequences_[b].stored_keys; ++j) {
+      for (int64_t key_head = 0; key_head < shape_.key_heads; ++key_head) {
+        if (is_seen(b, key_head, j)) continue;
+        for (const char* name : {"k", "v"}) rows(name, b).slice(0, j, 1).slice(1, key_head, 1).poison();
+      }
     }
   }
   if (!config_.arguments.cu_seqlens) return;
@@ -234,17 +242,28 @@ TensorView AttentionProblem::rows(const std::string& name, int64_t b) const {
           {stride('s'), stride('n'), 1}};
 }
 
+int64_t AttentionProblem::diagonal_of(int64_t b, int64_t i) const {
+  const kernels::AttentionOptions& options = config_.options;
+  const int64_t corner = options.causal == Causal::top_left ? 0 : sequences_[b].keys - sequences_[b].queries;
+  return i + corner + options.offset.value_or(0);
+}
+
+bool AttentionProblem::is_visible(const Index& at) const {
+  const auto [b, h, i, j] = at;
+  const kernels::AttentionOptions& options = config_.options;
+  const int64_t diagonal = diagonal_of(b, i);
+  const int64_t right = options.causal == Causal::none ? options.window_right : 0;
+  return (right < 0 || j <= diagonal + right) &&
+         (options.window_left < 0 || j >= diagonal - options.window_left) &&
+         (!config_.arguments.key_mask || tensors_.at("key_mask").get({b, j}) != 0) &&
+         (!mask_hook_ || mask_hook_(at));
+}
+
 double AttentionProblem::score(double product, const Index& at) const {
   const auto [b, h, i, j] = at;
   const kernels::AttentionOptions& options = config_.options;
   const kernels::AttentionArguments& has = config_.arguments;
-  const int64_t corner = options.causal == Causal::top_left ? 0 : sequences_[b].keys - sequences_[b].queries;
-  const int64_t diagonal = i + corner + options.offset.value_or(0);
-  const int64_t right = options.causal == Causal::none ? options.window_right : 0;
-  if ((right >= 0 && j > diagonal + right) ||
-      (options.window_left >= 0 && j < diagonal - options.window_left) ||
-      (has.key_mask && tensors_.at("key_mask").get({b, j}) == 0) || (mask_hook_ && !mask_hook_(at)))
-    return -infinity;
+  if (!is_visible(at)) return -infinity;
   double s = product * options.scale.value_or(1 / std::sqrt(config_.head_dim));
   if (options.softcap > 0) s = options.softcap * std::tanh(s / options.softcap);
   if (has.bias)
@@ -253,7 +272,7 @@ double AttentionProblem::score(double product, const Index& at) const {
   if (options.alibi != Alibi::none || has.alibi_slopes) {
     const double slope =
         has.alibi_slopes ? tensors_.at("alibi_slopes").get({h}) : usual_slope(h, shape_.heads);
-    s += slope * static_cast<double>(options.alibi == Alibi::position ? j : -std::abs(diagonal - j));
+    s += slope * static_cast<double>(options.alibi == Alibi::position ? j : -std::abs(diagonal_of(b, i) - j));
   }
   return score_hook_ ? score_hook_(s, at) : s;
 }

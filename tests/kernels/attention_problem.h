@@ -20,7 +20,7 @@ struct AttentionShape {
 
 class AttentionProblem {
  public:
-  // Lengths and masks are drawn from the seed, and whatever they hide in k and v is NaN.
+  // Lengths and masks are drawn from the seed, and k and v are NaN for each key that no query sees.
   AttentionProblem(kernels::AttentionConfig config, const AttentionShape& shape, uint64_t seed = 1);
 
   [[nodiscard]] std::vector<Argument> arguments() const;
@@ -43,8 +43,8 @@ class AttentionProblem {
                    std::function<bool(const Index&)> mask) {
     score_hook_ = std::move(score);
     mask_hook_ = std::move(mask);
+    spoil_unseen_keys();
   }
-  kernels::AttentionOptions& options() { return config_.options; }
 
  private:
   struct Sequence {
@@ -60,7 +60,9 @@ class AttentionProblem {
 
   void add_head_tensor(const std::string& name, DType dtype, int64_t rows, int64_t heads, int64_t dim);
   void add_optional_tensors(uint64_t seed);
-  void spoil_padding();
+  void spoil_unseen_keys();
+  [[nodiscard]] int64_t diagonal_of(int64_t b, int64_t i) const;
+  [[nodiscard]] bool is_visible(const Index& at) const;
   [[nodiscard]] std::string axes(const std::string& name) const;
   [[nodiscard]] double score(double product, const Index& at) const;
   [[nodiscard]] bool is_kept(const Index& at) const;

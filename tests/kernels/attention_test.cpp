@@ -46,6 +46,22 @@ TEST_P(Attention, MasksAndLengths) {
   }
 }
 
+TEST_P(Attention, KeysThatNoQuerySees) {
+  expect_right({.head_dim = 64, .options = {.causal = Causal::bottom_right, .window_left = 100}},
+               {{1, 8, 327, 2}});
+  for (const int32_t offset : {-500, -3, 150, 500}) {
+    expect_right(
+        {.head_dim = 64, .options = {.causal = Causal::top_left, .offset = offset, .window_left = 20}},
+        {{1, 8, 327, 1}});
+  }
+  AttentionConfig config{.head_dim = 64};
+  config.hooks.mask = [](const Position& at) { return at.key > 130 || at.key % 7 == at.query; };
+  AttentionProblem p(config, {1, 5, 500, 1});
+  p.model_hooks({}, [](const Index& at) { return at[3] > 130 || at[3] % 7 == at[2]; });
+  compile(kernels::attention(config)).run(p.arguments());
+  p.expect_right();
+}
+
 TEST_P(Attention, SmallBlocksForShortCausalSequences) {
   for (const int64_t dim : {5, 64}) {
     expect_right({.head_dim = dim,
@@ -147,11 +163,13 @@ TEST_P(Attention, NumbersAtLaunch) {
   const AttentionConfig config{
       .head_dim = 32, .options = {.offset = 0, .window_left = 1, .window_right = 1, .any_scale = true}};
   const CompiledProgram attention = compile(kernels::attention(config));
-  AttentionProblem p(config, {1, 140, 300, 1});
   for (const auto& [offset, left, right, scale] :
        {std::tuple(0, -1, 5, -0.5), std::tuple(-200, 40, -1, 0.0), std::tuple(INT32_MAX, INT32_MAX, 0, 1e-8),
         std::tuple(INT32_MIN, 0, INT32_MAX, 1.23), std::tuple(INT32_MAX, 3, 3, 1.0)}) {
-    p.options() = {.offset = offset, .window_left = left, .window_right = right, .scale = scale};
+    const AttentionProblem p(
+        {.head_dim = 32,
+         .options = {.offset = offset, .window_left = left, .window_right = right, .scale = scale}},
+        {1, 140, 300, 1});
     run(attention, p, {{"offset", offset}, {"window_left", left}, {"window_right", right}, {"scale", scale}});
     p.expect_right();
   }

@@ -36,12 +36,12 @@ void sum_for_bias(Kernel& k, const BackwardProblem& problem) {
       const Expr first_step = per_query ? max(first / rows, m) : first / rows;
       const Expr end_step = per_query ? min(ceildiv(end, rows), m + 1) : ceildiv(end, rows);
       for (const Expr step : pipelined(first_step, end_step)) {
-        const QueryTile tile = BackwardProblem::advanced(sequence, step * rows);
+        const QueryTile tile = sequence.advanced(step * rows);
         problem.load_rows(operands.qkv()[0], tile, q);
         operands.load_keys(tile, first_key, keys);
         gemm(q, keys, products.scores.tile, {.transpose_b = true, .clear = true});
         problem.load_rows(problem.d_o, tile, d_o);
-        operands.load_values(tile, first_key, values);
+        problem.seen_keys.load_values(tile, first_key, values);
         gemm(d_o, values, products.d_scores.tile, {.transpose_b = true, .clear = true});
         copy(problem.terms_of(tile, rows), terms);
         problem.differentiate(

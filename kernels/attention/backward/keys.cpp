@@ -4,7 +4,7 @@
 // d_q = scale d_s k, the gradients go through a shared tile for that.
 #include "kernels/attention/backward/problem.h"
 #include "kernels/attention/configuration.h"
-#include "kernels/attention/sequences.h"
+#include "kernels/attention/key_tiling.h"
 
 namespace tl::kernels {
 namespace {
@@ -28,16 +28,14 @@ class KeyTiles {
       : problem_(problem),
         sizes_(problem.operands.sizes),
         keys_(problem.config.block_keys),
-        bounds_(problem.tiles.key_bounds()),
-        count_(bounds_ ? sizes_.key_rows / keys_ + sizes_.bounds : ceildiv(sizes_.key_rows, keys_)) {
-    if (!bounds_) return;
+        tiling_{keys_, sizes_, problem.tiles.key_bounds()},
+        count_(tiling_.count()) {
+    if (!tiling_.bounds) return;
     const Buffer& owners = owners_.emplace(k.workspace("key_owners", i32, {count_}));
-    const Buffer& bounds = *bounds_;
     const Expr part = k.grid(ceildiv(count_, kTilesAtOnce));
     for (const Expr i : parallel(kTilesAtOnce)) {
       const Expr index = part * kTilesAtOnce + i;
-      owners(index) =
-          last_sequence(sizes_.batches, [&](const Expr& b) { return bounds(b) / keys_ + b <= index; });
+      owners(index) = tiling_.owner(index);
     }
   }
 
@@ -68,17 +66,15 @@ class KeyTiles {
 
  private:
   [[nodiscard]] KeyTile at(const Expr& batch, const Expr& head, const Expr& index) const {
-    if (!bounds_ || !owners_) return {batch, head, index, batch, index * keys_, sizes_.key_rows};
-    const Expr b = max(cast(i64, (*owners_)(index)), 0);
-    const Rows rows = rows_of(*bounds_, b, sizes_.batches, sizes_.key_rows);
-    const Expr first_key = clamp(index - b - rows.start / keys_, 0, sizes_.key_rows) * keys_;
-    return {batch, head, index, b, min(first_key, sizes_.key_rows + keys_), rows.count};
+    const Expr b = owners_ ? max(cast(i64, (*owners_)(index)), 0) : batch;
+    const auto [first_key, stored_keys] = tiling_.place(index, b);
+    return {batch, head, index, b, first_key, stored_keys};
   }
 
   const BackwardProblem& problem_;
   const AttentionSizes& sizes_;
   int64_t keys_;
-  std::optional<Buffer> bounds_;
+  KeyTiling tiling_;
   Expr count_;
   std::optional<Buffer> owners_;
 };
@@ -119,9 +115,9 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
   const Expr first_step = first / step_queries;
   const Expr steps = max(ceildiv(end, step_queries) - first_step, 0);
 
-  operands.load_unpadded(operands.qkv()[1], sequence, at.first_key, keys);
+  problem.seen_keys.load_keys(sequence, at.first_key, keys);
   if (wanted.d_k) {
-    operands.load_values(sequence, at.first_key, values);
+    problem.seen_keys.load_values(sequence, at.first_key, values);
     clear(d_k);
   }
   if (wanted.d_v) clear(d_v);
@@ -130,7 +126,7 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
        pipelined(sharers ? steps * *sharers : steps, {.num_stages = problem.config.schedule.num_stages})) {
     const Expr step = sharers ? min(cast(i64, cast(u32, turn) / cast(u32, *sharers)), steps) : turn;
     const Expr sharer = sharers ? clamp(turn - step * *sharers, 0, *sharers) : Expr(0);
-    const QueryTile tile = BackwardProblem::advanced(sequence, (first_step + step) * step_queries, sharer);
+    const QueryTile tile = sequence.advanced((first_step + step) * step_queries, sharer);
     problem.load_rows(operands.qkv()[0], tile, q);
     gemm(keys, q, products.scores.tile, {.transpose_b = true, .clear = true});
     problem.load_rows(problem.d_o, tile, d_o);

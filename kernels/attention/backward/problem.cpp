@@ -7,8 +7,6 @@
 namespace tl::kernels {
 namespace {
 
-int64_t term_count(const AttentionConfig& config) { return renormalizes(config) ? 3 : 2; }
-
 PairTile alloc_pairs(int64_t queries, int64_t keys, bool transposed, const std::string& name) {
   return {alloc_fragment(f32, {transposed ? keys : queries, transposed ? queries : keys}, name), transposed};
 }
@@ -52,13 +50,12 @@ BackwardProblem::BackwardProblem(Kernel& k, const AttentionBackwardConfig& confi
       scoring(k, operands),
       dropout(k, operands),
       tiles(k, operands),
-      terms(k.workspace("terms", f32,
-                        {tiles.batches(), operands.sizes.heads, term_count(config.attention),
-                         tiles.count() * config.attention.block_m})),
-      largest_lse(adds_up_d_q(config) && renormalizes(config.attention)
-                      ? std::optional(k.workspace("largest_lse", f32,
-                                                  {tiles.batches(), operands.sizes.heads, tiles.count()}))
-                      : std::nullopt),
+      seen_keys(k, operands, tiles, scoring),
+      terms(k.workspace(
+          "terms", f32,
+          {tiles.batches(), operands.sizes.heads, kTerms, tiles.count() * config.attention.block_m})),
+      tops(k.workspace("tops", f32,
+                       {tiles.batches(), operands.sizes.heads, tiles.count(), config.attention.block_m})),
       d_q_sums(declare_sums(k, config, operands, tiles)) {}
 
 Buffer BackwardProblem::alloc_queries(int64_t rows, const std::string& name) const {
@@ -70,12 +67,7 @@ Buffer BackwardProblem::alloc_values(int64_t rows, const std::string& name) cons
 }
 
 Buffer BackwardProblem::alloc_terms(int64_t queries) const {
-  return alloc_shared(f32, {term_count(config.attention), queries}, "terms_tile");
-}
-
-QueryTile BackwardProblem::advanced(const QueryTile& tile, const Expr& first_query, const Expr& heads) {
-  return {tile.batch,       tile.head + heads, tile.key_head, tile.index, first_query,
-          tile.query_start, tile.key_start,    tile.queries,  tile.keys};
+  return alloc_shared(f32, {kTerms, queries}, "terms_tile");
 }
 
 Buffer BackwardProblem::terms_of(const QueryTile& tile, int64_t queries) const {
@@ -98,12 +90,12 @@ void BackwardProblem::load_rows(const HeadTensor& from, const QueryTile& tile, c
 }
 
 std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr& first_key,
-                                               const PairTile& scores, const Buffer& terms, By by,
-                                               bool corrected) const {
+                                               const PairTile& scores, const Buffer& terms, By by) const {
   const AttentionConfig& forward = config.attention;
-  const auto drawn = scores.transposed
-                         ? dropout.draw_tile(tile, first_key, scores.tile.shape()[1], scores.tile.shape()[0])
-                         : nullptr;
+  // Read while the products still run.
+  const Var has_tops = (bitcast(i32, terms(kShift, 0)) & 1) != 0;
+  const auto drawn =
+      scores.transposed ? dropout.draw_tile(tile, first_key, scores.queries(), scores.keys()) : nullptr;
   const bool capped = by == By::product && forward.options.softcap > 0;
   std::optional<PairTile> slopes;
   if (capped || forward.hooks.score) {
@@ -114,14 +106,23 @@ std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr
       to(i, j) = capped ? slope * scoring.cap_slope(scores(i, j)) : slope;
     });
   }
-  scoring.apply(tile, first_key, scores);
+  scoring.apply_but_band(tile, first_key, scores);
+  // Most steps need neither the band nor the tops, and skip both with one jump.
+  const Expr is_inside_band = scoring.is_in_band(tile, 0, first_key + scores.keys() - 1) &&
+                              scoring.is_in_band(tile, scores.queries() - 1, first_key);
+  when(has_tops || !is_inside_band, [&] {
+    scoring.apply_band(tile, first_key, scores);
+    when(has_tops, [&] {
+      const auto [batch, row] = place_of(tile, forward);
+      const Expr first = min(row % forward.block_m, forward.block_m - scores.queries());
+      const Buffer of_step = tops(batch, tile.head, row / forward.block_m, range(first, scores.queries()));
+      scores.for_each(
+          [&](const Expr& i, const Expr& j) { scores(i, j) = min(scores(i, j) - of_step(i), 0); });
+    });
+  });
   const Expr factor = scoring.late_scale() * std::numbers::log2e;
-  const auto exponent = [&](const Expr& score, const Expr& i) {
-    if (!renormalizes(forward)) return fma(score, factor, terms(kShift, i));
-    return fma(score + terms(kShift, i), factor, corrected ? Expr(terms(kCorrection, i)) : Expr(0.0));
-  };
   scores.for_each([&](const Expr& i, const Expr& j) {
-    const Expr weight = exp2(exponent(scores(i, j), i));
+    const Expr weight = exp2(fma(scores(i, j), factor, terms(kShift, i)));
     const Expr is_kept = drawn ? drawn(i, j) : dropout.keeps(tile, i, first_key + j);
     scores(i, j) = has_dropout(forward) ? if_then_else(is_kept, weight, -weight) : weight;
   });

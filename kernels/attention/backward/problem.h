@@ -5,18 +5,13 @@
 #include "kernels/attention/dropout.h"
 #include "kernels/attention/query_tiles.h"
 #include "kernels/attention/scoring.h"
+#include "kernels/attention/seen_keys.h"
 #include "tl/kernels/attention_backward.h"
 
 namespace tl::kernels {
 
 // Valid, and with its tiles set.
 AttentionBackwardConfig completed(AttentionBackwardConfig config);
-
-// A large bias, such as one that stands for a mask, swallows the logarithm of the sum in lse. The walk over
-// keys then finds the sum again.
-inline bool renormalizes(const AttentionConfig& config) {
-  return config.arguments.bias || config.hooks.score;
-}
 
 // Whether a block's registers hold its d_k and d_v together.
 bool has_narrow_heads(const AttentionConfig& config);
@@ -31,9 +26,10 @@ inline bool adds_up_d_q(const AttentionBackwardConfig& config) {
 
 // The rows of a tile of terms, which has a column for each query.
 inline constexpr int kDelta = 0;  // d_o . o - d_lse
-// -lse, in base 2 unless it renormalizes; -inf for a query that sees nothing
+// A weight is exp2((score - top) * factor + shift). The shift is -inf for a query that sees nothing. Its
+// lowest bit is set in the tiles of queries that have tops, which are those with a huge lse.
 inline constexpr int kShift = 1;
-inline constexpr int kCorrection = 2;  // if it renormalizes, -log2 of the sum of the weights
+inline constexpr int kTerms = 2;
 
 // Before `weigh` and `differentiate`, these hold q k^T and d_o v^T.
 struct Products {
@@ -50,9 +46,6 @@ struct BackwardProblem {
   [[nodiscard]] Buffer alloc_values(int64_t rows, const std::string& name) const;
   [[nodiscard]] Buffer alloc_terms(int64_t queries) const;
 
-  // The queries of the same sequence from `first_query` on, `heads` heads further within the group.
-  [[nodiscard]] static QueryTile advanced(const QueryTile& tile, const Expr& first_query,
-                                          const Expr& heads = 0);
   [[nodiscard]] Buffer terms_of(const QueryTile& tile, int64_t queries) const;
   [[nodiscard]] Buffer sums_of(const QueryTile& tile, int64_t queries) const;
   // Rows of another sequence become zero.
@@ -63,8 +56,7 @@ struct BackwardProblem {
   // Turns q k^T into the weights, negated where they are dropped, and gives the scores' slopes if they have
   // any.
   [[nodiscard]] std::optional<PairTile> weigh(const QueryTile& tile, const Expr& first_key,
-                                              const PairTile& scores, const Buffer& terms, By by,
-                                              bool corrected = true) const;
+                                              const PairTile& scores, const Buffer& terms, By by) const;
   void differentiate(const Products& products, const std::optional<PairTile>& slopes,
                      const Buffer& terms) const;
 
@@ -75,9 +67,9 @@ struct BackwardProblem {
   const Scoring scoring;
   const Dropout dropout;
   const QueryTiles tiles;
-  const Buffer terms;  // [batches, heads, terms, the queries of all tiles]
-  // If it renormalizes and adds up d_q: the largest |lse| of each tile, [batches, heads, tiles].
-  const std::optional<Buffer> largest_lse;
+  const SeenKeys seen_keys;
+  const Buffer terms;                    // [batches, heads, terms, the queries of all tiles]
+  const Buffer tops;                     // [batches, heads, tiles, block_m]
   const std::optional<Buffer> d_q_sums;  // [batches, heads, the queries of all tiles, columns]
 };
 

@@ -14,7 +14,7 @@ void demand(bool holds, const std::string& message) {
 
 bool has_spare_registers(const AttentionConfig& config) {
   return config.arch == "sm_90a" && config.dtype != f32 && config.options.softcap == 0 &&
-         !renormalizes(config) && !has_dropout(config) && !config.hooks.mask;
+         !config.arguments.bias && !config.hooks.score && !has_dropout(config) && !config.hooks.mask;
 }
 
 void choose_tiles(AttentionBackwardConfig& config) {
@@ -132,7 +132,7 @@ Program attention_backward(const AttentionBackwardConfig& config) {
   Kernel k("attention_backward");
   const BackwardProblem problem(k, completed(config));
   find_terms(k, problem);
-  if (!problem.d_q_sums || problem.largest_lse) walk_keys(k, problem);
+  if (!problem.d_q_sums) walk_keys(k, problem);
   walk_queries(k, problem);
   if (problem.d_q_sums) round_d_q(k, problem);
   if (config.d_bias) sum_for_bias(k, problem);
