@@ -17,11 +17,10 @@
   X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemsetD8Async) X(cuModuleLoadData) X(cuModuleUnload) \
   X(cuModuleGetFunction) X(cuFuncGetAttribute) X(cuFuncSetAttribute) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuOccupancyMaxActiveClusters) \
-  X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId) \
-  X(cuStreamCreate) X(cuStreamDestroy) X(cuThreadExchangeStreamCaptureMode) \
+  X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId) X(cuStreamGetCaptureInfo) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode) \
   X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) \
-  X(cuEventQuery) X(cuCtxRecordEvent) X(cuStreamGetCaptureInfo) X(cuUserObjectCreate) \
-  X(cuGraphRetainUserObject)
+  X(cuEventQuery) X(cuCtxRecordEvent) X(cuUserObjectCreate) X(cuGraphRetainUserObject)
 // clang-format on
 
 namespace tlc::gpu {

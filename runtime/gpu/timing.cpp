@@ -6,32 +6,13 @@
 
 #include "runtime/fail.h"
 #include "runtime/gpu/context.h"
+#include "runtime/gpu/event.h"
 
 namespace tlc::gpu {
 namespace {
 
 // Overwriting this many times the L2 cache also keeps the GPU busy while the host enqueues the timed work.
 constexpr int64_t kFlushFactor = 4;
-
-class Event {
- public:
-  Event() { check(driver().cuEventCreate(&event_, CU_EVENT_DEFAULT), "create an event"); }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-  ~Event() { destroy_(event_); }
-
-  void record(tl::Stream stream) const { check(driver().cuEventRecord(event_, stream), "record an event"); }
-
-  [[nodiscard]] double milliseconds_since(const Event& start) const {
-    float elapsed = 0;
-    check(driver().cuEventElapsedTime(&elapsed, start.event_, event_), "read an event");
-    return elapsed;
-  }
-
- private:
-  CUevent event_ = nullptr;
-  decltype(&cuEventDestroy) destroy_ = driver().cuEventDestroy;
-};
 
 }  // namespace
 

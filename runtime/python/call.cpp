@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <tl/streams.h>
 
 namespace nb = nanobind;
 
@@ -45,7 +46,7 @@ std::vector<const Entry*> missing_outputs(const tl::Signature& signature, tl::Ar
 
 }  // namespace
 
-Call::Call(const nb::tuple& positional, const nb::dict& named) {
+Call::Call(const nb::tuple& positional, const nb::dict& named, StreamOrder* order) : order_(order) {
   arguments_.reserve(positional.size() + named.size());
   for (const nb::handle value : positional) add("", value);
   for (const auto [name, value] : named) add(nb::cast<std::string_view>(name), value);
@@ -88,11 +89,7 @@ std::optional<tl::TensorView> Call::tensor_of(nb::handle value) {
     type_ = value.type();
     exchange_ = Exchange::of(type_);
   }
-  if (exchange_ != nullptr) {
-    DLTensor tensor{.device = {kDLCPU, 0}};
-    if (exchange_->describe(value.ptr(), &tensor) != 0) throw nb::python_error();
-    return view(value, tensor);
-  }
+  if (exchange_ != nullptr) return borrow(value);
   if (nb::isinstance<nb::tuple>(value)) {
     std::pair<std::string, std::vector<int64_t>> stand_in;
     if (!nb::try_cast(value, stand_in)) return std::nullopt;
@@ -100,11 +97,50 @@ std::optional<tl::TensorView> Call::tensor_of(nb::handle value) {
                           stand_in.second);
   }
   if (!nb::hasattr(value, "__dlpack__")) return std::nullopt;
-  if (nb::ndarray<> array; nb::try_cast(value, array, /*convert=*/false))
+  const nb::object device = value.attr("__dlpack_device__")();
+  const auto type = static_cast<int>(nb::int_(device[0]));
+  const nb::object source = type == kDLCUDA || type == kDLCUDAManaged
+                                ? export_in_order(value, static_cast<int>(nb::int_(device[1])))
+                                : nb::borrow(value);
+  if (nb::ndarray<> array; nb::try_cast(source, array, /*convert=*/false))
     return keep(value, nb::ndarray<nb::ro>(array));
-  if (nb::ndarray<nb::ro> array; nb::try_cast(value, array, /*convert=*/false))
+  if (nb::ndarray<nb::ro> array; nb::try_cast(source, array, /*convert=*/false))
     return keep(value, array).as_read_only();
   return std::nullopt;
+}
+
+tl::TensorView Call::borrow(nb::handle value) {
+  DLTensor tensor{.device = {kDLCPU, 0}};
+  if (exchange_->describe(value.ptr(), &tensor) != 0) throw nb::python_error();
+  const bool is_first = !first_.is_valid();
+  const tl::TensorView borrowed = view(value, tensor);
+  if (order_ == nullptr || borrowed.memory() == tl::Memory::host) return borrowed;
+  if (is_first) {
+    framework_stream_ = exchange_->current_stream(tensor.device);
+    order_->propose(framework_stream_);
+  } else if (exchange_ != framework_) {
+    // Unlike __dlpack__, this protocol leaves the waiting to the borrower.
+    const tl::Stream own = exchange_->current_stream(tensor.device);
+    const int ordinal = tensor.device.device_id;
+    if (const tl::Stream waiter = order_->add(own, ordinal); waiter != own)
+      tl::wait_for_stream(waiter, own, ordinal);
+  }
+  return borrowed;
+}
+
+// The capsule of a tensor on the GPU. Its framework makes the stream that it is given wait for the tensor.
+nb::object Call::export_in_order(nb::handle value, int ordinal) {
+  const std::optional<tl::Stream> own = stream_of_tensor(value);
+  const uintptr_t waiter =
+      dlpack_number(order_ != nullptr ? order_->add(own, ordinal) : own.value_or(nullptr));
+  const nb::object dlpack = value.attr("__dlpack__");
+  try {
+    return dlpack(nb::arg("stream") = waiter, nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    // An exporter from before DLPack 1.0 does not know max_version.
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return dlpack(nb::arg("stream") = waiter);
 }
 
 tl::TensorView Call::keep(nb::handle value, const nb::ndarray<nb::ro>& array) {
@@ -125,10 +161,6 @@ tl::TensorView Call::view(nb::handle value, const DLTensor& tensor) {
     framework_ = exchange_;
   }
   return view;
-}
-
-tl::Stream Call::current_stream() const {
-  return framework_ != nullptr && !is_on_host() ? framework_->current_stream(device_) : nullptr;
 }
 
 nb::object Call::empty(tl::DType dtype, const std::vector<int64_t>& shape) const {
@@ -166,7 +198,7 @@ tl::Workspace Call::workspace(const tl::Executable& program, tl::Stream stream) 
   const auto& tensors = program.signature().tensors;
   if (framework_ == nullptr || is_on_host() ||
       std::ranges::find(tensors, tl::Use::workspace, &Entry::use) == tensors.end() ||
-      stream != current_stream())
+      stream != framework_stream_)
     return tl::kPooledWorkspace;
   const int64_t bytes = program.workspace_bytes(arguments_);
   workspace_ = framework_->allocate(device_, tl::u8, {&bytes, 1});

@@ -16,13 +16,7 @@ namespace {
 
 using tlc::python::Call;
 using tlc::python::choose;
-
-tl::Stream stream_of(nb::handle stream) {
-  uintptr_t address = 0;
-  if (!nb::try_cast(nb::getattr(stream, "cuda_stream", stream), address))
-    throw nb::type_error("stream must be a torch.cuda.Stream or a CUDA stream's address");
-  return reinterpret_cast<tl::Stream>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+using tlc::python::stream_of;
 
 // The GIL guards the members.
 class Executable {
@@ -34,17 +28,19 @@ class Executable {
   [[nodiscard]] const tl::Executable& code() const { return code_; }
 
   nb::object call(const nb::args& positional, nb::handle stream, const nb::kwargs& named) {
-    Call call(positional, named);
+    tlc::python::StreamOrder order(stream);
+    Call call(positional, named, &order);
     last_on_host_ = for_host_ && call.is_on_host();
     if (last_on_host_ && !interpreter_)
       interpreter_ = tl::CompiledProgram(*for_host_, {.device = tl::Device::ref});
     const tl::Executable& code = last_on_host_ ? *interpreter_ : code_;
-    const tl::Stream on = last_stream_ = stream.is_none() ? call.current_stream() : stream_of(stream);
+    const tl::Stream on = last_stream_ = order.stream();
     nb::object outputs = call.add_outputs(code);
     const tl::Workspace workspace = call.workspace(code, on);
     {
       const nb::gil_scoped_release release;
       code.launch(call.arguments(), on, workspace);
+      order.hand_back(code);
     }
     return outputs;
   }

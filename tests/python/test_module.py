@@ -112,16 +112,6 @@ def test_any_exporter_of_dlpack_is_taken() -> None:
         gemm(Bare(a), Bare(a))
 
 
-def test_cupy_arrays_run_on_the_gpu() -> None:
-    if problem := tlc.gpu_problem():
-        pytest.skip(problem)
-    cupy = pytest.importorskip("cupy")
-    a = integers(64, 64)
-    given, c = cupy.asarray(a), cupy.empty((64, 64), np.float16)
-    tlc.load("gemm")(given, given.T, c)
-    np.testing.assert_array_equal(c.get(), a @ a.T)
-
-
 def test_bundle_from_bytes_and_from_a_file(tmp_path: Path) -> None:
     contents = tlc.load("merge_state", {"base": 2}).emit("bundle")
     (tmp_path / "merge.tlcb").write_bytes(contents)

@@ -4,10 +4,14 @@ from typing import Any, Literal, Protocol, TypeAlias, overload
 class _Tensor(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
-class _Stream(Protocol):
+class _StandardStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+class _TorchStream(Protocol):
     @property
     def cuda_stream(self) -> int: ...
 
+_Stream: TypeAlias = _StandardStream | _TorchStream
 _StandIn: TypeAlias = tuple[str, tuple[int, ...]]
 _Argument: TypeAlias = _Tensor | _StandIn | float
 

@@ -53,3 +53,7 @@ void reset();
 void enqueue(CUstream stream, std::function<void()> work);
 
 }  // namespace fake
+
+// For tests in other languages. From now on `observer`, unless it is null, is told each "launch" on a stream,
+// each "synchronize" of one, and each "wait" of one for another.
+extern "C" void fake_set_observer(void (*observer)(const char* what, CUstream stream, CUstream other));

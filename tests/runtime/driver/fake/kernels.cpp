@@ -149,6 +149,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void**) {
   {
     FAKE_ENTER(check_launch(*config, function));
+    observe("launch", config->hStream);
     if (config->hStream != nullptr && config->hStream->capture != nullptr) {
       config->hStream->capture->nodes.push_back(
           {{function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,

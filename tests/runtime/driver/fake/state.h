@@ -64,6 +64,9 @@ State& state();
 // Null if the thread has none.
 CUcontext current();
 
+// Tells the observer, if there is one.
+void observe(const char* what, CUstream stream, CUstream other = nullptr);
+
 // For a call that works in the current context.
 CUresult check_context();
 // For one that works on a stream too.

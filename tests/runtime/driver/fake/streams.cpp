@@ -9,10 +9,16 @@ struct CUuserObject_st {
   std::shared_ptr<void> owner;
 };
 
+struct CUevent_st {
+  CUstream stream = nullptr;
+  CUgraph capture = nullptr;
+};
+
 namespace fake {
 namespace {
 
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+void (*current_observer)(const char*, CUstream, CUstream) = nullptr;
 
 template <typename Predicate>
 CUresult invalidate_captures(CUresult error, Predicate is_hit) {
@@ -28,6 +34,10 @@ CUresult invalidate_captures(CUresult error, Predicate is_hit) {
 bool is_capturing(CUstream stream) { return stream != nullptr && stream->capture != nullptr; }
 
 }  // namespace
+
+void observe(const char* what, CUstream stream, CUstream other) {
+  if (current_observer != nullptr) current_observer(what, stream, other);
+}
 
 CUresult check_stream(CUstream stream) {
   if (const CUresult result = check_context(); result != CUDA_SUCCESS) return result;
@@ -59,6 +69,8 @@ void enqueue(CUstream stream, std::function<void()> work) {
 
 using namespace fake;
 
+void fake_set_observer(void (*observer)(const char*, CUstream, CUstream)) { current_observer = observer; }
+
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   FAKE_ENTER(check_context());
   return give(stream,
@@ -77,6 +89,7 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
 }
 CUresult cuStreamSynchronize(CUstream stream) {
   FAKE_ENTER(check_stream(stream));
+  observe("synchronize", stream);
   ++gpu().synchronized;
   if (stream == nullptr) ++gpu().synchronized_default_stream;
   if (!is_capturing(stream)) return check_unsafe();
@@ -151,12 +164,26 @@ CUresult cuGraphExecDestroy(CUgraphExec instance) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, reinterpret_cast<CUevent>(&gpu())); }
-CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventRecord(CUevent, CUstream) { return CUDA_SUCCESS; }
 CUresult cuCtxRecordEvent(CUcontext, CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventQuery(CUevent) {
   FAKE_ENTER(check_unsafe());
   return gpu().is_busy ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, new CUevent_st); }
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  FAKE_ENTER(check_stream(stream));
+  return give(event, {stream, is_capturing(stream) ? stream->capture : nullptr});
+}
+// The real driver also lets a stream join a capture by waiting for an event in it.
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  FAKE_ENTER(check_stream(stream));
+  observe("wait", stream, event->stream);
+  if (event->capture == (is_capturing(stream) ? stream->capture : nullptr)) return CUDA_SUCCESS;
+  return invalidate_captures(CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                             [&](CUstream_st& other) { return &other == stream || &other == event->stream; });
 }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 1); }

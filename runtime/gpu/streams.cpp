@@ -1,0 +1,23 @@
+// Order between CUDA streams.
+#include <tl/streams.h>
+
+#include "runtime/gpu/context.h"
+#include "runtime/gpu/event.h"
+
+namespace gpu = tlc::gpu;
+
+bool tl::is_capturing(Stream stream, int ordinal) {
+  // The default stream cannot capture, and asking it is an error while a blocking stream does.
+  if (stream == nullptr) return false;
+  gpu::Context::current(ordinal);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  gpu::check(gpu::driver().cuStreamIsCapturing(stream, &status), "query the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void tl::wait_for_stream(Stream waiter, Stream other, int ordinal) {
+  gpu::Context::current(ordinal);
+  const gpu::Event finished(CU_EVENT_DISABLE_TIMING);
+  finished.record(other);
+  finished.hold_back(waiter);
+}
