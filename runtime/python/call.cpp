@@ -97,11 +97,11 @@ std::optional<tl::TensorView> Call::tensor_of(nb::handle value) {
                           stand_in.second);
   }
   if (!nb::hasattr(value, "__dlpack__")) return std::nullopt;
-  const nb::object device = value.attr("__dlpack_device__")();
-  const auto type = static_cast<int>(nb::int_(device[0]));
-  const nb::object source = type == kDLCUDA || type == kDLCUDAManaged
-                                ? export_in_order(value, static_cast<int>(nb::int_(device[1])))
-                                : nb::borrow(value);
+  std::pair<int, int> device;
+  if (!nb::try_cast(value.attr("__dlpack_device__")(), device))
+    throw tl::Error("its __dlpack_device__ does not give a device type and a number");
+  const bool is_on_gpu = device.first == kDLCUDA || device.first == kDLCUDAManaged;
+  const nb::object source = is_on_gpu ? export_in_order(value, device.second) : nb::borrow(value);
   if (nb::ndarray<> array; nb::try_cast(source, array, /*convert=*/false))
     return keep(value, nb::ndarray<nb::ro>(array));
   if (nb::ndarray<nb::ro> array; nb::try_cast(source, array, /*convert=*/false))

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int32, c_void_p, py_object, pythonapi
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ if not hasattr(cuda, "fake_set_observer"):
     pytest.skip("the stand-in driver is not on LD_LIBRARY_PATH", allow_module_level=True)
 
 DEFAULT = 1  # the default stream's number in DLPack and the CUDA array interface
-CUDA, CUDA_MANAGED = 2, 13
+# JAX gives these as members of an enumeration, and CuPy as plain numbers.
+CUDA, CUDA_MANAGED = IntEnum("DeviceType", {"CUDA": 2})(2), 13
 Journal = list[tuple[Any, ...]]
 
 pointer_in = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
@@ -34,7 +36,7 @@ def new_stream() -> int:
 class Immutable:
     """A matrix as JAX has it: it tells no stream, and predates DLPack's versions."""
 
-    device_type = CUDA
+    device_type: int = CUDA
 
     def __init__(self) -> None:
         self.array = np.zeros((64, 64), np.float16)
@@ -90,21 +92,23 @@ class Streamed(Immutable):
         return {"version": 3, "stream": self.stream}
 
 
-@CFUNCTYPE(c_int32, py_object, c_void_p)
 def describe(tensor: Any, description: int) -> int:
     tensor.held = tensor.capsule()
     ctypes.memmove(description, pointer_in(tensor.held, b"dltensor"), 48)
     return 0
 
 
-@CFUNCTYPE(c_int32, c_int32, c_int32, POINTER(c_void_p))
 def work_stream(device_type: int, ordinal: int, stream: Any) -> int:
     stream[0] = Exchanged.stream
     return 0
 
 
+FUNCTIONS = (
+    CFUNCTYPE(c_int32, py_object, c_void_p)(describe),
+    CFUNCTYPE(c_int32, c_int32, c_int32, POINTER(c_void_p))(work_stream),
+)
 # Version 1.0, no older table, three functions that these tests do not reach, and the two that they do.
-EXCHANGE = (c_void_p * 7)(1, 0, 0, 0, 0, *(ctypes.cast(x, c_void_p) for x in (describe, work_stream)))
+EXCHANGE = (c_void_p * 7)(1, 0, 0, 0, 0, *(ctypes.cast(x, c_void_p) for x in FUNCTIONS))
 EXCHANGE_NAME = b"dlpack_exchange_api"  # a capsule does not copy its name
 
 
@@ -134,10 +138,10 @@ def gemm() -> tlc.Program:
 def journal(gemm: tlc.Program) -> Iterator[Journal]:
     entries: Journal = []
 
-    @CFUNCTYPE(None, c_char_p, c_void_p, c_void_p)
-    def observer(what: bytes, stream: int | None, other: int | None) -> None:
+    def observe(what: bytes, stream: int | None, other: int | None) -> None:
         entries.append((what.decode(), stream or DEFAULT, *([other or DEFAULT] if what == b"wait" else [])))
 
+    observer = CFUNCTYPE(None, c_char_p, c_void_p, c_void_p)(observe)
     cuda.fake_set_observer(observer)
     yield entries
     cuda.fake_set_observer(None)
@@ -179,7 +183,9 @@ def test_call_finishes_if_a_stream_is_unknown(gemm: tlc.Program, journal: Journa
 
 
 @pytest.mark.parametrize("interface", [{"version": 3, "stream": None}, AttributeError(), RuntimeError()])
-def test_one_tensor_that_tells_no_stream_is_enough(gemm: tlc.Program, journal: Journal, interface: Any) -> None:
+def test_one_tensor_that_tells_no_stream_is_enough(
+    gemm: tlc.Program, journal: Journal, interface: Any
+) -> None:
     class Silent(Immutable):
         @property
         def __cuda_array_interface__(self) -> Any:
@@ -247,6 +253,9 @@ def test_mistakes_are_named(gemm: tlc.Program, journal: Journal) -> None:
     for answer in ((1, 64), (0,), (0, "stream")):
         with pytest.raises(TypeError, match=r"__cuda_stream__ gave \(.*expected version 0 and an address"):
             gemm(a, b, c, stream=StandardStream(*answer))
+    b.device_type = "cuda"  # type: ignore[assignment]
+    with pytest.raises(tlc.Error, match="argument number 2: its __dlpack_device__ does not give"):
+        gemm(a, b, c)
     with pytest.raises(TypeError, match="stream is a float; expected an object with __cuda_stream__"):
         gemm(a, b, c, stream=0.5)  # type: ignore[arg-type]
     assert not journal
