@@ -10,9 +10,16 @@ add_test(NAME python_driver_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
 
 set(TLC_TORCH_PYTHON ${PROJECT_SOURCE_DIR}/.deps/torch/bin/python
   CACHE FILEPATH "A Python of the module's version that has PyTorch, transformers and pytest")
-add_test(NAME torch_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND sh -c [[test -x "$0" || exit 77; exec "$0" "$@"]] ${TLC_TORCH_PYTHON} ${pytest} tests/python/pytorch)
-set_tests_properties(torch_test PROPERTIES SKIP_RETURN_CODE 77)
+function(torch_test name)
+  add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND sh -c [[test -x "$0" || exit 77; exec "$0" "$@"]] ${TLC_TORCH_PYTHON} ${pytest} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+set(sweep tests/python/pytorch/test_architectures.py)
+torch_test(torch_test tests/python/pytorch --ignore ${sweep})
+torch_test(architectures_test ${sweep})
+set_tests_properties(architectures_test PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
 
-set_tests_properties(python_test python_driver_test torch_test PROPERTIES ENVIRONMENT_MODIFICATION
+set_tests_properties(python_test python_driver_test torch_test architectures_test PROPERTIES
+  ENVIRONMENT_MODIFICATION
   "PYTHONPATH=path_list_prepend:$<TARGET_FILE_DIR:tlc>;PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/tools/bench;TLC_FAKE_DRIVER=set:$<TARGET_FILE_DIR:fake_driver>")

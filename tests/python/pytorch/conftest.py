@@ -1,5 +1,6 @@
 """Each test that asks for a device runs on CPU tensors, and on the GPU if PyTorch and tlc both have one."""
 
+import os
 import sys
 from collections.abc import Iterator
 from importlib import import_module
@@ -7,6 +8,9 @@ from importlib import import_module
 import pytest
 import tlc
 import torch
+
+# The default configurations of a few of transformers' models would download others.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture

@@ -280,6 +280,40 @@ def test_autocast_casts_the_products_operands_alone(device: str, compiled: bool)
     assert all(map(torch.equal, got, want))
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int32, torch.bool])
+def test_autocast_leaves_float64_and_integers_alone(device: str, dtype: torch.dtype) -> None:
+    """So each operator does with them what it does without autocast, which is mostly to refuse them."""
+    x = torch.ones(1, 16, 1, 16, device=device, dtype=dtype)
+    half = x.bfloat16()
+
+    def outcome(call: Callable[[], Tensor]) -> Any:
+        try:
+            result = call()
+        except tlc.Error as error:
+            return str(error).splitlines()[0]
+        return result.dtype, result.tolist()
+
+    for call in (
+        lambda: ops.attention(x, x, x)[0],
+        lambda: ops.scaled_dot_product_attention(x, x, x),
+        lambda: ops.gemm(x[0, :, 0], x[0, :, 0]),
+        lambda: ops.retention(half, half, half, x[:, :, 0]),
+        lambda: ops.retention_with_decay(x, x, x)[0],
+    ):
+        want = outcome(call)
+        with torch.autocast(device, BF16):
+            assert outcome(call) == want
+
+
+def test_order_of_attentions_result_is_checked() -> None:
+    q = random(2, 5, 3, 16, device="cpu")
+    o = ops.attention(q, q, q, o_order=(1, 0, 2, 3))[0]
+    assert o.transpose(0, 1).is_contiguous()
+    assert torch.equal(o, ops.attention(q, q, q)[0])
+    with pytest.raises(tlc.Error, match=r"o_order is \[0, 1, 1, 3\]"):
+        ops.attention(q, q, q, o_order=(0, 1, 1, 3))
+
+
 def test_cuda_graph_replays_on_new_data_with_new_dropout(gpu: str) -> None:
     q, k, v = (random(2, 300, 4, 64, device=gpu) for _ in "qkv")
 

@@ -1,6 +1,6 @@
-"""The twin of scaled_dot_product_attention against PyTorch's, alone and in models of transformers."""
+"""The twin of scaled_dot_product_attention against PyTorch's."""
 
-from copy import deepcopy
+from collections.abc import Callable
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import pytest
 import tlc
 import torch
-from references import assert_close, assert_like_float64, random
-from tlc.torch import register_with_transformers, scaled_dot_product_attention
+from references import TOLERANCES, assert_close, assert_like_float64, random, results_and_gradients
+from tlc.torch import scaled_dot_product_attention
+from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,99 @@ def test_boolean_mask_with_a_row_that_sees_nothing(device: str) -> None:
     assert_like_float64(scaled_dot_product_attention, functional.scaled_dot_product_attention, *inputs, mask)
 
 
+@pytest.mark.parametrize("make", [causal_upper_left, causal_lower_right])
+@pytest.mark.parametrize(("queries", "keys"), [(8, 20), (20, 20), (1, 20)])
+def test_causal_bias_means_its_triangle(device: str, make: Any, queries: int, keys: int) -> None:
+    inputs = [random(2, 2, length, 16, device=device) for length in (queries, keys, keys)]
+    triangle = torch.ones(queries, keys, dtype=torch.bool, device=device)
+    triangle = triangle.tril(keys - queries if make is causal_lower_right else 0)
+    assert_like_float64(
+        partial(scaled_dot_product_attention, attn_mask=make(queries, keys)),
+        partial(functional.scaled_dot_product_attention, attn_mask=triangle),
+        *inputs,
+    )
+
+
+def test_masks_of_other_types() -> None:
+    class Plain(Tensor): ...  # type: ignore[misc]
+
+    class Overriding(Tensor):  # type: ignore[misc]
+        @classmethod
+        def __torch_function__(cls, *arguments: Any, **keywords: Any) -> Any:
+            return super().__torch_function__(*arguments, **keywords)
+
+    q, mask = random(1, 2, 4, 16, device="cpu"), torch.randn(4, 4)
+    want = scaled_dot_product_attention(q, q, q, mask)
+    for same in (torch.nn.Parameter(mask), mask.as_subclass(Plain)):
+        assert torch.equal(scaled_dot_product_attention(q, q, q, same), want)
+    with pytest.raises(tlc.Error, match="attn_mask is a Overriding"):
+        scaled_dot_product_attention(q, q, q, mask.as_subclass(Overriding))
+    with pytest.raises(tlc.Error, match="a CausalBias or is_causal, not both"):
+        scaled_dot_product_attention(q, q, q, causal_lower_right(4, 4), is_causal=True)
+    with pytest.raises(tlc.Error, match="for 2 queries and 4 keys, but there are 4 and 4"):
+        scaled_dot_product_attention(q, q, q, causal_lower_right(2, 4))
+
+
+@pytest.mark.parametrize("is_boolean", [False, True])
+def test_mask_and_is_causal_both_apply(device: str, is_boolean: bool) -> None:
+    inputs = [random(2, 2, length, 16, device=device) for length in (12, 20, 20)]
+    mask = random(2, 1, 12, 20, device=device)
+    mask = (mask > -0.5).index_fill(3, torch.tensor(0, device=device), True) if is_boolean else mask
+    future = torch.ones(12, 20, dtype=torch.bool, device=device).triu(1)
+
+    def definition(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Any:
+        both = mask.masked_fill(future, False if is_boolean else -torch.inf)
+        return functional.scaled_dot_product_attention(q, k, v, both)
+
+    assert_like_float64(partial(scaled_dot_product_attention, is_causal=True), definition, *inputs, mask)
+
+
+LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "contiguous": lambda x: x,
+    "rows before heads": lambda x: x.transpose(1, 2).contiguous().transpose(1, 2),
+    "rows first": lambda x: x.permute(2, 0, 1, 3).contiguous().permute(1, 2, 0, 3),
+    "packed": lambda x: torch.stack(3 * [x.transpose(1, 2)], 2)[:, :, 1].transpose(1, 2),
+    "columns before rows": lambda x: x.mT.contiguous().mT,
+    "no batch": lambda x: x[0].transpose(0, 1).contiguous().transpose(0, 1),
+    "two batch axes": lambda x: x.transpose(1, 2).contiguous().transpose(1, 2).expand(2, *x.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_result_has_the_strides_of_pytorchs(device: str, layout: str, dtype: torch.dtype) -> None:
+    q, k, v = (LAYOUTS[layout](random(2, 4, 24, 64, device=device, dtype=dtype).detach()) for _ in "qkv")
+    calls: list[tuple[tuple[Tensor, ...], dict[str, Any]]] = [
+        ((q, k, v), {}),
+        ((q, k, v), {"is_causal": True}),
+    ]
+    if device == "cpu":  # on a GPU, which of PyTorch's kernels takes these depends on its version
+        calls += [
+            ((q, k[..., :2, :, :], v[..., :2, :, :]), {"enable_gqa": True}),
+            ((q, k[..., :1, :, :], v[..., :1, :, :]), {}),
+            ((q, k, v[..., :8]), {}),
+            ((q, k, v, q.new_zeros(24, 24)), {}),
+            ((q, k, v, q.new_zeros(4, 24, 24)), {}),
+        ]
+    for tensors, options in calls:
+        got = scaled_dot_product_attention(*tensors, **options)
+        want = functional.scaled_dot_product_attention(*tensors, **options)
+        assert got.stride() == want.stride(), ([x.shape for x in tensors], options)
+        assert_close(got, want.double(), 2 * TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "rows first"])
+@pytest.mark.parametrize("mask", [None, torch.zeros(6, 9), causal_lower_right(6, 9)], ids=type)
+def test_compiles_whole_with_the_same_strides(layout: str, mask: Tensor | None) -> None:
+    inputs = [LAYOUTS[layout](random(2, 3, length, 16, device="cpu")) for length in (6, 9, 9)]
+    torch.compiler.reset()
+    eager = partial(scaled_dot_product_attention, attn_mask=mask)
+    compiled = torch.compile(eager, backend="aot_eager", fullgraph=True, dynamic=True)
+    got, want = (results_and_gradients(function, inputs) for function in (compiled, eager))
+    assert got[0].stride() == want[0].stride()
+    assert all(map(torch.equal, got, want))
+
+
 def test_signature_and_edges() -> None:
     schema = torch.ops.aten.scaled_dot_product_attention.default._schema
     ours = signature(scaled_dot_product_attention).parameters.values()
@@ -51,82 +146,8 @@ def test_signature_and_edges() -> None:
     q = random(1, 2, 4, 16, device="cpu")
     assert not scaled_dot_product_attention(q, q, q, dropout_p=1.0).any()
     assert scaled_dot_product_attention(q[:0], q[:0], q[:0]).shape == (0, 2, 4, 16)
-    with pytest.raises(tlc.Error, match="not both"):
-        scaled_dot_product_attention(q, q, q, q[..., :4], is_causal=True)
+    nested = torch.nested.nested_tensor([torch.ones(2, 16), torch.ones(3, 16)], layout=torch.jagged)
+    with pytest.raises(tlc.Error, match="no nested tensors"):
+        scaled_dot_product_attention(nested, nested, nested)
     with pytest.raises(tlc.Error, match="bool or of a float type"):
         scaled_dot_product_attention(q, q, q, torch.ones(4, 4, dtype=torch.int64))
-
-
-def twins(kind: str, device: str, theirs: str, **sizes: Any) -> list[Any]:
-    """A model with random weights that has the attention `theirs`, and the same with tlc's."""
-    transformers = pytest.importorskip("transformers")
-    register_with_transformers()
-    usual = {
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "head_dim": 16,
-        "vocab_size": 64,
-        "num_hidden_layers": 2,
-    }
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.1, "pad_token_id": 0}
-    config = transformers.AutoConfig.for_model(kind, **usual | heads | sizes)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=theirs).to(device)
-    ours = deepcopy(model)
-    ours.set_attn_implementation("tlc")
-    assert ours.config._attn_implementation == "tlc"
-    return [model, ours]
-
-
-@pytest.mark.parametrize(
-    ("kind", "sizes"),
-    [
-        ("llama", {}),
-        ("gemma2", {"sliding_window": 5, "attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 4}),
-        ("gpt_oss", {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 2}),
-    ],
-)
-def test_models_give_the_same_logits_with_padding_and_a_cache(
-    device: str, kind: str, sizes: dict[str, Any]
-) -> None:
-    tokens = torch.randint(1, 64, (2, 21), device=device)
-    for padding in (0, 4):
-        mask = torch.ones_like(tokens)
-        mask[0, :padding] = 0
-        logits = []
-        for model in twins(kind, device, "eager", **sizes):
-            with torch.no_grad():
-                prompt = model(tokens[:, :-1], attention_mask=mask[:, :-1], use_cache=True)
-                last = model(tokens[:, -1:], attention_mask=mask, past_key_values=prompt.past_key_values)
-            logits.append(torch.cat([prompt.logits, last.logits], 1)[mask.bool()])
-        assert_close(logits[1], logits[0].double(), 1e-4)
-
-
-def test_llama_trains_as_with_pytorchs_attention(device: str) -> None:
-    on_gpu = device == "cuda"
-    sizes = (
-        {"hidden_size": 256, "head_dim": 64, "initializer_range": 0.02}
-        if on_gpu
-        else {"num_hidden_layers": 1}
-    )
-    # Each sequence repeats itself, which takes attention to learn.
-    batches = torch.randint(1, 64, (50, 8, 16) if on_gpu else (50, 2, 4), device=device).repeat(
-        1, 1, 16 if on_gpu else 4
-    )
-    losses: list[list[float]] = []
-    logits = []
-    for model in twins("llama", device, "sdpa", **sizes):
-        optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
-        losses.append([])
-        for step, tokens in enumerate(batches):
-            with torch.autocast(device, torch.bfloat16):
-                output = model(tokens, labels=tokens)
-            optimizer.zero_grad()
-            output.loss.backward()
-            optimizer.step()
-            losses[-1].append(output.loss.item())
-            logits += [output.logits] if step == 0 else []
-    theirs, ours = torch.tensor(losses)
-    print(f"loss from {theirs[0]:.3f} to {theirs[-1]:.3f}, ours within {(ours - theirs).abs().max():.4f}")
-    assert_close(logits[1], logits[0].double(), 2**-4)
-    torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0)
-    assert theirs[-10:].mean() < 0.98 * theirs[:10].mean()

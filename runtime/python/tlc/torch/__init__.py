@@ -6,7 +6,8 @@ from tlc.torch._fusion import FusingBackend, fuse_attention
 from tlc.torch._layers import gemm, group_norm, layer_norm, rwkv5
 from tlc.torch._merge import merge_state, merge_states
 from tlc.torch._retention import retention, retention_with_decay
-from tlc.torch._sdpa import register_with_transformers, scaled_dot_product_attention
+from tlc.torch._sdpa import scaled_dot_product_attention
+from tlc.torch._transformers import register_with_transformers
 
 __all__ = [
     "FusingBackend",

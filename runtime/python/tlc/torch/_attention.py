@@ -1,5 +1,6 @@
 """Attention, its backward pass, and decoding."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tlc
@@ -34,6 +35,7 @@ class Problem(NamedTuple):
     alibi: str = "none"
     dropout: float = 0.0
     float32_results: bool = False
+    o_order: Sequence[int] | None = None
 
     def launch(
         self, name: str, parameters: dict[str, Any], more: dict[str, Any], outputs: dict[str, Any]
@@ -60,7 +62,7 @@ _TENSORS = Problem._fields[: Problem._fields.index("causal")]
 _SCHEMA = (
     f"Tensor q, Tensor k, Tensor v, {''.join(f'Tensor? {name}, ' for name in _TENSORS[3:])}str causal, "
     "SymInt offset, SymInt window_left, SymInt window_right, float? scale, float softcap, str alibi, "
-    "float dropout, bool float32_results"
+    "float dropout, bool float32_results, int[]? o_order=None"
 )
 
 
@@ -71,9 +73,12 @@ def _allocate(*arguments: Any) -> tuple[Tensor, Tensor]:
     if problem.dropout > 0 and problem.keep is None and problem.seed_tensor is None:
         raise tlc.Error("attention: dropout needs 'keep' or 'seed_tensor'")
     *batch, queries, heads, _ = q.shape
-    o = q.new_empty(
-        (*batch, queries, heads, v.shape[-1]), dtype=torch.float32 if problem.float32_results else None
-    )
+    axes = list(range(q.dim()))
+    order = axes if problem.o_order is None else problem.o_order
+    if sorted(order) != axes:
+        raise tlc.Error(f"attention: o_order is {list(order)}; expected each of o's {q.dim()} axes once")
+    dtype = torch.float32 if problem.float32_results else q.dtype
+    o = torch.empty_permuted((*batch, queries, heads, v.shape[-1]), order, dtype=dtype, device=q.device)
     return o, q.new_empty((*batch, heads, queries), dtype=torch.float32)
 
 
@@ -159,6 +164,7 @@ def attention(
     cu_seqlens_q: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
     float32_results: bool = False,
+    o_order: Sequence[int] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """o [B, Sq, H, Dv] and lse [B, H, Sq] of q [B, Sq, H, D], k [B, Sk, Hk, D] and v [B, Sk, Hk, Dv].
 
@@ -168,7 +174,7 @@ def attention(
     seed = torch.randint(2**63 - 1, (1,), device=q.device) if dropout > 0 and keep is None else None
     tensors = (q, k, v, bias, key_mask, key_lengths, alibi_slopes, keep, cu_seqlens_q, cu_seqlens_k, seed)
     options = (causal, offset, window_left, window_right, scale, softcap, alibi, dropout, float32_results)
-    o, lse = torch.ops.tlc.attention(*tensors, *options)
+    o, lse = torch.ops.tlc.attention(*tensors, *options, o_order)
     return o, lse
 
 

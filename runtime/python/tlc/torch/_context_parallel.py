@@ -12,7 +12,7 @@ import tlc
 import torch
 import torch.distributed as dist
 from tlc.torch._attention import Problem, backward, forward
-from tlc.torch._library import demand_rank
+from tlc.torch._library import autocast_operands, demand_rank
 from tlc.torch._merge import merge_state
 from torch import Tensor
 
@@ -178,8 +178,7 @@ def context_parallel_attention(
     The ranks have the sequence's tokens in order. With `zigzag`, only the first half of each rank's are; the
     second halves follow in the reverse order of the ranks. Giving all ranks' `lengths` saves a gather.
     """
-    if torch.is_autocast_enabled(q.device.type):
-        q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
+    q, k, v = autocast_operands(q, k, v)
     demand_rank("context_parallel_attention", 4, q=q, k=k, v=v)
     options = (zigzag, causal, window_left, scale, softcap)
     if lengths is None:

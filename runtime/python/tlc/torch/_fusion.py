@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from tlc.torch._patterns import match_at, name_of, tensor_of
-from tlc.torch._sdpa import scaled_dot_product_attention
+from tlc.torch._sdpa import broadcast_attention
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
@@ -69,9 +69,9 @@ def fused_attention(
     if filled is not None and bias is not None:
         # A row that is filled throughout has equal weights, whatever its query.
         q = torch.where((filled | bias.isneginf()).all(-1, keepdim=True), 0, q)
-    o = scaled_dot_product_attention(q, k, v, bias, dropout, scale=scale)
-    # A later view may count on the strides that the product had.
-    o = o.to(result_dtype).contiguous().view(*scores.shape[:-1], o.shape[-1])
+    o = broadcast_attention(q, k, v, bias, dropout, scale=scale)
+    # It is contiguous, as the product was, which a later view may count on.
+    o = o.to(result_dtype).view(*scores.shape[:-1], o.shape[-1])
     return o.permute(result_order)
 
 

@@ -60,6 +60,18 @@ def refuse_gradient(operator: str, name: str, tensor: Tensor | None) -> None:
         raise tlc.Error(f"{operator} has no gradient by '{name}'; detach it")
 
 
+def autocast_operands(*tensors: Tensor) -> list[Tensor]:
+    """As autocast hands them to a matrix product: it casts floats on its own device, except float64."""
+
+    def cast(tensor: Tensor) -> Tensor:
+        device = tensor.device.type
+        is_on = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+        is_cast = is_on and tensor.is_floating_point() and tensor.dtype != torch.float64
+        return tensor.to(torch.get_autocast_dtype(device)) if is_cast else tensor
+
+    return [cast(tensor) for tensor in tensors]
+
+
 def define(
     name: str,
     schema: str,
@@ -76,9 +88,9 @@ def define(
         return outputs
 
     def run_cast(device: str, *arguments: Any) -> Any:
-        dtype = torch.get_autocast_dtype(device)
+        cast = [autocast_operands(x)[0] if place in autocast else x for place, x in enumerate(arguments)]
         with torch.autocast(device, enabled=False):
-            return operator(*(x.to(dtype) if place in autocast else x for place, x in enumerate(arguments)))
+            return operator(*cast)
 
     operator = torch.library.custom_op(f"tlc::{name}", run, mutates_args=(), schema=schema)
     operator.register_fake(allocate)

@@ -1,19 +1,24 @@
-"""Attention with the conventions of scaled_dot_product_attention, and of Hugging Face transformers."""
+"""Attention with the conventions of PyTorch's scaled_dot_product_attention."""
 
+from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import tlc
 import torch
 from tlc.torch._attention import attention
+from tlc.torch._library import autocast_operands
 from torch import Tensor
+
+# Orders in memory of the axes of [B, H, S, D], the outermost first.
+_CONTIGUOUS = (0, 1, 2, 3)
+_ROWS_BEFORE_HEADS = (0, 2, 1, 3)
 
 
 def _with_one_batch_axis(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
     return tensor.expand(*batch, *tensor.shape[-3:]).reshape(prod(batch), *tensor.shape[-3:])
 
 
-def _as_bias(mask: Tensor, batch: tuple[int, ...], keys: int, dtype: torch.dtype) -> Tensor:
+def as_bias(mask: Tensor, batch: tuple[int, ...], keys: int, dtype: torch.dtype) -> Tensor:
     """[B or 1, H or 1, Sq or 1, Sk], of a mask that broadcasts to [*batch, H, Sq, Sk]."""
     if mask.dtype == torch.bool:
         mask = torch.full_like(mask, -torch.inf, dtype=dtype).masked_fill(mask, 0)
@@ -23,6 +28,102 @@ def _as_bias(mask: Tensor, batch: tuple[int, ...], keys: int, dtype: torch.dtype
     mask = mask.expand(*mask.shape[:-1], keys)
     is_shared = mask.dim() - 3 <= len(batch) and prod(mask.shape[:-3]) == 1
     return mask.reshape(1, *mask.shape[-3:]) if is_shared else _with_one_batch_axis(mask, batch)
+
+
+def _read_mask(mask: Tensor | None, is_causal: bool, queries: int, keys: int) -> tuple[Tensor | None, str]:
+    """The mask, if its numbers are what it means, and attention's option `causal`."""
+    if mask is None or not _overrides_functions(type(mask)):
+        return mask, "top_left" if is_causal else "none"
+    # Not at the top, since this module imports TorchDynamo, which takes seconds.
+    from torch.nn.attention.bias import CausalBias, CausalVariant
+
+    if not isinstance(mask, CausalBias):
+        raise tlc.Error(
+            f"scaled_dot_product_attention: attn_mask is a {type(mask).__name__}, whose __torch_function__ "
+            "may give it any meaning; use a plain tensor or a CausalBias"
+        )
+    if is_causal:
+        raise tlc.Error("scaled_dot_product_attention takes a CausalBias or is_causal, not both")
+    if mask.variant == CausalVariant.UPPER_LEFT or mask.seq_len_q == mask.seq_len_kv:
+        return None, "top_left"
+    if (mask.seq_len_q, mask.seq_len_kv) != (queries, keys):
+        raise tlc.Error(
+            f"scaled_dot_product_attention: the CausalBias is for {mask.seq_len_q} queries and "
+            f"{mask.seq_len_kv} keys, but there are {queries} and {keys}"
+        )
+    return None, "bottom_right"
+
+
+def _overrides_functions(kind: type[Tensor]) -> bool:
+    """Parameters and fake tensors turn the hook off, and a subclass that only inherits it changes nothing."""
+    if kind is Tensor or kind.__torch_function__ is torch.nn.Parameter.__torch_function__:
+        return False
+    return getattr(kind.__torch_function__, "__func__", None) is not Tensor.__torch_function__.__func__
+
+
+def _order_of_pytorch(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout_p: float, enable_gqa: bool
+) -> Sequence[int]:
+    """How PyTorch's result lies in memory, which a later `view` counts on. That depends on its kernel: the
+    fused ones follow the query, but for float32 on a GPU, and the one that takes all else is contiguous."""
+    if any(x.dim() != 4 or x.stride(3) != 1 or x.shape[0] != query.shape[0] for x in (query, key, value)):
+        return _CONTIGUOUS
+    is_grouped = key.shape[1] != query.shape[1]
+    if key.shape[1] != value.shape[1] or (is_grouped and not enable_gqa):
+        return _CONTIGUOUS
+    if not query.is_cuda:
+        has_odd_mask = mask is not None and (mask.requires_grad or mask.dim() not in (2, 4))
+        if has_odd_mask or dropout_p > 0 or value.shape[3] != query.shape[3]:
+            return _CONTIGUOUS
+    elif query.dtype == torch.float32:
+        is_aligned = query.shape[3] % 4 == 0 and value.shape[3] % 4 == 0
+        return _ROWS_BEFORE_HEADS if is_aligned and not is_grouped else _CONTIGUOUS
+    # Sorted by hand, since torch.compile cannot sort by symbolic strides. A broadcast axis stays in front.
+    order: list[int] = []
+    for axis in range(3):
+        place = len(order)
+        while place > 0 and 0 < query.stride(order[place - 1]) < query.stride(axis):
+            place -= 1
+        order.insert(place, axis)
+    return (*order, 3)
+
+
+def broadcast_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    *,
+    scale: float | None,
+    causal: str = "none",
+    enable_gqa: bool = False,
+    order: Sequence[int] = _CONTIGUOUS,
+) -> Tensor:
+    """Of tensors [..., H, S, D] whose leading axes broadcast. `order` is for a result with four axes."""
+    has_heads = max(query.dim(), key.dim(), value.dim()) > 2
+    q, k, v = (x[None] if x.dim() == 2 else x for x in (query, key, value))
+    heads = q.shape[-3] if enable_gqa else torch.broadcast_shapes(*(x.shape[-3:-2] for x in (q, k, v)))[0]
+    q = q.expand(*q.shape[:-3], heads, *q.shape[-2:])
+    if k.shape[-3] != v.shape[-3]:
+        k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
+    batch = tuple(torch.broadcast_shapes(*(x.shape[:-3] for x in (q, k, v))))
+    q, k, v = (_with_one_batch_axis(x, batch).transpose(1, 2) for x in (q, k, v))
+
+    o, _ = attention(
+        q,
+        k,
+        v,
+        causal=causal,
+        scale=scale,
+        dropout=0.0 if dropout_p == 1 else dropout_p,
+        bias=None if mask is None else as_bias(mask, batch, k.shape[1], q.dtype),
+        o_order=[_ROWS_BEFORE_HEADS[axis] for axis in order],
+    )
+    o = o.transpose(1, 2)
+    o = o if len(batch) == 1 else o.reshape(*batch, *o.shape[1:])
+    o = o * 0 if dropout_p == 1 else o
+    return o if has_heads else o[0]
 
 
 def scaled_dot_product_attention(
@@ -37,72 +138,16 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """PyTorch's function of this name, for float16, bfloat16 or float32 heads of up to 256."""
-    if is_causal and attn_mask is not None:
-        raise tlc.Error("scaled_dot_product_attention takes attn_mask or is_causal, not both")
     if min(query.dim(), key.dim(), value.dim()) < 2:
         raise tlc.Error("scaled_dot_product_attention: query, key and value need at least 2 dimensions")
-    has_heads = max(query.dim(), key.dim(), value.dim()) > 2
-    q, k, v = (x[None] if x.dim() == 2 else x for x in (query, key, value))
-    heads = q.shape[-3] if enable_gqa else torch.broadcast_shapes(*(x.shape[-3:-2] for x in (q, k, v)))[0]
-    q = q.expand(*q.shape[:-3], heads, *q.shape[-2:])
-    if k.shape[-3] != v.shape[-3]:
-        k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
-    batch = tuple(torch.broadcast_shapes(*(x.shape[:-3] for x in (q, k, v))))
-    q, k, v = (_with_one_batch_axis(x, batch).transpose(1, 2) for x in (q, k, v))
-
-    o, _ = attention(
-        q,
-        k,
-        v,
-        causal="top_left" if is_causal else "none",
-        scale=scale,
-        dropout=0.0 if dropout_p == 1 else dropout_p,
-        bias=None if attn_mask is None else _as_bias(attn_mask, batch, k.shape[1], q.dtype),
+    if query.is_nested or key.is_nested or value.is_nested:
+        raise tlc.Error(
+            "scaled_dot_product_attention takes no nested tensors; give their values and offsets to "
+            "tlc.torch.attention, as cu_seqlens_q and cu_seqlens_k"
+        )
+    mask, causal = _read_mask(attn_mask, is_causal, query.shape[-2], key.shape[-2])
+    query, key, value = autocast_operands(query, key, value)
+    order = _order_of_pytorch(query, key, value, mask, dropout_p, enable_gqa)
+    return broadcast_attention(
+        query, key, value, mask, dropout_p, scale=scale, causal=causal, enable_gqa=enable_gqa, order=order
     )
-    o = o.transpose(1, 2).reshape(*batch, heads, o.shape[1], o.shape[3])
-    o = o * 0 if dropout_p == 1 else o
-    return o if has_heads else o[0]
-
-
-def _for_transformers(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    dropout: float = 0.0,
-    scaling: float | None = None,
-    is_causal: bool | None = None,
-    position_bias: Tensor | None = None,
-    softcap: float | None = None,
-    s_aux: Tensor | None = None,
-    **ignored: Any,
-) -> tuple[Tensor, None]:
-    """Padding and windows come in the mask. Without one, a causal model's single query sees every key."""
-    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    batch, _, queries, _ = query.shape
-    biases = [
-        _as_bias(x, (batch,), key.shape[2], query.dtype)
-        for x in (attention_mask, position_bias)
-        if x is not None
-    ]
-    o, lse = attention(
-        *(x.transpose(1, 2) for x in (query, key, value)),
-        causal="top_left" if is_causal and attention_mask is None and queries > 1 else "none",
-        scale=scaling,
-        softcap=softcap or 0.0,
-        dropout=dropout,
-        bias=sum(biases[1:], biases[0]) if biases else None,
-    )
-    if s_aux is not None:  # each head has a sink, a key with that score and no value
-        o = (o * torch.sigmoid(lse.transpose(1, 2) - s_aux)[..., None]).to(o.dtype)
-    return o, None
-
-
-def register_with_transformers(name: str = "tlc") -> None:
-    """Makes `name` a value of `attn_implementation`."""
-    from transformers import AttentionInterface, AttentionMaskInterface
-
-    AttentionInterface.register(name, _for_transformers)
-    # A name that has no mask function is given no mask, and would attend to padding.
-    AttentionMaskInterface.register(name, AttentionMaskInterface()["sdpa"])
