@@ -15,12 +15,17 @@ if not hasattr(cuda, "fake_set_observer"):
     pytest.skip("the stand-in driver is not on LD_LIBRARY_PATH", allow_module_level=True)
 
 DEFAULT = 1  # the default stream's number in DLPack and the CUDA array interface
-# JAX gives these as members of an enumeration, and CuPy as plain numbers.
-CUDA, CUDA_MANAGED = IntEnum("DeviceType", {"CUDA": 2})(2), 13
 Journal = list[tuple[Any, ...]]
 
 pointer_in = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
 capsule_of = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", pythonapi))
+
+
+class DeviceType(IntEnum):
+    """JAX gives members of an enumeration, and CuPy plain numbers."""
+
+    CUDA = 2
+    CUDA_MANAGED = 13
 
 
 def handle(stream: int) -> c_void_p:
@@ -36,7 +41,7 @@ def new_stream() -> int:
 class Immutable:
     """A matrix as JAX has it: it tells no stream, and predates DLPack's versions."""
 
-    device_type: int = CUDA
+    device_type: int = DeviceType.CUDA
 
     def __init__(self) -> None:
         self.array = np.zeros((64, 64), np.float16)
@@ -158,7 +163,7 @@ def capturing(gemm: tlc.Program) -> Iterator[int]:
 
 
 @pytest.mark.parametrize("is_default", [False, True])
-@pytest.mark.parametrize("device_type", [CUDA, CUDA_MANAGED])
+@pytest.mark.parametrize("device_type", [*DeviceType, 2])
 def test_launch_goes_to_the_tensors_stream_and_waits_for_nothing(
     gemm: tlc.Program, journal: Journal, is_default: bool, device_type: int
 ) -> None:

@@ -14,7 +14,15 @@ _CONTIGUOUS = (0, 1, 2, 3)
 _ROWS_BEFORE_HEADS = (0, 2, 1, 3)
 
 
+def _broadcast(first: torch.Size, *others: torch.Size) -> tuple[int, ...]:
+    """Mostly the shapes are equal, and PyTorch's function takes longer than a launch."""
+    are_equal = all(other == first for other in others)
+    return tuple(first if are_equal else torch.broadcast_shapes(first, *others))
+
+
 def _with_one_batch_axis(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
+    if len(batch) == 1 and tensor.shape[:-3] == batch:
+        return tensor
     return tensor.expand(*batch, *tensor.shape[-3:]).reshape(prod(batch), *tensor.shape[-3:])
 
 
@@ -103,11 +111,11 @@ def broadcast_attention(
     """Of tensors [..., H, S, D] whose leading axes broadcast. `order` is for a result with four axes."""
     has_heads = max(query.dim(), key.dim(), value.dim()) > 2
     q, k, v = (x[None] if x.dim() == 2 else x for x in (query, key, value))
-    heads = q.shape[-3] if enable_gqa else torch.broadcast_shapes(*(x.shape[-3:-2] for x in (q, k, v)))[0]
+    heads = q.shape[-3] if enable_gqa else _broadcast(*(x.shape[-3:-2] for x in (q, k, v)))[0]
     q = q.expand(*q.shape[:-3], heads, *q.shape[-2:])
     if k.shape[-3] != v.shape[-3]:
         k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
-    batch = tuple(torch.broadcast_shapes(*(x.shape[:-3] for x in (q, k, v))))
+    batch = _broadcast(*(x.shape[:-3] for x in (q, k, v)))
     q, k, v = (_with_one_batch_axis(x, batch).transpose(1, 2) for x in (q, k, v))
 
     o, _ = attention(
