@@ -10,9 +10,7 @@ bool tl::is_capturing(Stream stream, int ordinal) {
   // The default stream cannot capture, and asking it is an error while a blocking stream does.
   if (stream == nullptr) return false;
   gpu::Context::current(ordinal);
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  gpu::check(gpu::driver().cuStreamIsCapturing(stream, &status), "query the stream");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return gpu::Destination(stream).graph != nullptr;
 }
 
 void tl::wait_for_stream(Stream waiter, Stream other, int ordinal) {
