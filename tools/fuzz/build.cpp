@@ -16,7 +16,8 @@ class Builder {
       const std::string text = sketch_.scalar_name(id);
       names_.emplace(id, name.kind == Name::Kind::kSize
                              ? kernel_.dims(tl::Size(text.c_str(), name.example.value_or(name.value)))
-                             : kernel_.scalar(text, name.dtype, name.value));
+                             : kernel_.scalar(text, name.dtype,
+                                              name.real ? tl::Expr(*name.real) : tl::Expr(name.value)));
     }
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
@@ -109,6 +110,7 @@ class Builder {
       return term.operands.empty() ? tl::Expr(variables_.at(term.number)) : tl::Expr(element(term));
     const std::vector<tl::Expr> x = values(term.operands);
     switch (term.op) {
+      case Op::kReal: return tl::cast(term.dtype, real_of(term));
       case Op::kName: return names_.at(term.number);
       case Op::kCast: return tl::cast(term.dtype, x[0]);
       case Op::kNegate: return -x[0];
@@ -122,7 +124,11 @@ class Builder {
       case Op::kMin: return tl::min(x[0], x[1]);
       case Op::kMax: return tl::max(x[0], x[1]);
       case Op::kLess: return x[0] < x[1];
+      case Op::kLessEqual: return x[0] <= x[1];
+      case Op::kGreater: return x[0] > x[1];
+      case Op::kGreaterEqual: return x[0] >= x[1];
       case Op::kEqual: return x[0] == x[1];
+      case Op::kNotEqual: return x[0] != x[1];
       case Op::kAnd: return x[0] && x[1];
       case Op::kOr: return x[0] || x[1];
       case Op::kSelect: return tl::if_then_else(x[0], x[1], x[2]);
@@ -130,7 +136,11 @@ class Builder {
       case Op::kPtxAdd:
         return tl::inline_ptx("add.s32 $0, $1, $2;", {tl::cast(tl::i32, x[0]), tl::cast(tl::i32, x[1])},
                               tl::cast(tl::i32, x[0] + x[1]));
-      default: return term.number;
+      case Op::kFunction: return facts_of(static_cast<Function>(term.number)).build(x[0]);
+      case Op::kPow: return tl::pow(x[0], x[1]);
+      case Op::kFma: return tl::fma(x[0], x[1], x[2]);
+      case Op::kClamp: return tl::clamp(x[0], x[1], x[2]);
+      default: return sketch_.needs_type(term) ? tl::cast(term.dtype, term.number) : tl::Expr(term.number);
     }
   }
 

@@ -70,7 +70,7 @@ void Operations::update_atomically() {
   }
   const Iterations loop = iterations(collides ? any_shape() : shape);
   const Term target = element_of(*to, collides ? std::vector{irregular_index(loop, shape[0])} : loop.indices);
-  atomic.terms = {target, tamed(expression(loop, tl::i32, 1), dtype)};
+  atomic.terms = {target, tamed(expression(loop, sketch_.rounds ? dtype : tl::i32, 1), dtype)};
   const MaybePlace old =
       collides || percent(30) ? std::nullopt : MaybePlace(new_tile(any_space(), dtype, shape));
   if (old) atomic.terms.push_back(element_of(*old, loop.indices));

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "tools/fuzz/generator.h"
 #include "tools/fuzz/validity.h"
 
 namespace tlc::fuzz {
@@ -13,15 +14,14 @@ constexpr size_t kMaxTensorRank = 4;
 constexpr int64_t kLargestRelay = 16384;
 constexpr int64_t kAligned = 8;  // elements, for 16 bytes of f16
 
-Term plus(Term a, Term b) { return apply(Op::kAdd, {std::move(a), std::move(b)}); }
-Term times(Term a, int64_t b) { return apply(Op::kMultiply, {std::move(a), constant(b)}); }
-
 }  // namespace
 
 Draft::Draft(uint64_t seed, const Target& target)
     : friendly_(seed % 2 == 0), idiomatic_(seed % 4 == 0), engine_(seed) {
   sketch_.seed = seed;
   sketch_.target = &target;
+  sketch_.rounds = rounds(seed);
+  if (sketch_.rounds) wildness_ = idiomatic_ ? any_of({5, 25, 50}) : any_of({20, 50, 90});
   if (idiomatic_) {
     const int64_t rows = any_of({32, 64, 64, 128, 128, 128, 128, 192, 256});
     extents_ = {rows, any_of({16, 32, 32, rows > 128 ? 16 : 64}),
@@ -46,7 +46,26 @@ bool Draft::emit(Statement statement) {
 
 DType Draft::any_dtype() {
   if (percent(friendly_ ? 85 : 40)) return any_of({tl::f16, tl::bf16, tl::f32, tl::f32});
+  return sketch_.rounds && percent(60) ? any_float() : any_type();
+}
+
+DType Draft::any_type() {
   return static_cast<DType>(between(0, static_cast<int>(sketch_.target->has_fp8() ? tl::e5m2 : tl::f32)));
+}
+
+DType Draft::any_float() {
+  return static_cast<DType>(
+      between(static_cast<int>(tl::f16), static_cast<int>(sketch_.target->has_fp8() ? tl::e5m2 : tl::f32)));
+}
+
+Spread Draft::any_spread(DType dtype) { return percent(wildness_) ? draw_spread(engine_, dtype) : Spread(); }
+
+Term Draft::uniform_real(DType dtype, std::optional<Spread> spread) {
+  const double number = draw_number(engine_, dtype, spread ? *spread : any_spread(dtype));
+  if (is_fp8(dtype) || percent(60)) return real(number, dtype);
+  Term scalar = new_name(Name::Kind::kScalar, 0, dtype);
+  sketch_.names.back().real = number;
+  return scalar;
 }
 
 Shape Draft::any_shape() {
@@ -121,6 +140,12 @@ Place Draft::new_tile(Space space, DType dtype, const Shape& shape) {
 
 void Draft::choose_storage(Buffer& tensor, bool writable) {
   tensor.magnitude = tensor.dtype == tl::boolean ? 1 : any_of({1, 2, 4});
+  if (sketch_.rounds && is_float(tensor.dtype)) {
+    tensor.spread = any_spread(tensor.dtype);
+  } else if (sketch_.rounds && tensor.dtype != tl::boolean && percent(wildness_)) {
+    // Integers that a float cannot hold.
+    tensor.magnitude = (int64_t{1} << std::min(8 * tl::dtype_bytes(tensor.dtype) - 1, 40)) - 1;
+  }
   if (percent(idiomatic_ ? 88 : friendly_ ? 75 : 45)) return;
   const int64_t rank = std::ssize(tensor.shape);
   Shape order(rank);
@@ -153,7 +178,7 @@ Place Draft::new_box(DType dtype, const Shape& shape, bool writable) {
     if (dimensions.size() < kMaxTensorRank && percent(30))
       dimension = dimensions.insert(dimension + (percent(5) ? 1 : 0), {0});
     const Term step = !writable && percent(6) ? uniform_index(counter.count) : counter.index;
-    dimension->slot = plus(times(dimension->slot, counter.count), step);
+    dimension->slot = dimension->slot * constant(counter.count) + step;
     dimension->slots *= counter.count;
   }
 
@@ -163,7 +188,7 @@ Place Draft::new_box(DType dtype, const Shape& shape, bool writable) {
     const int64_t length = std::max<int64_t>(size, 1);
     const int64_t grain = friendly_ && length > kAligned && percent(idiomatic_ ? 92 : 75) ? kAligned : 1;
     const int64_t shift = length > 3 && percent(10) ? between(-2, 3) * grain : 0;
-    view.subscripts.push_back({plus(times(slot, length), constant(shift)), size});
+    view.subscripts.push_back({slot * constant(length) + constant(shift), size});
     int64_t extent = slots * length;
     if (percent(30)) extent -= between(-1, (length - 1) / grain * 2 / 3) * grain;
     if (between(0, 199) == 0) extent = 0;
@@ -181,7 +206,7 @@ Term Draft::slice_offset(int64_t extent, int64_t size) {
   if (extent == size) return constant(0);
   const int64_t grain = percent(friendly_ ? 85 : 40) ? any_of({size, size, kAligned}) : 1;
   const int64_t places = (extent - size) / grain + 1;
-  return percent(25) ? times(uniform_index(places), grain) : constant(between(0, places - 1) * grain);
+  return percent(25) ? uniform_index(places) * constant(grain) : constant(between(0, places - 1) * grain);
 }
 
 std::optional<Place> Draft::slice_of(const Place& place, const Shape& shape) {
@@ -197,7 +222,7 @@ std::optional<Place> Draft::slice_of(const Place& place, const Shape& shape) {
   auto size = sizes.begin();
   for (Subscript& subscript : slice.view.subscripts) {
     if (subscript.size == 0) continue;
-    subscript = {plus(subscript.offset, slice_offset(subscript.size, std::max<int64_t>(*size, 1))), *size};
+    subscript = {subscript.offset + slice_offset(subscript.size, std::max<int64_t>(*size, 1)), *size};
     ++size;
   }
   return slice;
@@ -208,7 +233,7 @@ Term Draft::element_of(const Place& place, const std::vector<Term>& indices) con
   if (place.view.subscripts.empty()) element.operands = indices;
   auto index = indices.begin();
   for (const auto& [offset, size] : place.view.subscripts)
-    element.operands.push_back(size > 0 ? plus(offset, *index++) : offset);
+    element.operands.push_back(size > 0 ? offset + *index++ : offset);
   return element;
 }
 

@@ -52,6 +52,12 @@ class Draft {
   [[nodiscard]] Shape shape_of(const Place& place) const { return sketch_.shape_of(place.view); }
 
   DType any_dtype();
+  // With no preference.
+  DType any_type();
+  DType any_float();
+  Spread any_spread(DType dtype);
+  // A constant or a scalar argument of a float type.
+  Term uniform_real(DType dtype, std::optional<Spread> spread = std::nullopt);
   // From a few extents, so that tiles often fit each other.
   Shape any_shape();
   Term new_name(Name::Kind kind, int64_t value = 0, DType dtype = tl::i64);
@@ -72,6 +78,7 @@ class Draft {
   bool friendly_;              // whether sizes and types suit the tensor cores and TMA
   bool idiomatic_;             // whether the program is built around an idiom
   bool shares_loads_ = false;  // whether few loads follow the first axis of the grid
+  int wildness_ = 0;           // the percentage of tensors and constants whose floats are not ordinary
   int64_t budget_ = 0;
   Shape extents_;
   Block* block_ = &sketch_.body;

@@ -55,7 +55,8 @@ class Interpreter {
     for (const Name& name : sketch.names) names_.push_back({name.value, name.value});
     for (const Buffer& buffer : sketch.buffers) {
       const Interval start = {is_signed(buffer.dtype) ? -buffer.magnitude : 0, buffer.magnitude};
-      state_.push_back(buffer.space == Space::kTensor ? std::optional(start) : std::nullopt);
+      state_.push_back(buffer.space == Space::kTensor ? std::optional(as(buffer.dtype, start))
+                                                      : std::nullopt);
     }
   }
 
@@ -72,8 +73,9 @@ class Interpreter {
  private:
   Interval as(DType dtype, Interval value) {
     const Interval range = exact_range(dtype);
+    if (sketch_.rounds && is_float(dtype)) return range;
     if (dtype != tl::boolean && value.low >= range.low && value.high <= range.high) return value;
-    exact_ &= dtype == tl::boolean;
+    exact_ &= dtype == tl::boolean || sketch_.rounds;
     return range;
   }
 

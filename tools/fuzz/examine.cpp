@@ -8,11 +8,14 @@
 #include <cstring>
 #include <regex>
 
+#include "tools/fuzz/bounds.h"
+
 namespace tlc::fuzz {
 namespace {
 
 // A tensor somewhere inside a larger allocation.
 struct Tensor {
+  int64_t id = 0;
   std::string name;
   tl::HostTensor memory;
   Shape shape;
@@ -29,7 +32,8 @@ struct Tensor {
 Tensor make_tensor(const Sketch& sketch, int64_t id, Access access) {
   constexpr int64_t kMargin = 16;  // elements, which keep any type aligned
   const Buffer& buffer = sketch.buffers[id];
-  Tensor tensor = {.name = sketch.buffer_name(id),
+  Tensor tensor = {.id = id,
+                   .name = sketch.buffer_name(id),
                    .shape = buffer.shape,
                    .strides = buffer.strides,
                    .is_written = access.writes};
@@ -40,9 +44,24 @@ Tensor make_tensor(const Sketch& sketch, int64_t id, Access access) {
         std::abs(buffer.strides[dim]) * std::max<int64_t>(buffer.shape[dim] - 1, 0);
   tensor.origin = kMargin + buffer.misalignment + below;
   tensor.memory = tl::HostTensor(buffer.dtype, {tensor.origin + above + kMargin});
-  tensor.memory.fill_random_integers(sketch.seed * 1000 + id, is_signed(buffer.dtype) ? -buffer.magnitude : 0,
-                                     buffer.magnitude);
+  const uint64_t seed = sketch.seed * 1000 + id;
+  if (sketch.rounds && is_float(buffer.dtype)) {
+    std::mt19937_64 engine(seed);
+    std::vector<double> values(tensor.memory.elements());
+    std::ranges::generate(values, [&] { return draw_number(engine, buffer.dtype, buffer.spread); });
+    tensor.memory.assign(values);
+  } else {
+    tensor.memory.fill_random_integers(seed, is_signed(buffer.dtype) ? -buffer.magnitude : 0,
+                                       buffer.magnitude);
+  }
   return tensor;
+}
+
+std::vector<Tensor> make_tensors(const Sketch& sketch) {
+  std::vector<Tensor> tensors;
+  for (const auto& [id, access] : accesses(sketch.body))
+    if (sketch.buffers[id].space == Space::kTensor) tensors.push_back(make_tensor(sketch, id, access));
+  return tensors;
 }
 
 Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tensors) {
@@ -62,33 +81,109 @@ Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>&
   return subject.surveyed ? survey(build(sketch), all, subject.arch) : Techniques();
 }
 
+bool has_same_bytes(const Tensor& a, const Tensor& b) {
+  const auto bytes = static_cast<size_t>(a.memory.elements() * tl::dtype_bytes(a.memory.dtype()));
+  return std::memcmp(a.memory.data(), b.memory.data(), bytes) == 0;
+}
+
+std::string stray_write(const Tensor& tensor) {
+  return fmt::format("a stray write in the memory of '{}'", tensor.name);
+}
+
 std::optional<std::string> difference(const Tensor& got, const Tensor& want) {
-  const auto bytes = static_cast<size_t>(got.memory.elements() * tl::dtype_bytes(got.memory.dtype()));
   // Sums in another order can differ in the sign of a zero.
-  if (std::memcmp(got.memory.data(), want.memory.data(), bytes) == 0 ||
-      got.memory.values() == want.memory.values())
-    return std::nullopt;
+  if (has_same_bytes(got, want) || got.memory.values() == want.memory.values()) return std::nullopt;
   const tl::Comparison comparison = tl::compare(got.view(), want.view(), 0);
-  if (comparison.ok || !got.is_written) return fmt::format("a stray write in the memory of '{}'", got.name);
+  if (comparison.ok || !got.is_written) return stray_write(got);
   return fmt::format("wrong values in '{}'\n{}", got.name, comparison.message);
+}
+
+Shape index_at(int64_t position, const Shape& shape) {
+  Shape index(shape.size());
+  for (size_t dim = shape.size(); dim-- > 0; position /= shape[dim]) index[dim] = position % shape[dim];
+  return index;
+}
+
+std::optional<std::string> violation(Tensor got, Tensor before, const Bounds& bounds) {
+  if (got.is_written) {
+    const std::vector<double> values = got.view().values();
+    const std::vector<double> old = before.view().values();
+    std::vector<std::string> wrong;
+    for (int64_t position = 0; position < std::ssize(values); ++position) {
+      const Enclosure bound = bounds.at(got.id)[position].value_or(Enclosure::of(old[position]));
+      if (!bound.contains(values[position])) {
+        wrong.push_back(fmt::format("({}) is {:.9g}, and must be {}",
+                                    fmt::join(index_at(position, got.shape), ", "), values[position],
+                                    bound.describe()));
+      }
+    }
+    constexpr size_t kShown = 4;
+    if (!wrong.empty()) {
+      return fmt::format("values out of bounds in '{}'\n{} of {} elements:\n{}", got.name, wrong.size(),
+                         values.size(),
+                         fmt::join(std::span(wrong).first(std::min(wrong.size(), kShown)), "\n"));
+    }
+    got.view().fill(0);
+    before.view().fill(0);
+  }
+  return has_same_bytes(got, before) ? std::nullopt : std::optional(stray_write(got));
+}
+
+Tightness tightness_of(const Sketch& sketch, const Bounds& bounds) {
+  Tightness counts;
+  for (const auto& [id, tensor] : bounds) {
+    const Format format = format_of(sketch.buffers[id].dtype);
+    for (const std::optional<Enclosure>& bound : tensor) {
+      if (!bound) continue;
+      const double width = bound->high - bound->low;
+      const bool is_narrow =
+          bound->is_finite() && width <= std::max(0.02 * bound->magnitude(), 2 * format.least_normal());
+      ++(bound->is_single()      ? counts.single
+         : !bound->has_numbers() ? counts.nan
+         : is_narrow             ? counts.narrow
+                                 : counts.wide);
+    }
+  }
+  return counts;
 }
 
 }  // namespace
 
+Tightness& Tightness::operator+=(const Tightness& other) {
+  return *this = {single + other.single, nan + other.nan, narrow + other.narrow, wide + other.wide};
+}
+
+std::map<std::string, tl::HostTensor> initial_tensors(const Sketch& sketch) {
+  std::map<std::string, tl::HostTensor> tensors;
+  for (const Tensor& tensor : make_tensors(sketch)) tensors.emplace(tensor.name, tensor.view());
+  return tensors;
+}
+
 Verdict examine(const Sketch& sketch, const Subject& subject) {
   Verdict::Kind blame = Verdict::Kind::kInvalid;
   try {
-    std::vector<Tensor> want;
-    for (const auto& [id, access] : accesses(sketch.body))
-      if (sketch.buffers[id].space == Space::kTensor) want.push_back(make_tensor(sketch, id, access));
-    const std::vector<Tensor> got = want;
+    const std::vector<Tensor> before = make_tensors(sketch);
+    const std::vector<Tensor> want =
+        before;  // NOLINT(performance-unnecessary-copy-initialization): ref writes it
+    const std::vector<Tensor> got = before;  // NOLINT(performance-unnecessary-copy-initialization)
     run(sketch, {.device = tl::Device::ref}, want);
+    Bounds bounds;
+    if (sketch.rounds) {
+      Contents contents;
+      for (const Tensor& tensor : before) contents[tensor.id] = tensor.view().values();
+      bounds = bounds_after(sketch, contents);
+      for (size_t index = 0; index < want.size(); ++index)
+        if (const auto message = violation(want[index], before[index], bounds))
+          return {blame, "on ref, " + *message};
+    }
 
     blame = Verdict::Kind::kFailed;
     const Techniques techniques = run(sketch, subject, got);
     for (size_t index = 0; index < got.size(); ++index)
-      if (const auto message = difference(got[index], want[index])) return {blame, *message};
-    return {.techniques = techniques};
+      if (const auto message = sketch.rounds ? violation(got[index], before[index], bounds)
+                                             : difference(got[index], want[index]))
+        return {blame, *message};
+    return {.techniques = techniques, .tightness = tightness_of(sketch, bounds)};
   } catch (const std::exception& error) {
     return {blame, error.what()};
   }

@@ -8,15 +8,27 @@
 
 namespace tlc::fuzz {
 
+// How much the bounds of a sketch that rounds say about the elements that it writes.
+struct Tightness {
+  int64_t single = 0;  // one number or infinity is right
+  int64_t nan = 0;     // only NaN is
+  int64_t narrow = 0;  // finite, and within 1% or within the subnormals
+  int64_t wide = 0;
+
+  Tightness& operator+=(const Tightness& other);
+  [[nodiscard]] int64_t elements() const { return single + nan + narrow + wide; }
+};
+
 struct Verdict {
   enum class Kind : uint8_t {
     kPassed,
-    kInvalid,  // the language or ref refused it: the fault of whoever made the sketch
+    kInvalid,  // the language or ref refused it, or ref left its bounds: the fault of whoever made the sketch
     kFailed,
   };
   Kind kind = Kind::kPassed;
   std::string message;
   Techniques techniques;
+  Tightness tightness;
 };
 
 // What is held against ref.
@@ -28,8 +40,12 @@ struct Subject {
   std::function<void(Sketch&)> plant_fault;
 };
 
-// Every element of every tensor's memory must be equal, the gaps between strides included.
+// Every element of every tensor's memory must be equal, the gaps between strides included. If the sketch
+// rounds, what it writes must instead lie within its bounds, on both devices.
 Verdict examine(const Sketch& sketch, const Subject& subject);
+
+// What the tensors hold before the launch, by name.
+std::map<std::string, tl::HostTensor> initial_tensors(const Sketch& sketch);
 
 // The first line of a message without its places, names and numbers: what failures of one cause share.
 std::string symptom(const Verdict& verdict);

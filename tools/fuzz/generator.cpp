@@ -26,7 +26,9 @@ class Generator final : Idioms {
       if (percent(12)) any_statement();
       idiom();
     }
-    const int64_t wanted = !idiomatic_ ? between(1, 4) : percent(20) ? 1 : 0;
+    const bool has_formulas = sketch_.rounds && !idiomatic_ && percent(75);
+    if (has_formulas) rounding_idiom();
+    const int64_t wanted = !idiomatic_ && !has_formulas ? between(1, 4) : percent(20) ? 1 : 0;
     for (int64_t tries = 0; tries < wanted || (sketch_.body.size() < 2 && tries < 20); ++tries)
       any_statement();
     observe(0);
@@ -292,6 +294,7 @@ class Generator final : Idioms {
 
   void any_statement() override {
     if (nesting_ < 2 && !idiomatic_ && percent(4)) return idiom();
+    if (nesting_ < 2 && sketch_.rounds && percent(6)) return rounding_idiom();
     if (nesting_ < kDeepestNesting && percent(nesting_ == 0 ? 42 : 14)) return loop();
     if (nesting_ < kDeepestNesting && percent(12)) return branch([&] { some_statements(1, 2); });
     if (percent(10)) return scalar_statement();

@@ -1,4 +1,5 @@
-// Loops like those of matrix products and attention, in whole numbers.
+// Loops like those of matrix products and attention. Unless the sketch rounds, small whole numbers stand in
+// for exponentials.
 #include "tools/fuzz/idioms.h"
 
 #include <numeric>
@@ -10,7 +11,7 @@ namespace {
 
 constexpr int64_t kStirredWork = 150'000;
 
-Term real(int64_t number) { return constant(number, tl::f32); }
+Term whole(int64_t number) { return constant(number, tl::f32); }
 Shape oriented(int64_t rows, int64_t columns, bool transposed) {
   return transposed ? Shape{columns, rows} : Shape{rows, columns};
 }
@@ -22,6 +23,7 @@ struct Idioms::Rows {
   MaybePlace top;
   MaybePlace factor;
   MaybePlace total;
+  std::optional<Term> scale;  // of the scores, inside their exponentials
 };
 
 void Idioms::stir(int chance) {
@@ -43,9 +45,9 @@ bool Idioms::assign(const Place& to, const Formula& value, const Formula& guard)
   return written(emit_parallel(loop, {statement}), to).has_value();
 }
 
-Place Idioms::filled(const Shape& shape, int64_t value) {
+Place Idioms::filled(const Shape& shape, const Term& value) {
   const Place tile = new_tile(Space::kFragment, tl::f32, shape);
-  written(emit({.kind = Kind::kFill, .views = {tile.view}, .terms = {real(value)}}), tile);
+  written(emit({.kind = Kind::kFill, .views = {tile.view}, .terms = {value}}), tile);
   return tile;
 }
 
@@ -89,18 +91,26 @@ void Idioms::reduce_rows(Reduction reduction, const Place& from, const Place& to
 
 // ---- The parts of attention
 
+Term Idioms::lowest_score() { return real(any_of({-tl::infinity, -tl::infinity, -3e38, -5e4}), tl::f32); }
+
+Term Idioms::weight_of(const Term& score, const Term& top, const Rows& rows) {
+  if (!rows.scale) return call(Function::kExp, score - top);
+  const Term& scale = *rows.scale;
+  return call(Function::kExp2, percent(50) ? (score - top) * scale : score * scale - top * scale);
+}
+
 void Idioms::apply_mask(const Place& scores) {
   const Formula visible = [&](const Iterations& loop) {
     const Term first = percent(15) ? apply(Op::kNot, {mask(loop)}) : mask(loop);
     return percent(30) ? apply(any_of({Op::kAnd, Op::kOr}), {first, mask(loop)}) : first;
   };
-  Term hidden = real(between(-9, 0));
+  Term hidden = sketch_.rounds ? lowest_score() : whole(between(-9, 0));
   if (percent(25)) {
     assign(scores, [&](const Iterations&) { return hidden; }, visible);
     return;
   }
   assign(scores, [&](const Iterations& loop) {
-    const Term kept = percent(70) ? own(scores, loop) : apply(Op::kAdd, {own(scores, loop), real(1)});
+    const Term kept = percent(70) ? own(scores, loop) : apply(Op::kAdd, {own(scores, loop), whole(1)});
     return apply(Op::kSelect, percent(70) ? std::vector{visible(loop), kept, hidden}
                                           : std::vector{visible(loop), hidden, kept});
   });
@@ -115,17 +125,17 @@ void Idioms::follow_maximum(const Place& scores, const Rows& rows) {
   const Iterations loop = iterations(shape);
   const Term factor = own(*rows.factor, loop);
   const Term top = own(*rows.top, loop);
-  const Term grows = apply(Op::kLess, {apply(Op::kAdd, {top, real(between(0, 12))}), own(highest, loop)});
-  const Term other = real(any_of({2, 2, -1, 0}));
+  const Term grows = apply(Op::kLess, {apply(Op::kAdd, {top, whole(between(0, 12))}), own(highest, loop)});
+  const Term other = sketch_.rounds ? weight_of(top, own(highest, loop), rows) : whole(any_of({2, 2, -1, 0}));
   const bool branches = percent(60);
-  Block body = {assignment(factor, branches ? other : apply(Op::kSelect, {grows, other, real(1)})),
+  Block body = {assignment(factor, branches ? other : apply(Op::kSelect, {grows, other, whole(1)})),
                 assignment(top, apply(Op::kMax, {top, own(highest, loop)}))};
   if (rows.total) {
     const Term total = own(*rows.total, loop);
     body.push_back(assignment(total, apply(Op::kMultiply, {total, factor})));
   }
   if (branches) {
-    emit({.kind = Kind::kFill, .views = {rows.factor->view}, .terms = {real(1)}});
+    emit({.kind = Kind::kFill, .views = {rows.factor->view}, .terms = {whole(1)}});
     body = {{.kind = Kind::kWhen, .terms = {grows}, .body = body}};
   }
   emit_parallel(loop, body);
@@ -135,11 +145,13 @@ void Idioms::follow_maximum(const Place& scores, const Rows& rows) {
 Place Idioms::weigh(const Place& scores, const Rows& rows, DType dtype) {
   const Formula weight = [&](const Iterations& loop) {
     const Term score = own(scores, loop);
+    if (sketch_.rounds && rows.top) return weight_of(score, own(*rows.top, loop), rows);
+    if (sketch_.rounds) return percent(50) ? call(Function::kSigmoid, score) : score;
     const Term small = tamed(rows.top ? apply(Op::kSubtract, {score, own(*rows.top, loop)}) : score, tl::f32);
     return percent(85) ? apply(Op::kAbs, {small}) : small;
   };
   const Place weights = new_tile(percent(88) ? Space::kFragment : Space::kShared, dtype, shape_of(scores));
-  const bool direct = percent(rows.total ? 45 : 85);
+  const bool direct = percent(!rows.total ? 85 : sketch_.rounds ? 10 : 45);
   assign(direct ? weights : scores, weight);
   if (rows.total) reduce_rows(percent(70) ? Reduction::kSum : Reduction::kAbsSum, scores, *rows.total, true);
   if (!direct) transfer(scores, weights);
@@ -148,7 +160,7 @@ Place Idioms::weigh(const Place& scores, const Rows& rows, DType dtype) {
 
 void Idioms::rescale(const Place& sum, const Place& factor) {
   const Formula differs = [&](const Iterations& loop) {
-    return apply(Op::kNot, {apply(Op::kEqual, {own(factor, loop), real(1)})});
+    return apply(Op::kNot, {apply(Op::kEqual, {own(factor, loop), whole(1)})});
   };
   assign(
       sum, [&](const Iterations& loop) { return apply(Op::kMultiply, {own(sum, loop), own(factor, loop)}); },
@@ -210,7 +222,12 @@ void Idioms::finish(Place sum) {
   const DType dtype = any_of({tl::f16, tl::f16, tl::bf16, tl::f32});
   if (percent(20) && store_with_residual(sum, dtype)) return;
   // A prime remainder keeps a result within every float type, and hides few faults.
-  if (dtype != tl::f32) {
+  if (sketch_.rounds && percent(40)) {
+    assign(sum, [&](Iterations loop) {
+      loop.operands = {own(sum, loop)};
+      return formula(loop, tl::f32, 1);
+    });
+  } else if (!sketch_.rounds && dtype != tl::f32) {
     assign(sum, [&](const Iterations& loop) {
       return apply(Op::kModulo, {converted(own(sum, loop), tl::i32), constant(61, tl::i32)});
     });
@@ -236,8 +253,8 @@ void Idioms::product_loop() {
   const tl::GemmOptions options = any_gemm_options(25);
   const auto load_a = [&] { return loaded(dtype, oriented(rows, extents_[1], options.transpose_a)); };
   const MaybePlace constant_a = percent(12) ? MaybePlace(load_a()) : std::nullopt;
-  const Place sum = filled({rows, columns}, percent(85) ? 0 : 1);
-  const MaybePlace second = percent(10) ? MaybePlace(filled({rows, columns}, 0)) : std::nullopt;
+  const Place sum = filled({rows, columns}, whole(percent(85) ? 0 : 1));
+  const MaybePlace second = percent(10) ? MaybePlace(filled({rows, columns}, whole(0))) : std::nullopt;
   repeat(between(1, 7), 95, [&] {
     const Place a = constant_a ? *constant_a : load_a();
     for (const MaybePlace& to : {MaybePlace(sum), second})
@@ -255,11 +272,12 @@ void Idioms::attention_loop() {
   first.clear = true;
   const tl::GemmOptions second = any_gemm_options(0);
   const Place queries = loaded(dtype, oriented(count, depth, first.transpose_a), 10);
-  const Place sum = filled({count, extents_[2]}, 0);
+  const Place sum = filled({count, extents_[2]}, whole(0));
   Rows rows;
-  if (percent(65)) rows.top = filled({count}, between(-9, 0));
-  if (rows.top && percent(80)) rows.factor = filled({count}, 1);
-  if (percent(rows.top ? 85 : 35)) rows.total = filled({count}, between(0, 1));
+  if (percent(65)) rows.top = filled({count}, sketch_.rounds ? lowest_score() : whole(between(-9, 0)));
+  if (sketch_.rounds && percent(60)) rows.scale = apply(Op::kAbs, {uniform_real(tl::f32)});
+  if (rows.top && percent(80)) rows.factor = filled({count}, whole(1));
+  if (percent(rows.top ? 85 : 35)) rows.total = filled({count}, whole(between(0, 1)));
 
   repeat(between(1, 5), 95, [&] {
     const Place scores = new_tile(Space::kFragment, tl::f32, {count, keys});
@@ -282,6 +300,8 @@ void Idioms::attention_loop() {
   });
   for (const MaybePlace& row : {rows.top, rows.total})
     if (row && percent(80)) transfer(*row, new_box(tl::f32, {count}, true));
+  if (sketch_.rounds && rows.total)
+    assign(sum, [&](const Iterations& loop) { return normalized(own(sum, loop), own(*rows.total, loop)); });
   finish(sum);
 }
 

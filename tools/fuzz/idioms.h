@@ -22,6 +22,9 @@ class Idioms : protected Operations {
   // Work on pairs or fours of neighbours in tensors, as in a rotary embedding.
   void interleaved_loop();
 
+  // Formulas, a softmax, a norm or a running sum, for a sketch that rounds.
+  void rounding_idiom();
+
   virtual void any_statement() = 0;
   // A loop of at most `most` trips around what `body` emits.
   virtual void repeat(int64_t most, int pipelined_chance, const std::function<void()>& body) = 0;
@@ -35,7 +38,7 @@ class Idioms : protected Operations {
   Term own(const Place& place, const Iterations& loop) const;
   // Assigns each element, where `guard` holds if there is one.
   bool assign(const Place& to, const Formula& value, const Formula& guard = {});
-  Place filled(const Shape& shape, int64_t value);
+  Place filled(const Shape& shape, const Term& value);
   // A box whose first two dimensions make the rows of `shape`.
   Place new_patch(DType dtype, const Shape& shape, bool writable);
   bool reshape(const Place& from, const Place& to);
@@ -44,6 +47,8 @@ class Idioms : protected Operations {
   void multiply(const Place& a, const Place& b, const Place& c, const tl::GemmOptions& options);
   void reduce_rows(Reduction reduction, const Place& from, const Place& to, bool accumulate);
 
+  Term lowest_score();
+  Term weight_of(const Term& score, const Term& top, const Rows& rows);
   void apply_mask(const Place& scores);
   void follow_maximum(const Place& scores, const Rows& rows);
   Place weigh(const Place& scores, const Rows& rows, DType dtype);
@@ -51,6 +56,21 @@ class Idioms : protected Operations {
   void change_half(const Place& sum);
   bool store_with_residual(const Place& sum, DType dtype);
   void finish(Place sum);
+
+  // For sketches that round.
+  Shape rows_shape();
+  // A box of a tensor, or a tile that was loaded from one.
+  Place real_operand(DType dtype, const Shape& shape);
+  Term own_real(const Place& place, const Iterations& loop) const;
+  Place computed(const Shape& shape, const Formula& value);
+  Place reduced(Reduction reduction, const Place& from);
+  // Stores a value in a new tensor.
+  void give(const Shape& shape, const Formula& value);
+  Term normalized(const Term& value, const Term& total);
+  void formula_loops();
+  void softmax();
+  void norm();
+  void running_sum();
 };
 
 }  // namespace tlc::fuzz

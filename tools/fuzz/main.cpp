@@ -1,6 +1,7 @@
 // tlc-fuzz: holds a device against ref on random programs, and shrinks those that fail.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <tl/tensor_files.h>
 
 #include <CLI/CLI.hpp>
 #include <fstream>
@@ -18,16 +19,24 @@ using Clock = std::chrono::steady_clock;
 struct Options {
   uint64_t first = 0;
   size_t count = 100;
+  std::optional<bool> rounding;  // the kind of program to keep to
   Subject subject;
   Workers workers;
 
   [[nodiscard]] const Target& target() const {
     return subject.arch.empty() ? targets().front() : *find_target(subject.arch);
   }
+
+  [[nodiscard]] std::vector<uint64_t> seeds() const {
+    std::vector<uint64_t> chosen;
+    for (uint64_t seed = first; chosen.size() < count; ++seed)
+      if (!rounding || rounding == rounds(seed)) chosen.push_back(seed);
+    return chosen;
+  }
 };
 
 // Gives the number of techniques that no program used.
-size_t report_coverage(const std::vector<Verdict>& verdicts, uint64_t first) {
+size_t report_coverage(const std::vector<Verdict>& verdicts, const std::vector<uint64_t>& seeds) {
   const std::vector<std::string_view> names = technique_names();
   size_t unused = 0;
   for (size_t bit = 0; bit < names.size(); ++bit) {
@@ -35,26 +44,39 @@ size_t report_coverage(const std::vector<Verdict>& verdicts, uint64_t first) {
     const auto count = std::ranges::count_if(verdicts, uses);
     const auto example = std::ranges::find_if(verdicts, uses) - verdicts.begin();
     fmt::print("{:5} use {}{}\n", count, names[bit],
-               count > 0 ? fmt::format("  [seed {}]", first + example) : "");
+               count > 0 ? fmt::format("  [seed {}]", seeds[example]) : "");
     unused += count == 0 ? 1 : 0;
   }
   return unused;
 }
 
+void report_tightness(const std::vector<Verdict>& verdicts) {
+  Tightness all;
+  for (const Verdict& verdict : verdicts) all += verdict.tightness;
+  if (all.elements() == 0) return;
+  const auto share = [&](int64_t count) {
+    return 100.0 * static_cast<double>(count) / static_cast<double>(all.elements());
+  };
+  fmt::print("bounds of {} elements: {:.1f}% one value, {:.1f}% NaN, {:.1f}% narrow, {:.1f}% wide\n",
+             all.elements(), share(all.single), share(all.nan), share(all.narrow), share(all.wide));
+}
+
 int run_range(const Options& options) {
   const Clock::time_point start = Clock::now();
+  const std::vector<uint64_t> chosen = options.seeds();
   const std::vector<Verdict> verdicts = options.workers.run(options.count, [&](size_t index) {
-    return examine(generate(options.first + index, options.target()), options.subject);
+    return examine(generate(chosen[index], options.target()), options.subject);
   });
   std::map<std::string, std::vector<uint64_t>> groups;
   size_t failures = 0;
   for (size_t index = 0; index < verdicts.size(); ++index) {
     if (verdicts[index].kind == Verdict::Kind::kPassed) continue;
-    groups[symptom(verdicts[index])].push_back(options.first + index);
+    groups[symptom(verdicts[index])].push_back(chosen[index]);
     ++failures;
   }
-  const size_t unused = options.subject.surveyed ? report_coverage(verdicts, options.first) : 0;
+  const size_t unused = options.subject.surveyed ? report_coverage(verdicts, chosen) : 0;
   if (unused > 0) fmt::print("{} techniques were never used\n", unused);
+  report_tightness(verdicts);
   constexpr size_t kShownSeeds = 12;
   for (const auto& [text, seeds] : groups) {
     fmt::print("{:5} x {}  [seeds {}{}]\n", seeds.size(), text,
@@ -95,7 +117,12 @@ int run_shrinker(const Options& options, uint64_t seed) {
   fmt::print("{}\n{}\n", print(small), last.message);
   write(fmt::format("fuzz_{}.cpp", seed), print(small));
   write(fmt::format("fuzz_{}.mlir", seed), build(small).tile_ir);
-  fmt::print("wrote fuzz_{0}.cpp and fuzz_{0}.mlir\n", seed);
+  const std::map<std::string, tl::HostTensor> tensors = initial_tensors(small);
+  std::vector<tl::SavedTensor> saved;
+  for (const auto& [name, tensor] : tensors)
+    saved.push_back({fmt::format("fuzz_{}.safetensors", seed), name, tensor});
+  tl::save_tensors(saved);
+  fmt::print("wrote fuzz_{0}.cpp, fuzz_{0}.mlir and fuzz_{0}.safetensors\n", seed);
   return 1;
 }
 
@@ -103,14 +130,19 @@ int run(int argc, char** argv) {
   Options options;
   options.workers.jobs = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
   std::string device = "sim";
+  std::string only;
   unsigned seconds = 0;
   std::optional<uint64_t> to_shrink;
   std::optional<uint64_t> to_print;
 
-  CLI::App app("Runs random programs on a device and on ref, and compares the results exactly.", "tlc-fuzz");
+  CLI::App app(
+      "Runs random programs on a device and on ref, and compares the results exactly or with bounds.",
+      "tlc-fuzz");
   app.option_defaults()->always_capture_default();
   app.add_option("--seed", options.first, "The first seed")->check(CLI::NonNegativeNumber);
   app.add_option("--count", options.count, "How many seeds")->check(CLI::Range(1, 10'000'000));
+  app.add_option("--only", only, "Skip the seeds of the other kind of program")
+      ->check(CLI::IsMember({"exact", "rounding"}));
   app.add_option("--device", device, "ref tests only the generator")
       ->check(CLI::IsMember({"sim", "gpu", "ref"}));
   app.add_option("--arch", options.subject.arch, "The target, such as sm_90a")
@@ -124,7 +156,8 @@ int run(int argc, char** argv) {
   app.add_option("--timeout", options.workers.timeout_seconds, "Seconds for one program")
       ->check(CLI::Range(1, 86400));
   app.add_option("--seconds", seconds, "Start no program after this long; 0 for no limit");
-  app.add_option("--shrink", to_shrink, "Shrink this seed's failure, and write fuzz_SEED.cpp and .mlir");
+  app.add_option("--shrink", to_shrink,
+                 "Shrink this seed's failure, and write fuzz_SEED.cpp, .mlir and .safetensors");
   app.add_option("--print", to_print, "Print this seed's program");
   try {
     app.parse(argc, argv);
@@ -134,6 +167,7 @@ int run(int argc, char** argv) {
   options.subject.device = device == "sim"   ? tl::Device::sim
                            : device == "gpu" ? tl::Device::gpu
                                              : tl::Device::ref;
+  if (!only.empty()) options.rounding = only == "rounding";
   if (seconds > 0) options.workers.deadline = Clock::now() + std::chrono::seconds(seconds);
 
   if (to_print) {

@@ -52,6 +52,7 @@ MaybePlace Operations::written(bool emitted, const Place& place) {
 }
 
 Term Operations::tamed(const Term& value, DType dtype) {
+  if (sketch_.rounds && is_float(dtype)) return converted(value, dtype);
   Term small = apply(Op::kModulo, {converted(value, tl::i32), constant(any_of({3, 5, 7}), tl::i32)});
   if (is_signed(dtype)) small = apply(Op::kSubtract, {small, constant(2, tl::i32)});
   return converted(small, dtype);
@@ -124,7 +125,9 @@ MaybePlace Operations::copy(const Shape& shape) {
 
 MaybePlace Operations::fill(const Place& to) {
   const DType dtype = buffer_of(to).dtype;
-  const Term value = percent(75) ? constant(percent(75) ? 0 : 1, dtype) : converted(uniform_value(), dtype);
+  const Term value = sketch_.rounds && is_float(dtype) && percent(30) ? uniform_real(dtype)
+                     : percent(75)                                    ? constant(percent(75) ? 0 : 1, dtype)
+                                                                      : converted(uniform_value(), dtype);
   return written(emit({.kind = Kind::kFill, .views = {to.view}, .terms = {value}}), to);
 }
 
@@ -288,6 +291,7 @@ Term Operations::condition(const Iterations& loop) {
   if (percent(10)) return apply(any_of({Op::kAnd, Op::kOr}), {condition(loop), condition(loop)});
   if (percent(15)) return apply(Op::kNot, {condition(loop)});
   if (!loop.indices.empty() && percent(45)) return mask(loop);
+  if (sketch_.rounds && percent(70)) return real_condition(loop);
   Term value = leaf(loop);
   if (value.dtype == tl::boolean) return value;
   return apply(percent(75) ? Op::kLess : Op::kEqual, {value, constant(between(1, 2), value.dtype)});
@@ -295,6 +299,7 @@ Term Operations::condition(const Iterations& loop) {
 
 Term Operations::expression(const Iterations& loop, DType dtype, int depth) {
   if (dtype == tl::boolean) return condition(loop);
+  if (sketch_.rounds && is_float(dtype)) return formula(loop, dtype, depth);
   if (depth == 0 || percent(15)) {
     const Term value = leaf(loop);
     return converted(is_signed(value.dtype) && !is_signed(dtype) ? apply(Op::kAbs, {value}) : value, dtype);

@@ -17,7 +17,8 @@ inline Statement assignment(Term target, Term value) {
 struct Iterations {
   Shape extents;
   std::vector<Term> indices;
-  std::optional<Term> own;  // the element that each writes, if it already has a value
+  std::optional<Term> own;     // the element that each writes, if it already has a value
+  std::vector<Term> operands;  // elements that a formula is mostly to be made of
 };
 
 class Operations : protected Draft {
@@ -30,7 +31,7 @@ class Operations : protected Draft {
   MaybePlace existing(const Shape& shape, const Accept& accept);
   MaybePlace source(const Shape& shape, int reuse = 60);
   MaybePlace written(bool emitted, const Place& place);
-  // Brings any value into the range of every type.
+  // Brings any value into the range of every type. A sketch that rounds needs that for no float.
   Term tamed(const Term& value, DType dtype);
   // A copy, of smaller values if need be.
   MaybePlace transfer(const Place& from, const Place& to);
@@ -42,6 +43,8 @@ class Operations : protected Draft {
   Term slice_index(int64_t extent);
   Term condition(const Iterations& loop);
   Term expression(const Iterations& loop, DType dtype, int depth);
+  // An expression of a float type, for a sketch that rounds.
+  Term formula(const Iterations& loop, DType dtype, int depth);
   // The type to compute in for a result of `dtype`.
   DType working_type(DType dtype);
   MaybePlace update(const Place& to);
@@ -57,10 +60,10 @@ class Operations : protected Draft {
   DType factor_type(bool integer);
   // As in a causal mask, or at the end of a sequence.
   Term mask(const Iterations& loop);
+  Space any_space() { return percent(60) ? Space::kFragment : Space::kShared; }
 
  private:
   Place shared_box(DType dtype, const Shape& shape);
-  Space any_space() { return percent(60) ? Space::kFragment : Space::kShared; }
   // Somewhere to write: a tile that is in use or has been, a slice of one, a box of a tensor, or a new tile.
   Place destination(const Shape& shape, DType dtype, Space space, bool strict = false);
   MaybePlace tile_of(const Place& place);
@@ -73,6 +76,9 @@ class Operations : protected Draft {
   // An element that follows some of the loop's indices: all, all in another order, or all but one.
   Term aligned_element(const Iterations& loop);
   Term leaf(const Iterations& loop);
+  Term real_leaf(const Iterations& loop, DType dtype);
+  Term real_condition(const Iterations& loop);
+  Term familiar_formula(const Iterations& loop, const Term& x);
   // The statements that lead up to `value`: a sum in a variable, over a serial loop.
   Block summation(Term& value);
   MaybePlace elementwise(const Shape& shape);

@@ -12,6 +12,12 @@ using Texts = std::vector<std::string>;
 
 std::string_view type_name(DType dtype) { return dtype == tl::boolean ? "boolean" : tl::dtype_name(dtype); }
 
+std::string literal(double real) {
+  if (std::isnan(real)) return "std::numeric_limits<double>::quiet_NaN()";
+  if (std::isinf(real)) return real > 0 ? "infinity" : "-infinity";
+  return fmt::format("{:#}", static_cast<float>(real));
+}
+
 // The last argument of a call, if any option is set.
 std::string braced(const Texts& fields) {
   return fields.empty() ? "" : fmt::format(", {{{}}}", fmt::join(fields, ", "));
@@ -38,7 +44,7 @@ class Printer {
              name.example ? fmt::format("  // {} at launch", name.value) : "");
       else
         line(R"(Expr {0} = k.scalar("{0}", {1}, {2});)", sketch_.scalar_name(id), type_name(name.dtype),
-             name.value);
+             name.real ? literal(*name.real) : fmt::to_string(name.value));
     }
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
@@ -71,6 +77,10 @@ class Printer {
     if (!tensor.strides.empty()) notes.push_back("strides " + list(tensor.strides));
     if (tensor.misalignment != 0)
       notes.push_back(fmt::format("{} elements off alignment", tensor.misalignment));
+    if (sketch_.rounds && is_float(tensor.dtype) && tensor.spread != Spread()) {
+      notes.push_back(fmt::format("exponents {} to {}, {} specials in 1024", tensor.spread.least_exponent,
+                                  tensor.spread.greatest_exponent, tensor.spread.specials));
+    }
     const std::string name = sketch_.buffer_name(id);
     line(R"(auto {1}{0} = k.{2}("{0}", {3}, {4});{5}{6})", name, tensor.relay ? "given_" : "",
          !access.writes                 ? "input"
@@ -170,7 +180,7 @@ class Printer {
   std::string operand(const Term& term, size_t index) const {
     const Term& inner = term.operands[index];
     if (index == 0 && inner.op == Op::kConstant && term.operands.back().op == Op::kConstant)
-      return fmt::format("Expr({})", inner.number);
+      return fmt::format("Expr({})", value(inner));
     const bool binds = kOperators.contains(inner.op) && inner.operands.size() == 2 &&
                        !(inner.op == Op::kMultiply && term.op == Op::kAdd);
     return binds || inner.op == Op::kNegate ? "(" + value(inner) + ")" : value(inner);
@@ -184,6 +194,7 @@ class Printer {
     }
     const std::string x = fmt::to_string(fmt::join(values(term.operands), ", "));
     switch (term.op) {
+      case Op::kReal: return fmt::format("cast({}, {})", type_name(term.dtype), literal(real_of(term)));
       case Op::kName: return sketch_.scalar_name(term.number);
       case Op::kElement: return sketch_.buffer_name(term.number) + (x.empty() ? "" : "(" + x + ")");
       case Op::kCast: return fmt::format("cast({}, {})", type_name(term.dtype), x);
@@ -196,7 +207,14 @@ class Printer {
         return fmt::format(
             R"(inline_ptx("add.s32 $0, $1, $2;", {{cast(i32, {0}), cast(i32, {1})}}, cast(i32, ({0}) + ({1}))))",
             value(term.operands[0]), value(term.operands[1]));
-      default: return fmt::to_string(term.number);
+      case Op::kFunction:
+        return fmt::format("tl::{}({})", facts_of(static_cast<Function>(term.number)).name, x);
+      case Op::kPow: return fmt::format("tl::pow({})", x);
+      case Op::kFma: return fmt::format("tl::fma({})", x);
+      case Op::kClamp: return fmt::format("clamp({})", x);
+      default:
+        return sketch_.needs_type(term) ? fmt::format("cast({}, {})", type_name(term.dtype), term.number)
+                                        : fmt::to_string(term.number);
     }
   }
 
@@ -278,9 +296,10 @@ class Printer {
   }
 
   static inline const std::map<Op, std::string> kOperators = {
-      {Op::kNegate, "-"},   {Op::kNot, "!"},    {Op::kAdd, "+"},    {Op::kSubtract, "-"},
-      {Op::kMultiply, "*"}, {Op::kDivide, "/"}, {Op::kModulo, "%"}, {Op::kLess, "<"},
-      {Op::kEqual, "=="},   {Op::kAnd, "&&"},   {Op::kOr, "||"}};
+      {Op::kNegate, "-"},   {Op::kNot, "!"},           {Op::kAdd, "+"},      {Op::kSubtract, "-"},
+      {Op::kMultiply, "*"}, {Op::kDivide, "/"},        {Op::kModulo, "%"},   {Op::kLess, "<"},
+      {Op::kEqual, "=="},   {Op::kAnd, "&&"},          {Op::kOr, "||"},      {Op::kLessEqual, "<="},
+      {Op::kGreater, ">"},  {Op::kGreaterEqual, ">="}, {Op::kNotEqual, "!="}};
 
   const Sketch& sketch_;
   std::string text_;

@@ -118,14 +118,17 @@ class Edits {
     reset(buffer.dynamic);
     reset(buffer.strides);
     reset(buffer.misalignment);
+    reset(buffer.spread);
+    reset(buffer.spread.specials);
   }
 
   void add_term(Term& term, bool replaceable) {
     if (replaceable && term.op != Op::kConstant) {
       for (const int64_t number : {0, 1}) reset(term, constant(number, term.dtype));
+      // Bounds follow the types that the terms state.
+      const bool may_retype = term.op == Op::kCast && !sketch_.rounds;
       for (const Term& operand : term.operands)
-        if (term.op != Op::kElement && (operand.dtype == term.dtype || term.op == Op::kCast))
-          reset(term, operand);
+        if (term.op != Op::kElement && (operand.dtype == term.dtype || may_retype)) reset(term, operand);
     }
     for (Term& operand : term.operands) add_term(operand, true);
   }

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <set>
 #include <span>
@@ -37,13 +38,23 @@ Term apply(Op op, std::vector<Term> operands) {
   };
   if (op == Op::kAdd && is(0, 0)) return operands[1];
   if ((op == Op::kAdd && is(1, 0)) || (op == Op::kMultiply && (is(1, 1) || is(0, 0)))) return operands[0];
-  const bool tests = op == Op::kLess || op == Op::kEqual;
-  const DType dtype = tests ? tl::boolean : operands[op == Op::kSelect ? 1 : 0].dtype;
+  const DType dtype = is_comparison(op) ? tl::boolean : operands[op == Op::kSelect ? 1 : 0].dtype;
   return {op, dtype, 0, std::move(operands)};
 }
 
 Term converted(Term term, DType dtype) {
   return term.dtype == dtype ? std::move(term) : Term{Op::kCast, dtype, 0, {std::move(term)}};
+}
+
+Term real(double number, DType dtype) {
+  return {Op::kReal, dtype, std::bit_cast<uint32_t>(static_cast<float>(rounded(number, dtype)))};
+}
+
+double real_of(const Term& constant) { return std::bit_cast<float>(static_cast<uint32_t>(constant.number)); }
+
+Term call(Function function, Term operand) {
+  const DType dtype = function >= Function::kIsNan ? tl::boolean : operand.dtype;
+  return {Op::kFunction, dtype, static_cast<int64_t>(function), {std::move(operand)}};
 }
 
 Shape Sketch::shape_of(const View& view) const {

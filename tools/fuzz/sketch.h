@@ -7,14 +7,16 @@
 #include <functional>
 #include <map>
 #include "compiler/target/target.h"
+#include "tools/fuzz/functions.h"
+#include "tools/fuzz/spread.h"
 
 namespace tlc::fuzz {
 
 using Shape = std::vector<int64_t>;
-using tl::DType;
 
 enum class Op : uint8_t {
   kConstant,  // `number` itself
+  kReal,      // the f32 whose bits are `number`
   kName,      // entry `number` of Sketch::names
   kElement,   // of buffer `number`; the operands are the subscripts
   kCast,
@@ -24,20 +26,28 @@ enum class Op : uint8_t {
   kAdd,
   kSubtract,
   kMultiply,
-  kDivide,  // by a positive constant, as is kModulo
+  kDivide,  // integers only by a positive constant, as in kModulo
   kModulo,
   kMin,
   kMax,
   kLess,
+  kLessEqual,
+  kGreater,
+  kGreaterEqual,
   kEqual,
+  kNotEqual,
   kAnd,
   kOr,
   kSelect,
-  kUnpack,  // a field of `number` bits; the operands are the word and the index
-  kPtxAdd,  // of two i32, as inline PTX
+  kUnpack,    // a field of `number` bits; the operands are the word and the index
+  kPtxAdd,    // of two i32, as inline PTX
+  kFunction,  // the Function `number`
+  kPow,
+  kFma,
+  kClamp,
 };
 
-// A scalar expression. Its value is always a whole number.
+// A scalar expression. Unless its sketch rounds, its value is a whole number.
 struct Term {
   Op op = Op::kConstant;
   DType dtype = tl::i64;
@@ -51,6 +61,16 @@ inline Term constant(int64_t number, DType dtype = tl::i64) { return {Op::kConst
 // The type follows from the operands. Adding 0 and multiplying by 1 leave no trace.
 Term apply(Op op, std::vector<Term> operands);
 Term converted(Term term, DType dtype);
+// The nearest constant of a float type.
+Term real(double number, DType dtype);
+double real_of(const Term& constant);
+Term call(Function function, Term operand);
+inline Term operator-(const Term& a) { return apply(Op::kNegate, {a}); }
+inline Term operator+(const Term& a, const Term& b) { return apply(Op::kAdd, {a, b}); }
+inline Term operator-(const Term& a, const Term& b) { return apply(Op::kSubtract, {a, b}); }
+inline Term operator*(const Term& a, const Term& b) { return apply(Op::kMultiply, {a, b}); }
+inline Term operator/(const Term& a, const Term& b) { return apply(Op::kDivide, {a, b}); }
+inline bool is_comparison(Op op) { return op >= Op::kLess && op <= Op::kNotEqual; }
 
 struct Name {
   enum class Kind : uint8_t { kSize, kScalar, kIndex };
@@ -58,6 +78,7 @@ struct Name {
   DType dtype = tl::i64;
   int64_t value = 0;               // at launch, unless it is an index
   std::optional<int64_t> example;  // what the compiler is told of a size, if not its value
+  std::optional<double> real;      // in the place of `value`
 };
 
 enum class Space : uint8_t { kTensor, kShared, kFragment, kVariable };
@@ -79,6 +100,7 @@ struct Buffer {
   Shape strides;             // none if it is dense
   int64_t misalignment = 0;  // in elements
   int64_t magnitude = 0;     // of the elements that it starts with
+  Spread spread;             // in its place, for the floats of a sketch that rounds
   // If the statements use a workspace in its place, which launches before and after copy it to and from:
   // the name of their index.
   std::optional<int64_t> relay;
@@ -151,6 +173,8 @@ struct Statement {
 struct Sketch {
   const Target* target = &targets().front();
   uint64_t seed = 0;  // of the tensors' contents and the simulator's choices
+  // Whether floats take any value, so that a result has a bound instead of one exact answer.
+  bool rounds = false;
   std::vector<Name> names;
   std::vector<Buffer> buffers;
   std::vector<Term> grid;
@@ -159,6 +183,9 @@ struct Sketch {
   int64_t group = 0;
   Block body;
 
+  // Whether a constant needs a cast. Exact results do not depend on the type that the language gives a
+  // literal.
+  [[nodiscard]] bool needs_type(const Term& constant) const { return rounds && constant.dtype != tl::i64; }
   [[nodiscard]] Shape shape_of(const View& view) const;
   [[nodiscard]] std::string buffer_name(int64_t buffer) const;
   [[nodiscard]] std::string scalar_name(int64_t name) const;

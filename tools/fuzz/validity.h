@@ -1,5 +1,5 @@
-// Whether a sketch has one exact answer that the compiler has no excuse not to give. The generator and the
-// shrinker both propose, and this decides.
+// Whether a sketch has an answer, exact or bounded, that the compiler has no excuse not to give. The
+// generator and the shrinker both propose, and this decides.
 #pragma once
 
 #include "tools/fuzz/sketch.h"
@@ -7,7 +7,7 @@
 namespace tlc::fuzz {
 
 // If nothing unwritten is read and every value is a whole number that its type holds exactly, whatever the
-// order of sums: about how many element operations a launch does.
+// order of sums: about how many element operations a launch does. A sketch that rounds may have any values.
 std::optional<int64_t> exact_work(const Sketch& sketch);
 
 // Whether shared memory and registers suffice with room to spare, under the worst layouts.

@@ -18,11 +18,13 @@ struct Slot {
   pid_t running;  // the process that has started the task and not finished it
   Verdict::Kind kind;
   Techniques techniques;
+  Tightness tightness;
   std::array<char, 2040> message;
 
   void set(const Verdict& verdict) {
     kind = verdict.kind;
     techniques = verdict.techniques;
+    tightness = verdict.tightness;
     verdict.message.copy(message.data(), message.size() - 1);
     running = 0;
   }
@@ -79,7 +81,7 @@ std::vector<Verdict> Workers::run(size_t count, const std::function<Verdict(size
 
   std::vector<Verdict> verdicts;
   for (const Slot& slot : slots.first(std::min(next->load(), count)))
-    verdicts.push_back({slot.kind, slot.message.data(), slot.techniques});
+    verdicts.push_back({slot.kind, slot.message.data(), slot.techniques, slot.tightness});
   return verdicts;
 }
 
