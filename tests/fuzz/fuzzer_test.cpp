@@ -86,16 +86,27 @@ TEST(Fuzzer, ProgramsAreValidAndUseTheWholeLanguage) {
                               "unpack",
                               "inline_ptx",
                               "make_layout",
-                              "make_fragment_layout"})
+                              "make_fragment_layout",
+                              "tl::pow(",
+                              "tl::fma(",
+                              "clamp(",
+                              " != ",
+                              "-infinity",
+                              "quiet_NaN",
+                              "specials"})
     EXPECT_NE(all.find(feature), std::string::npos) << feature;
+  for (int function = 0; function <= static_cast<int>(Function::kIsInf); ++function) {
+    const std::string name(facts_of(static_cast<Function>(function)).name);
+    EXPECT_NE(all.find("tl::" + name + "("), std::string::npos) << name;
+  }
 }
 
 TEST(Fuzzer, FindsAPlantedFaultAndShrinksIt) {
   std::vector<Sketch> failing;
-  for (uint64_t seed = 0; seed < 40; ++seed) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
     const Verdict verdict = with_planted_fault(generate(seed));
     ASSERT_NE(verdict.kind, kInvalid) << verdict.message;
-    if (verdict.kind == kFailed) failing.push_back(generate(seed));
+    if (verdict.kind == kFailed && !rounds(seed)) failing.push_back(generate(seed));
   }
   ASSERT_GE(failing.size(), 10U);
 

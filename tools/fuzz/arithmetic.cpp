@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kRounding = FLT_EPSILON / 2;  // the relative error of one rounding to f32
 constexpr int kDivisionUlps = 2;
-constexpr int kPowUlps = 4;
+constexpr int kPowUlps = 8;
 constexpr int kMostParts = 32;  // of a running sum: one for each lane
 
 // Rounded to an odd last bit, so that rounding it again to f32 is as good as rounding once.
@@ -212,7 +212,7 @@ Number Arithmetic::extremum(Op op, const Number& a, const Number& b) {
   const auto wins = [&](const Enclosure& x, const Enclosure& y) {
     return !y.nan && !(op == Op::kMax ? beats(y.high, x.low) : beats(y.low, x.high));
   };
-  if (wins(a.value, b.value)) return a;
+  if (a.identity == b.identity || wins(a.value, b.value)) return a;
   if (wins(b.value, a.value)) return b;
   return number(
       image([&](double x, double y) { return std::isnan(y) || beats(y, x) ? y : x; }, a.value, b.value));

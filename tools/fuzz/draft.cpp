@@ -61,7 +61,8 @@ DType Draft::any_float() {
 Spread Draft::any_spread(DType dtype) { return percent(wildness_) ? draw_spread(engine_, dtype) : Spread(); }
 
 Term Draft::uniform_real(DType dtype, std::optional<Spread> spread) {
-  const double number = draw_number(engine_, dtype, spread ? *spread : any_spread(dtype));
+  if (!spread) spread = percent(wildness_ / 4) ? Spread{.specials = 1024} : any_spread(dtype);
+  const double number = draw_number(engine_, dtype, *spread);
   if (is_fp8(dtype) || percent(60)) return real(number, dtype);
   Term scalar = new_name(Name::Kind::kScalar, 0, dtype);
   sketch_.names.back().real = number;
