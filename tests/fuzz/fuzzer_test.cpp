@@ -39,7 +39,7 @@ TEST(Fuzzer, ASeedDecidesTheProgram) {
 
 TEST(Fuzzer, ProgramsAreValidAndUseTheWholeLanguage) {
   std::string all;
-  for (uint64_t seed = 0; seed < 300; ++seed) {
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
     const Sketch sketch = generate(seed);
     ASSERT_TRUE(is_valid(sketch)) << print(sketch);
     all += print(sketch);

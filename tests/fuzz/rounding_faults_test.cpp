@@ -91,9 +91,11 @@ std::optional<Term> log1p_by_log(const Term& term) {
   return call(Function::kLog, constant(1, term.dtype) + term.operands[0]);
 }
 
-void products_in_tf32(Sketch& sketch) {
-  walk(sketch.body, [&](Statement& gemm) {
-    if (gemm.kind == Kind::kGemm) gemm.gemm.tf32 = sketch.buffers[gemm.views[0].buffer].dtype == tl::f32;
+void f16_factors_in_bf16(Sketch& sketch) {
+  walk(sketch.body, [&](const Statement& gemm) {
+    if (gemm.kind != Kind::kGemm) return;
+    for (const View& view : gemm.views)
+      if (DType& dtype = sketch.buffers[view.buffer].dtype; dtype == tl::f16) dtype = tl::bf16;
   });
 }
 
@@ -175,7 +177,7 @@ TEST_P(RoundingFault, IsFoundTwiceInAThousandPrograms) {
 
 INSTANTIATE_TEST_SUITE_P(
     Fuzzer, RoundingFault,
-    testing::Values(Planted{"AReciprocalThatFlushes", everywhere(reciprocal_that_flushes), "is 0,"},
+    testing::Values(Planted{"AReciprocalThatFlushes", everywhere(reciprocal_that_flushes), "0, and must"},
                     Planted{"AProductThatIsFusedAndRounded", everywhere(fused_from_an_element), "nan,"},
                     Planted{"ARunningSumInParts", running_sum_in_parts, "nan,"},
                     Planted{"AProductThatIsFusedIn16Bits", everywhere(fused_in_16_bits)},
@@ -185,7 +187,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Planted{"AQuotientByAReciprocal", everywhere(quotient_by_reciprocal)},
                     Planted{"AnExp2EightUnitsOff", everywhere(exp2_eight_units_off)},
                     Planted{"ALog1pByLog", everywhere(log1p_by_log)},
-                    Planted{"ProductsInTf32", products_in_tf32}),
+                    Planted{"F16FactorsInBf16", f16_factors_in_bf16}),
     [](const auto& info) { return info.param.name; });
 
 TEST(Fuzzer, ShrinksAProgramThatRounds) {

@@ -28,11 +28,14 @@ Term Operations::familiar_formula(const Iterations& loop, const Term& x) {
   const Term z = other();
   const Function exponential = any_of({Function::kExp, Function::kExp, Function::kExp2});
   const Term affine = percent(50) ? x * y + z : x * y - z;
-  const Term argument = any_of({x, x, -x, affine, -affine});
-  switch (between(0, 13)) {
+  // An ordinary x then lies around the place where an exponential, or its reciprocal, leaves f32.
+  const double edge = exponential == Function::kExp ? 87 : 126;
+  const Term shifted = x + real(percent(70) ? edge : -edge, dtype);
+  const Term argument = any_of({x, x, -x, affine, -affine, shifted, shifted, shifted, -shifted});
+  switch (percent(20) ? between(3, 5) : between(0, 13)) {
     case 0: return percent(50) ? affine : z - x * y;
     case 1: return x * y - (percent(50) ? z * other() : x * y);
-    case 2: return call(exponential, any_of({affine, x * y, (x - z) * y, x * y - z * y}));
+    case 2: return call(exponential, any_of({argument, affine, x * y, (x - z) * y, x * y - z * y}));
     case 3: return call(exponential, argument) / (one + call(exponential, argument));
     case 4: return any_of({one, x, y}) / (call(exponential, argument) + one);
     case 5: return any_of({one, x}) * call(Function::kSigmoid, argument);
@@ -58,7 +61,7 @@ Term Operations::formula(const Iterations& loop, DType dtype, int depth) {
   if (percent(30)) return call(static_cast<Function>(between(0, static_cast<int>(Function::kRound))), x);
   if (percent(12)) return converted(converted(x, percent(60) ? any_float() : any_type()), dtype);
   if (percent(10)) return apply(any_of({Op::kNegate, Op::kAbs}), {x});
-  if (percent(15)) return apply(Op::kSelect, {condition(loop), x, operand()});
+  if (percent(25)) return apply(Op::kSelect, {condition(loop), x, operand()});
   if (percent(15)) return apply(any_of({Op::kFma, Op::kFma, Op::kClamp}), {x, operand(), operand()});
   return apply(any_of({Op::kAdd, Op::kAdd, Op::kSubtract, Op::kMultiply, Op::kMultiply, Op::kDivide,
                        Op::kDivide, Op::kMin, Op::kMax, Op::kPow}),

@@ -126,10 +126,12 @@ void Idioms::follow_maximum(const Place& scores, const Rows& rows) {
   const Term factor = own(*rows.factor, loop);
   const Term top = own(*rows.top, loop);
   const Term grows = apply(Op::kLess, {apply(Op::kAdd, {top, whole(between(0, 12))}), own(highest, loop)});
-  const Term other = sketch_.rounds ? weight_of(top, own(highest, loop), rows) : whole(any_of({2, 2, -1, 0}));
+  const Term greater = apply(Op::kMax, {top, own(highest, loop)});
+  const Term other = sketch_.rounds ? weight_of(top, percent(75) ? greater : own(highest, loop), rows)
+                                    : whole(any_of({2, 2, -1, 0}));
   const bool branches = percent(60);
   Block body = {assignment(factor, branches ? other : apply(Op::kSelect, {grows, other, whole(1)})),
-                assignment(top, apply(Op::kMax, {top, own(highest, loop)}))};
+                assignment(top, greater)};
   if (rows.total) {
     const Term total = own(*rows.total, loop);
     body.push_back(assignment(total, apply(Op::kMultiply, {total, factor})));
@@ -290,6 +292,8 @@ void Idioms::attention_loop() {
         return apply(Op::kMultiply, {own(scores, loop), converted(own(decay, loop), tl::f32)});
       });
     }
+    if (sketch_.rounds && percent(35))
+      assign(scores, [&](const Iterations& loop) { return own(scores, loop) * score_scale(); });
     if (percent(55)) apply_mask(scores);
     if (rows.top) follow_maximum(scores, rows);
     stir();

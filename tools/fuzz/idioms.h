@@ -67,9 +67,12 @@ class Idioms : protected Operations {
   // Stores a value in a new tensor.
   void give(const Shape& shape, const Formula& value);
   Term normalized(const Term& value, const Term& total);
+  Term score_scale();
   void formula_loops();
   void softmax();
   void norm();
+  Term summand(const Term& x);
+  Term decay(const Term& x);
   void running_sum();
 };
 

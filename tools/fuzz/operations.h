@@ -45,6 +45,7 @@ class Operations : protected Draft {
   Term expression(const Iterations& loop, DType dtype, int depth);
   // An expression of a float type, for a sketch that rounds.
   Term formula(const Iterations& loop, DType dtype, int depth);
+  Term familiar_formula(const Iterations& loop, const Term& x);
   // The type to compute in for a result of `dtype`.
   DType working_type(DType dtype);
   MaybePlace update(const Place& to);
@@ -78,7 +79,6 @@ class Operations : protected Draft {
   Term leaf(const Iterations& loop);
   Term real_leaf(const Iterations& loop, DType dtype);
   Term real_condition(const Iterations& loop);
-  Term familiar_formula(const Iterations& loop, const Term& x);
   // The statements that lead up to `value`: a sum in a variable, over a serial loop.
   Block summation(Term& value);
   MaybePlace elementwise(const Shape& shape);

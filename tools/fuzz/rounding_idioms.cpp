@@ -40,11 +40,12 @@ void Idioms::formula_loops() {
     const DType given = percent(85) ? dtype : any_float();
     operands.push_back(real_operand(given, operands.empty() || percent(70) ? shape : Shape{shape[0]}));
   }
-  for (int64_t count = between(3, 7); count > 0; --count) {
+  for (int64_t count = between(4, 9); count > 0; --count) {
     const DType stored = percent(80) ? dtype : any_type();
     const Place result = percent(60) ? new_box(stored, shape, true) : new_tile(any_space(), stored, shape);
     const bool is_made = assign(result, [&](Iterations loop) {
       for (const Place& operand : operands) loop.operands.push_back(own(operand, loop));
+      if (percent(35)) return familiar_formula(loop, formula(loop, dtype, 0));
       return formula(loop, dtype, any_of({1, 1, 2, 2, 3}));
     });
     if (!is_made || !is_tile(result) || percent(60)) continue;
@@ -57,11 +58,16 @@ void Idioms::formula_loops() {
   }
 }
 
+// Often so great that one rounding of a score overflows its exponential.
+Term Idioms::score_scale() {
+  return percent(50) ? uniform_real(tl::f32, Spread{.least_exponent = 4, .greatest_exponent = 60})
+                     : uniform_real(tl::f32);
+}
+
 void Idioms::softmax() {
   const Shape shape = rows_shape();
   const Place x = real_operand(any_of({tl::f32, tl::f32, tl::f16, tl::bf16}), shape);
-  const Term scale = percent(50) ? uniform_real(tl::f32, Spread{.least_exponent = 4, .greatest_exponent = 60})
-                                 : uniform_real(tl::f32);
+  const Term scale = score_scale();
   const bool scales_late = percent(25);
   const Formula score = [&](const Iterations& loop) {
     return scales_late ? own_real(x, loop) : own_real(x, loop) * scale;
@@ -113,19 +119,38 @@ void Idioms::norm() {
   });
 }
 
+// Values that a compiler can prove not to be negative, and others that look much the same.
+Term Idioms::summand(const Term& x) {
+  const Term other = uniform_real(tl::f32);
+  const Term size = apply(Op::kAbs, {x});
+  return any_of({x, x * other, size, x * x, size * other, size + other, call(Function::kExp, x),
+                 call(Function::kExp2, x * other), apply(Op::kMax, {x, other}),
+                 apply(Op::kMin, {size, other}),
+                 apply(Op::kSelect, {apply(Op::kGreater, {x, other}), x, size})});
+}
+
+// The same for values from 0 to 1.
+Term Idioms::decay(const Term& x) {
+  const Term other = uniform_real(tl::f32);
+  const Term size = apply(Op::kAbs, {x});
+  if (percent(35)) return any_of({x, x, size, call(Function::kSigmoid, x)});
+  return call(Function::kExp,
+              any_of({x, -size, -size, -(x * x), -size * other, apply(Op::kMin, {x, constant(0, tl::f32)}),
+                      apply(Op::kMin, {x, other}), x - apply(Op::kMax, {x, other})}));
+}
+
 void Idioms::running_sum() {
   const Shape shape = rows_shape();
   const Shape rows = {shape[0]};
   // Terms that cancel, and factors that take their halves, but not what is left of them, to the end of f32.
-  const bool cancels = percent(40);
+  const bool cancels = percent(30);
   const int exponent = static_cast<int>(between(20, 115));
   const int growth = static_cast<int>(between(122, 132)) - exponent;
-  const Place total = filled(rows, constant(percent(70) ? 0 : 1, tl::f32));
+  const Place total = filled(rows, percent(75) ? constant(between(0, 1), tl::f32) : uniform_real(tl::f32));
   repeat(between(2, cancels ? 2 : 5), 50, [&] {
     const Place given = real_operand(cancels || percent(70) ? tl::f32 : any_float(), cancels ? rows : shape);
     const Place terms = computed(shape, [&](const Iterations& loop) {
-      if (!cancels)
-        return percent(70) ? own_real(given, loop) : own_real(given, loop) * uniform_real(tl::f32);
+      if (!cancels) return summand(own_real(given, loop));
       const Term size = own(given, loop) * real(std::ldexp(1.0, exponent), tl::f32);
       const Term& column = loop.indices[1];
       const Term is_first = percent(50)
@@ -135,7 +160,8 @@ void Idioms::running_sum() {
     });
     const Place factors = computed(rows, [&](const Iterations& loop) {
       if (cancels) return real(std::ldexp(1.0, growth), tl::f32);
-      const Term factor = percent(30) ? uniform_real(tl::f32) : own(new_box(tl::f32, rows, false), loop);
+      const Term factor =
+          decay(percent(30) ? uniform_real(tl::f32) : own(new_box(tl::f32, rows, false), loop));
       return percent(30) ? apply(Op::kSelect, {mask(loop), factor, constant(1, tl::f32)}) : factor;
     });
     const Reduction reduction = percent(85) ? Reduction::kSum : Reduction::kAbsSum;
@@ -154,9 +180,9 @@ void Idioms::running_sum() {
 }
 
 void Idioms::rounding_idiom() {
-  if (percent(50)) return formula_loops();
-  if (percent(40)) return softmax();
-  percent(70) ? running_sum() : norm();
+  if (percent(45)) return formula_loops();
+  if (percent(35)) return softmax();
+  percent(80) ? running_sum() : norm();
 }
 
 }  // namespace tlc::fuzz
