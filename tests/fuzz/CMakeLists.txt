@@ -9,7 +9,7 @@ add_test(NAME fuzz_seeds_for_sm_89 COMMAND tlc-fuzz --seed 1060 --count 100 --ar
 set_tests_properties(fuzz_seeds_on_sim fuzz_seeds_to_cubin fuzz_seeds_for_sm_80 fuzz_seeds_for_sm_89 PROPERTIES PROCESSORS 2)
 
 # A printed program must be C++ that tlc compiles and runs. The second rounds.
-foreach(seed 5 21)
+foreach(seed 5 191)
   add_test(NAME fuzz_printed_program_${seed}
     COMMAND sh -c "\"$0\" --print ${seed} > printed_${seed}.cpp && \"$1\" run printed_${seed}.cpp --device sim"
             $<TARGET_FILE:tlc-fuzz> $<TARGET_FILE:tlc_command>)

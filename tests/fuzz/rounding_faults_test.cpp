@@ -209,8 +209,9 @@ TEST(Fuzzer, MostBoundsAreTight) {
     ASSERT_EQ(verdict.kind, Verdict::Kind::kPassed) << "seed " << sketch.seed << ": " << verdict.message;
     all += verdict.tightness;
   }
-  EXPECT_GT(all.narrow, all.elements() / 20);
-  EXPECT_GT(all.single + all.narrow, all.elements() * 4 / 5);
+  EXPECT_GT(all.normalized().narrow, 0.15);
+  EXPECT_LT(all.normalized().nan, 0.2);
+  EXPECT_LT(all.normalized().wide, 0.1);
 }
 
 }  // namespace

@@ -144,13 +144,18 @@ Tightness tightness_of(const Sketch& sketch, const Bounds& bounds) {
                                  : counts.wide);
     }
   }
-  return counts;
+  return counts.normalized();
 }
 
 }  // namespace
 
 Tightness& Tightness::operator+=(const Tightness& other) {
   return *this = {single + other.single, nan + other.nan, narrow + other.narrow, wide + other.wide};
+}
+
+Tightness Tightness::normalized() const {
+  const double sum = total();
+  return sum == 0 ? *this : Tightness{single / sum, nan / sum, narrow / sum, wide / sum};
 }
 
 std::map<std::string, tl::HostTensor> initial_tensors(const Sketch& sketch) {

@@ -8,15 +8,17 @@
 
 namespace tlc::fuzz {
 
-// How much the bounds of a sketch that rounds say about the elements that it writes.
+// How much the bounds of a sketch that rounds say: the share of each kind among the elements that it writes.
 struct Tightness {
-  int64_t single = 0;  // one number or infinity is right
-  int64_t nan = 0;     // only NaN is
-  int64_t narrow = 0;  // finite, and within 1% or within the subnormals
-  int64_t wide = 0;
+  double single = 0;  // one number or infinity is right
+  double nan = 0;     // only NaN is
+  double narrow = 0;  // finite, and within 1% or within the subnormals
+  double wide = 0;
 
   Tightness& operator+=(const Tightness& other);
-  [[nodiscard]] int64_t elements() const { return single + nan + narrow + wide; }
+  [[nodiscard]] double total() const { return single + nan + narrow + wide; }
+  // Scaled to a total of 1, unless it is 0.
+  [[nodiscard]] Tightness normalized() const;
 };
 
 struct Verdict {

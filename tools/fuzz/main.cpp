@@ -53,12 +53,12 @@ size_t report_coverage(const std::vector<Verdict>& verdicts, const std::vector<u
 void report_tightness(const std::vector<Verdict>& verdicts) {
   Tightness all;
   for (const Verdict& verdict : verdicts) all += verdict.tightness;
-  if (all.elements() == 0) return;
-  const auto share = [&](int64_t count) {
-    return 100.0 * static_cast<double>(count) / static_cast<double>(all.elements());
-  };
-  fmt::print("bounds of {} elements: {:.1f}% one value, {:.1f}% NaN, {:.1f}% narrow, {:.1f}% wide\n",
-             all.elements(), share(all.single), share(all.nan), share(all.narrow), share(all.wide));
+  if (all.total() == 0) return;
+  const auto [single, nan, narrow, wide] = all.normalized();
+  fmt::print(
+      "bounds, on average over {:.0f} programs: {:.1f}% one value, {:.1f}% NaN, {:.1f}% narrow, {:.1f}% "
+      "wide\n",
+      all.total(), 100 * single, 100 * nan, 100 * narrow, 100 * wide);
 }
 
 int run_range(const Options& options) {
