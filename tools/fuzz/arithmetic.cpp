@@ -169,8 +169,7 @@ Number Arithmetic::on_integers(Op op, DType dtype, std::span<const Number> x) {
   const Enclosure& a = x.front().value;
   const Enclosure& b = x.back().value;
   if (op == Op::kModulo) return number(remainder(a, b.low));
-  if (op == Op::kDivide && a.magnitude() >= 0x1p52) return number(Enclosure::anything(dtype));
-  if (std::max(a.magnitude(), b.magnitude()) >= 0x1p53) return number(Enclosure::anything(dtype));
+  if (std::max(a.magnitude(), b.magnitude()) >= 0x1p52) return number(Enclosure::anything(dtype));
   const auto exact = [op](double y, double z) {
     switch (op) {
       case Op::kNegate: return -y;

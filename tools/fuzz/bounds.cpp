@@ -21,7 +21,10 @@ void for_each_index(const Shape& shape, const Visit& visit) {
   Shape index(shape.size());
   for (int64_t left = elements(shape); left > 0; --left) {
     visit(index);
-    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];) index[dim] = 0;
+    for (size_t dim = shape.size(); dim-- > 0;) {
+      if (++index[dim] < shape[dim]) break;
+      index[dim] = 0;
+    }
   }
 }
 

@@ -27,6 +27,9 @@ struct Tensor {
     void* data = static_cast<std::byte*>(memory.data()) + origin * tl::dtype_bytes(memory.dtype());
     return {tl::Memory::host, data, memory.dtype(), shape, strides};
   }
+
+  // Leaves only the margins and the gaps between strides.
+  void erase_elements() { view().fill(0); }
 };
 
 Tensor make_tensor(const Sketch& sketch, int64_t id, Access access) {
@@ -64,7 +67,7 @@ std::vector<Tensor> make_tensors(const Sketch& sketch) {
   return tensors;
 }
 
-Techniques run(Sketch sketch, const Subject& subject, const std::vector<Tensor>& tensors) {
+Techniques run(Sketch sketch, const Subject& subject, std::vector<Tensor>& tensors) {
   if (subject.plant_fault) subject.plant_fault(sketch);
   std::map<std::string, int64_t> sizes;
   for (const int64_t id : arguments(sketch))
@@ -123,8 +126,8 @@ std::optional<std::string> violation(Tensor got, Tensor before, const Bounds& bo
                          values.size(),
                          fmt::join(std::span(wrong).first(std::min(wrong.size(), kShown)), "\n"));
     }
-    got.view().fill(0);
-    before.view().fill(0);
+    got.erase_elements();
+    before.erase_elements();
   }
   return has_same_bytes(got, before) ? std::nullopt : std::optional(stray_write(got));
 }
@@ -168,9 +171,8 @@ Verdict examine(const Sketch& sketch, const Subject& subject) {
   Verdict::Kind blame = Verdict::Kind::kInvalid;
   try {
     const std::vector<Tensor> before = make_tensors(sketch);
-    const std::vector<Tensor> want =
-        before;  // NOLINT(performance-unnecessary-copy-initialization): ref writes it
-    const std::vector<Tensor> got = before;  // NOLINT(performance-unnecessary-copy-initialization)
+    std::vector<Tensor> want = before;
+    std::vector<Tensor> got = before;
     run(sketch, {.device = tl::Device::ref}, want);
     Bounds bounds;
     if (sketch.rounds) {

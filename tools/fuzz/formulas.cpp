@@ -42,7 +42,9 @@ Term Operations::familiar_formula(const Iterations& loop, const Term& x) {
     case 6: return x / uniform_real(dtype);
     case 7: return percent(50) ? x * (one / y) : x * y / y;
     case 8: return percent(50) ? x / call(Function::kSqrt, y) : x * call(Function::kRsqrt, x * x + y);
-    case 9: return any_of({x + y - y, x * y * z, x * y + x * z, x / y + z, x - x, x / x, -(x - y)});
+    case 9:
+      return any_of({x + y - y, x * y * z, x * y + x * z, x / y + z, apply(Op::kSubtract, {x, x}),
+                     apply(Op::kDivide, {x, x}), -(x - y)});
     case 10: return call(any_of({Function::kLog, Function::kLog1p}), call(exponential, x));
     case 11: return apply(Op::kSelect, {apply(any_of({Op::kLess, Op::kGreater}), {x, y}), x, y});
     case 12: return apply(Op::kPow, {x, real(any_of({2.0, 0.5, -1.0, 3.0, -0.5, 1.0, 0.0}), dtype)});
