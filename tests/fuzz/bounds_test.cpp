@@ -63,12 +63,15 @@ TEST(Bounds, OnlyAnF32ProductMayFuse) {
 }
 
 TEST(Bounds, QuotientsAndExponentialsMayBeAFewUnitsOff) {
-  EXPECT_EQ(described(f(6) / f(3)), "2");
+  EXPECT_EQ(described(f(6) / f(3)), "[1.99999976, 2.00000024]");
   EXPECT_EQ(described(f(1) / f(3), false), "0.333333343");
-  EXPECT_EQ(described(f(0x1p-147) / f(3)), "[0, 4.20389539e-45]");
+  EXPECT_EQ(described(f(0x1p-147) / f(3)), "[0, 2.80259693e-45]");
   EXPECT_EQ(described(call(Function::kExp2, f(3))), "[7.99999809, 8.00000191]");
   EXPECT_TRUE(bound(call(Function::kExp2, f(-127))).contains(0));
   EXPECT_FALSE(bound(call(Function::kExp2, f(-125))).contains(0));
+  EXPECT_FALSE(bound(call(Function::kExp2, f(-127)), false).contains(0));
+  EXPECT_TRUE(bound(call(Function::kSigmoid, f(-88))).contains(0));
+  EXPECT_FALSE(bound(f(2) / (f(1) + call(Function::kExp, f(88)))).contains(0));
   EXPECT_EQ(described(call(Function::kExp, f(-kInfinity))), "0");
   const Enclosure logistic = bound(call(Function::kExp, f(88)) / (f(1) + call(Function::kExp, f(88))));
   EXPECT_TRUE(lies_in(logistic, {1 - 2e-5, 1 + 2e-5})) << logistic.describe();

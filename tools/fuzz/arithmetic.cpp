@@ -10,7 +10,6 @@ namespace tlc::fuzz {
 namespace {
 
 constexpr double kRounding = FLT_EPSILON / 2;  // the relative error of one rounding to f32
-constexpr int kDivisionUlps = 2;
 constexpr int kPowUlps = 8;
 constexpr int kMostParts = 32;  // of a running sum: one for each lane
 
@@ -46,16 +45,28 @@ Number negated(Number x) {
   return x;
 }
 
-// exp(x) is exp2(x log2(e)), with the constant and the product each rounded to f32.
-Enclosure exponential(Function function, Enclosure x) {
+Enclosure flushed(Enclosure x) {
+  if (x.low > 0 && x.low < FLT_MIN) x.low = 0;
+  return x;
+}
+
+// By the special function unit. exp(x) is exp2(x log2(e)), with the constant and each product rounded to f32.
+Enclosure fast_exponential(Function function, const Number& argument) {
+  Enclosure x = argument.value;
   if (function == Function::kExp) {
-    constexpr double kConstantError = 1 - std::numbers::log2e_v<float> / std::numbers::log2e;
-    x = with_error(image([](double y) { return y * std::numbers::log2e; }, x), kRounding + kConstantError);
+    constexpr double kScaling = kRounding + (1 - std::numbers::log2e_v<float> / std::numbers::log2e);
+    const double slack = kScaling * argument.affine_mass;
+    x = {(x.low - slack) * std::numbers::log2e, (x.high + slack) * std::numbers::log2e, x.nan};
+    // The sum of the scaled terms is rounded too, and the argument's own rounding is left out.
+    x = with_error(x, slack > 0 ? 2 * kRounding : kScaling);
   }
   if (x.is(0.0) || x.is(-0.0)) return Enclosure::of(1);
-  Enclosure power = within_ulps(image(facts_of(Function::kExp2).exact, x), facts_of(function).ulps);
-  if (power.low < FLT_MIN) power.low = 0;
-  return power;
+  return flushed(within_ulps(image(facts_of(Function::kExp2).exact, x), facts_of(function).ulps));
+}
+
+double affine_mass(double product, const Number& shift) {
+  constexpr double kGreatestShift = 128;
+  return shift.addend.magnitude() <= kGreatestShift ? product + shift.addend.magnitude() : 0;
 }
 
 // What a sine or cosine reaches between the ends of an interval, beyond its values there.
@@ -131,6 +142,8 @@ Number Arithmetic::either(const Number& a, const Number& b) {
   result.addend = a.addend;
   result.addend.add(b.addend);
   result.mass = std::max(a.mass, b.mass);
+  result.affine_mass = std::max(a.affine_mass, b.affine_mass);
+  result.is_product = a.is_product || b.is_product;
   result.has_exponential = a.has_exponential || b.has_exponential;
   return result;
 }
@@ -199,8 +212,10 @@ Number Arithmetic::on_floats(Op op, DType dtype, std::span<const Number> x) {
     case Op::kPow: return number(fitted(power(x[0].value, x[1].value), dtype));
     default: {
       const auto fused = [](double a, double b, double c) { return sticky_sum(a * b, c); };
-      return linear(image(fused, x[0].value, x[1].value, x[2].value), dtype, x,
-                    mass_of(x[0]) * mass_of(x[1]) + mass_of(x[2]));
+      Number result = linear(image(fused, x[0].value, x[1].value, x[2].value), dtype, x,
+                             mass_of(x[0]) * mass_of(x[1]) + mass_of(x[2]));
+      result.affine_mass = affine_mass(x[0].value.magnitude() * x[1].value.magnitude(), x[2]);
+      return result;
     }
   }
 }
@@ -234,6 +249,10 @@ Number Arithmetic::sum(const Number& a, const Number& b, DType dtype) {
       linear(image(sticky_sum, a.addend, b.addend), dtype, std::array{a, b}, mass_of(a) + mass_of(b));
   if (a.value.is(-0.0)) result.addend.add(b.addend);
   if (b.value.is(-0.0)) result.addend.add(a.addend);
+  for (const auto& [product, shift] : {std::tie(a, b), std::tie(b, a)}) {
+    if (product.is_product)
+      result.affine_mass = std::max(result.affine_mass, affine_mass(product.addend.magnitude(), shift));
+  }
   result.has_exponential = a.has_exponential || b.has_exponential;
   return result;
 }
@@ -241,7 +260,8 @@ Number Arithmetic::sum(const Number& a, const Number& b, DType dtype) {
 Number Arithmetic::product(const Number& a, const Number& b, DType dtype) {
   const Enclosure exact = image(std::multiplies(), a.value, b.value);
   Number result = linear(exact, dtype, std::array{a, b}, mass_of(a) * mass_of(b));
-  if (fused_math_ && dtype == tl::f32) result.addend.add(exact);
+  result.is_product = fused_math_ && dtype == tl::f32;
+  if (result.is_product) result.addend.add(exact);
   for (const auto& [one, other] : {std::tie(a, b), std::tie(b, a)}) {
     if (!one.value.is(1)) continue;
     result.addend.add(other.addend);
@@ -251,11 +271,10 @@ Number Arithmetic::product(const Number& a, const Number& b, DType dtype) {
 }
 
 Number Arithmetic::quotient(const Number& a, const Number& b, DType dtype) {
-  const Enclosure exact = image(std::divides(), a.value, b.value);
-  const bool is_representable =
-      a.value.is_single() && b.value.is_single() && rounded(exact.low, tl::f32) == exact.low;
-  const bool is_ieee = !fused_math_ || (is_representable && !b.has_exponential);
-  Number result = number(fitted(is_ieee ? exact : within_ulps(exact, kDivisionUlps), dtype));
+  const bool is_sigmoid = b.has_exponential && a.value.is(1);
+  const int ulps = !fused_math_ ? 0 : b.has_exponential && !is_sigmoid ? 4 : 1;
+  const Enclosure near = within_ulps(image(std::divides(), a.value, b.value), ulps);
+  Number result = number(fitted(is_sigmoid ? flushed(near) : near, dtype));
   if (b.value.is(1)) result.addend.add(a.addend);
   return result;
 }
@@ -265,8 +284,8 @@ Number Arithmetic::call(Function function, const Number& x, DType dtype) {
     const Number decay = call(Function::kExp, negated(x), tl::f32);
     return cast(quotient(known(1), sum(known(1), decay, tl::f32), tl::f32), tl::f32, dtype);
   }
-  if (function == Function::kExp || function == Function::kExp2) {
-    Number result = number(fitted(exponential(function, x.value), dtype));
+  if (fused_math_ && (function == Function::kExp || function == Function::kExp2)) {
+    Number result = number(fitted(fast_exponential(function, x), dtype));
     result.has_exponential = true;
     return result;
   }

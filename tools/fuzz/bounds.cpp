@@ -268,9 +268,10 @@ class Interpreter {
     std::vector<Sum> sums(numbers.size());
     for (size_t index = 0; index < sums.size(); ++index)
       sums[index].add(gemm.gemm.clear ? Arithmetic::known(0) : numbers[index]);
-    const Adder adder = add_products(
-        factor(gemm.views[0], gemm.gemm.transpose_a), factor(gemm.views[1], !gemm.gemm.transpose_b),
-        type_of(gemm.views[0].buffer), gemm.gemm.tf32, suits_tensor_cores(sketch_, gemm), sums);
+    Adder adder = add_products(factor(gemm.views[0], gemm.gemm.transpose_a),
+                               factor(gemm.views[1], !gemm.gemm.transpose_b), type_of(gemm.views[0].buffer),
+                               gemm.gemm.tf32, suits_tensor_cores(sketch_, gemm), sums);
+    adder.regroups = arithmetic_.in_loop && !gemm.gemm.clear && sketch_.options.split_k != 1;
     std::ranges::transform(sums, numbers.begin(), [&](const Sum& sum) { return total(sum, adder); });
     write(c, numbers, adder.dtype);
   }

@@ -110,7 +110,8 @@ Enclosure Sum::total(const Adder& adder) const {
   // doubles lose when it cancels.
   const double greatest = format_of(adder.dtype).greatest;
   const auto overflows = [&](double signed_sum) {
-    return ((1 + 0x1p-40) * finite_.mass + signed_sum) / 2 * (1 + growth) > greatest;
+    const double own = ((1 + 0x1p-40) * finite_.mass + signed_sum) / 2;
+    return (adder.regroups ? finite_.weight : own) * (1 + growth) > greatest;
   };
   const bool reaches_up = others_.high == INFINITY || overflows(high);
   const bool reaches_down = others_.low == -INFINITY || overflows(-low);

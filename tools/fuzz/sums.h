@@ -10,6 +10,7 @@ struct Adder {
   DType dtype;          // of the partial sums
   double relative = 0;  // to the sum of the terms' magnitudes
   double absolute = 0;
+  bool regroups = false;  // whether the terms of a running sum may be added to each other first
 
   // Rounds to nearest, or is exact on integers.
   static Adder of(DType dtype);
