@@ -1,6 +1,7 @@
 // Reads and writes the user's files.
 #include "runtime/files.h"
 
+#include <sys/stat.h>
 #include <tl/files.h>
 #include <unistd.h>
 
@@ -21,9 +22,9 @@ void check_write(const std::string& path, std::error_code error) {
   if (error) throw_error("cannot write {}: {}", path, error.message());
 }
 
-bool is_device_or_pipe(const std::string& path) {
+bool is_written_in_place(const std::string& path) {
   std::error_code ignored;
-  return fs::is_other(path, ignored);
+  return fs::is_other(path, ignored) || tl::is_standard_output(path);
 }
 
 // Closes the stream.
@@ -38,6 +39,15 @@ void write_parts(FILE* stream, const OutputFile& file) {
 
 FILE* open_for(const OutputFile& file, const fs::path& path, const char* mode) {
   FILE* stream = std::fopen(path.c_str(), mode);
+  if (stream == nullptr) check_write(file.path, last_error());
+  return stream;
+}
+
+// To open standard output anew would truncate a file that it appends to, and fails for a socket.
+FILE* open_in_place(const OutputFile& file) {
+  if (!tl::is_standard_output(file.path)) return open_for(file, file.path, "wb");
+  std::fflush(stdout);
+  FILE* stream = fdopen(dup(STDOUT_FILENO), "wb");
   if (stream == nullptr) check_write(file.path, last_error());
   return stream;
 }
@@ -105,7 +115,8 @@ std::string InputFile::read(int64_t bytes) {
 }
 
 std::string writable_target(const std::string& path) {
-  if (is_device_or_pipe(path)) return path;
+  if (tl::is_standard_output(path)) return "/dev/stdout";
+  if (is_written_in_place(path)) return path;
   std::error_code error;
   const fs::path target = fs::weakly_canonical(fs::current_path(error) / path, error);
   check_write(path, error);
@@ -119,13 +130,21 @@ std::string writable_target(const std::string& path) {
 void write_whole_files(const std::vector<OutputFile>& files) {
   std::list<Draft> drafts;
   for (const OutputFile& file : files)
-    if (!is_device_or_pipe(file.path)) drafts.emplace_back(file).write();
+    if (!is_written_in_place(file.path)) drafts.emplace_back(file).write();
   for (const OutputFile& file : files)
-    if (is_device_or_pipe(file.path)) write_parts(open_for(file, file.path, "wb"), file);
+    if (is_written_in_place(file.path)) write_parts(open_in_place(file), file);
   for (Draft& draft : drafts) draft.publish();
 }
 
 }  // namespace tlc
+
+bool tl::is_standard_output(const std::string& path) {
+  // std::filesystem::equivalent refuses to compare pipes and devices.
+  struct stat named{};
+  struct stat output{};
+  return stat(path.c_str(), &named) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+         named.st_dev == output.st_dev && named.st_ino == output.st_ino;
+}
 
 void tl::save_file(const std::string& path, std::string_view contents) {
   tlc::write_whole_file(path, {contents});

@@ -37,8 +37,8 @@ struct OutputFile {
   std::vector<std::string_view> parts;
 };
 
-// Regular files are replaced only once every file has been written, and keep their permissions. A device or a
-// pipe is written in place.
+// Regular files are replaced only once every file has been written, and keep their permissions. A device, a
+// pipe or standard output is written in place.
 void write_whole_files(const std::vector<OutputFile>& files);
 inline void write_whole_file(const std::string& path, std::vector<std::string_view> parts) {
   write_whole_files({{.path = path, .parts = std::move(parts)}});

@@ -75,16 +75,39 @@ std::vector<std::string> host_compiler() {
   return command;
 }
 
-// The compiler's messages go to this process's standard error.
-void compile(const std::string& file, const fs::path& output) {
+// The prerequisites in a makefile's rule, as the compiler's -MD writes them.
+std::vector<std::string> prerequisites(std::string_view rule) {
+  std::vector<std::string> files(1);
+  for (size_t at = rule.find(':') + 1; at < rule.size(); ++at) {
+    const std::string_view pair = rule.substr(at, 2);
+    if (pair == "\\ " || pair == "\\#" || pair == "$$") {
+      files.back() += rule[++at];
+    } else if (pair == "\\\n" || rule[at] == ' ' || rule[at] == '\n') {
+      files.emplace_back();
+    } else {
+      files.back() += rule[at];
+    }
+  }
+  std::erase(files, "");
+  return files;
+}
+
+// Gives the files that the compiler has read. Its messages go to this process's standard error.
+std::vector<std::string> compile(const std::string& file, const fs::path& output) {
   const fs::path headers = tlc::installation_root() / "include";
   if (std::error_code ignored; !fs::exists(headers / "tl/dsl.h", ignored))
     throw_error("cannot compile {}: tlc's headers are not in {}", file, headers.string());
   std::vector<std::string> command = host_compiler();
   // A name that starts with - or @ would be read as options.
   const std::string source = file.starts_with('-') || file.starts_with('@') ? "./" + file : file;
+  // The object exports nothing. Otherwise the dynamic linker would give its inline functions, templates and
+  // static members the definitions of an earlier file, or of this one before it was edited.
+  const fs::path exports = output.parent_path() / "exports.map";
+  tlc::write_whole_file(exports, {"{ local: *; };\n"});
+  const fs::path rule = output.parent_path() / "program.d";
   command.insert(command.end(), {"-std=c++20", "-shared", "-fPIC", "-I", headers, source, tlc::library_file(),
-                                 "-o", output});
+                                 "-Xlinker", "--version-script=" + exports.string(), "-MD", "-MT", "program",
+                                 "-MF", rule, "-o", output});
 
   std::vector<char*> words;
   words.reserve(command.size() + 1);
@@ -98,20 +121,25 @@ void compile(const std::string& file, const fs::path& output) {
   int status = -1;
   while (waitpid(child, &status, 0) == -1 && errno == EINTR) continue;
   if (status != 0) throw_error("{} did not compile", file);
+  tlc::InputFile written(rule);
+  return prerequisites(written.read(written.size()));
 }
 
 std::vector<ProgramSource> load_cpp(const std::string& file) {
   const tlc::InputFile readable(file);
   const TemporaryFolder folder;
   const fs::path object = folder.path() / "program.so";
-  compile(file, object);
+  const std::vector<std::string> sources = compile(file, object);
   if (dlopen(object.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr)
     throw_error("cannot load {}: {}", file, dlerror());
   std::vector<ProgramSource> programs = registered_where(
       [&](const Dl_info& holder) { return holder.dli_fname != nullptr && object == holder.dli_fname; });
   if (programs.empty())
     throw_error("{} declares no program; add TL_PROGRAM(name, \"summary\", function); to it", file);
-  for (ProgramSource& program : programs) program.file = file;
+  for (ProgramSource& program : programs) {
+    program.file = file;
+    program.sources = sources;
+  }
   return programs;
 }
 
@@ -122,7 +150,8 @@ ProgramSource load_mlir(const std::string& path) {
   Program program{.tile_ir = file.read(file.remaining()), .origin = path};
   if (program.tile_ir.starts_with(kByteOrderMark)) program.tile_ir.erase(0, kByteOrderMark.size());
   return {.summary = "tile IR in " + path,
-          .build = [program = std::move(program)](Parameters&) { return program; }};
+          .build = [program = std::move(program)](Parameters&) { return program; },
+          .sources = {path}};
 }
 
 bool is_cpp(std::string_view path) {

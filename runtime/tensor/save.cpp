@@ -18,10 +18,21 @@ struct PlannedFile {
   std::string header;
 };
 
-std::string header_of(const std::vector<SavedTensor>& tensors, const Metadata& metadata) {
+// None if there is no such file yet, or it is no tensor file.
+Metadata metadata_of(const std::string& path) {
+  try {
+    return TensorFile(path).metadata();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// Without `metadata`, a file keeps its own.
+std::string header_of(const std::vector<SavedTensor>& tensors, const Metadata* metadata) {
   const auto& [path, name, tensor] = tensors.front();
   const fs::path extension = fs::path(path).extension();
-  if (extension == ".safetensors") return tlc::safetensors_header(tensors, metadata);
+  if (extension == ".safetensors")
+    return tlc::safetensors_header(tensors, metadata != nullptr ? *metadata : metadata_of(path));
   if (extension != ".npy" && !extension.empty())
     throw_error("cannot write {}: tensors are saved as .npy or .safetensors", path);
   if (tensors.size() > 1) {
@@ -34,7 +45,7 @@ std::string header_of(const std::vector<SavedTensor>& tensors, const Metadata& m
   return tlc::npy_header(tensor);
 }
 
-std::vector<PlannedFile> plan_files(const std::vector<SavedTensor>& tensors, const Metadata& metadata) {
+std::vector<PlannedFile> plan_files(const std::vector<SavedTensor>& tensors, const Metadata* metadata) {
   std::map<std::string, std::vector<SavedTensor>> by_file;
   for (const SavedTensor& saved : tensors) by_file[tlc::writable_target(saved.path)].push_back(saved);
   std::vector<PlannedFile> files;
@@ -47,12 +58,7 @@ std::vector<PlannedFile> plan_files(const std::vector<SavedTensor>& tensors, con
   return files;
 }
 
-}  // namespace
-
-void check_saveable(const std::vector<SavedTensor>& tensors) { plan_files(tensors, {}); }
-
-void save_tensors(const std::vector<SavedTensor>& tensors, const Metadata& metadata) {
-  const std::vector<PlannedFile> files = plan_files(tensors, metadata);
+void write(const std::vector<PlannedFile>& files) {
   std::list<HostTensor> copies;
   std::vector<tlc::OutputFile> outputs;
   for (const PlannedFile& file : files) {
@@ -66,5 +72,15 @@ void save_tensors(const std::vector<SavedTensor>& tensors, const Metadata& metad
   }
   tlc::write_whole_files(outputs);
 }
+
+}  // namespace
+
+void check_saveable(const std::vector<SavedTensor>& tensors) { plan_files(tensors, nullptr); }
+
+void save_tensors(const std::vector<SavedTensor>& tensors, const Metadata& metadata) {
+  write(plan_files(tensors, &metadata));
+}
+
+void save_tensors(const std::vector<SavedTensor>& tensors) { write(plan_files(tensors, nullptr)); }
 
 }  // namespace tl

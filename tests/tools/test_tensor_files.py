@@ -14,7 +14,7 @@ import pytest
 from safetensors import deserialize
 from safetensors.numpy import load_file, save_file
 
-from tests.tools.command import COPY, TLC, tlc
+from tests.tools.command import COPY, TLC, USER_FILE, tlc
 
 X = np.arange(24, dtype=np.float16).reshape(3, 2, 4)
 ATTENTION = ["run", "attention", "--device=ref", "-DB=1", "-DH=1", "-DSq=16", "-DSk=16"]
@@ -102,6 +102,19 @@ def test_message_names_the_type_that_the_program_takes() -> None:
     np.save("a.npy", np.ones((4, 4)))
     assert "float64, which tlc does not read; 'a' is f16" in tlc("run", "gemm", "--in=a=a.npy", status=1)
     assert "'a' is bf16" in tlc("run", "gemm", "--in=a=a.npy", "-Ddtype=bf16", status=1)
+    np.save("b.npy", np.ones((4, 4), np.float32))
+    assert "'a' is f32" in tlc("run", "gemm", "--in=a=a.npy", "--in=b=b.npy", status=1)
+    np.save("k.npy", np.ones((1, 8)))
+    assert "'key_mask' is bool" in tlc("run", "attention", "--in=key_mask=k.npy", status=1)
+
+
+def test_message_names_the_default_of_a_type_that_follows_the_input() -> None:
+    Path("fill.cpp").write_text(
+        USER_FILE.replace('k.output("y", f32,', 'k.inout("y", parameters.dtype("dtype", f32, "y"),')
+    )
+    np.save("y.npy", np.ones(4))
+    message = tlc("run", "fill.cpp:fill_with", "--in=y=y.npy", status=1)
+    assert "'y' is f32, so save it with .astype(np.float32)" in message
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 // tlc compile: writes one form of a program.
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <chrono>
 
@@ -23,14 +22,9 @@ void print_timing(const CommandLine& line, const Invocation& invocation) {
              Milliseconds(emitted - start).count(), Milliseconds(Clock::now() - emitted).count());
 }
 
-bool writes_to_standard_output(const CommandLine& line) {
-  return line.output_file.empty() || line.output_file == "-";
-}
-
-void check_options(const CommandLine& line) {
-  const bool is_binary = line.product == Product(tl::Form::cubin) || line.product == Product(Export::bundle);
-  if (is_binary && writes_to_standard_output(line) && isatty(STDOUT_FILENO) != 0)
-    throw UsageError("a cubin or a bundle is binary; give -o FILE");
+void check_options(const CommandLine& line, const ReservedOutput& reserved) {
+  if (line.product == Product(tl::Form::cubin) || line.product == Product(Export::bundle))
+    reserved.refuse_terminal("a cubin or a bundle is binary; give -o FILE");
   if (std::holds_alternative<tl::Form>(line.product) && (line.architectures.size() > 1 || line.coverage))
     throw UsageError("--cover and a second --arch are for --emit bundle and --emit header");
   if (!line.prefix.empty() && line.product != Product(Export::header))
@@ -57,15 +51,15 @@ std::string product(const CommandLine& line, const Invocation& invocation) {
 }  // namespace
 
 int compile(const CommandLine& line) {
-  check_options(line);
+  const std::string destination = line.output_file.empty() ? "-" : line.output_file;
+  ReservedOutput reserved({destination});
+  check_options(line, reserved);
   const Invocation invocation(line, tl::Device::gpu);
+  invocation.expect_unread("-o ", destination);
   if (line.timing) print_timing(line, invocation);
   const std::string code = product(line, invocation);
-  if (writes_to_standard_output(line)) {
-    std::fwrite(code.data(), 1, code.size(), stdout);
-  } else {
-    tl::save_file(line.output_file, code);
-  }
+  reserved.release();
+  tl::save_file(path_of(destination), code);
   return 0;
 }
 

@@ -94,7 +94,12 @@ int explain(const CommandLine& line) {
   const std::filesystem::path extension = std::filesystem::path(line.output_file).extension();
   if (!extension.empty() && extension != ".html" && extension != ".htm")
     throw UsageError(fmt::format("-o {}: the page is HTML; name a .html file", line.output_file));
+  ReservedOutput reserved({line.output_file});
   const Invocation invocation(line, tl::Device::gpu);
+  const bool writes_page = !line.json || !line.output_file.empty();
+  const std::string file =
+      line.output_file.empty() ? default_file(invocation.signature().name) : line.output_file;
+  if (writes_page) invocation.expect_unread("-o ", file);
   const Json profile =
       line.profile_file.empty() ? Json() : profile_of(invocation.program(), line.profile_file);
   const std::string arch = line.arch.empty() && !profile.is_null() ? text(profile["arch"]) : line.arch;
@@ -109,15 +114,14 @@ int explain(const CommandLine& line) {
   explanation["defines"] = line.defines;
   for (const auto& [name, value] : invocation.tuned()) explanation["defines"].push_back(name + "=" + value);
   const std::string json = explanation.dump(-1, ' ', false, Json::error_handler_t::replace);
-  if (line.json) fmt::print("{}\n", json);
-  if (line.json && line.output_file.empty()) return 0;
-
-  const std::string file =
-      line.output_file.empty() ? default_file(invocation.signature().name) : line.output_file;
-  tl::save_file(file, page_of(json));
-  if (line.json) return 0;
-  print_summary(explanation);
-  fmt::print("wrote {}\n", file);
+  if (line.json) {
+    fmt::print("{}\n", json);
+  } else {
+    print_summary(explanation);
+  }
+  reserved.release();
+  if (writes_page) tl::save_file(path_of(file), page_of(json));
+  if (!line.json && !tl::is_standard_output(path_of(file))) fmt::print("wrote {}\n", file);
   return 0;
 }
 

@@ -20,13 +20,16 @@ constexpr int64_t kCpuLength = 256;
 constexpr int64_t kCpuCount = 2;
 constexpr int64_t kLargestCount = 64;
 
-std::map<std::string, tl::Parameters::Input> describe(const Inputs& files) {
+std::map<std::string, tl::Parameters::Input> describe(const Inputs& files,
+                                                      std::optional<tl::DType> for_unusable = std::nullopt) {
   std::map<std::string, tl::Parameters::Input> inputs;
   for (const auto& [name, tensor] : files.tensors)
     inputs[name] = {.dtype = tensor.dtype(), .shape = {tensor.shape().begin(), tensor.shape().end()}};
   // These are refused once the program has said what it takes in their place.
   for (const auto& [name, input] : files.unusable)
-    inputs[name] = {.dtype = tl::f16, .shape = input.stored.shape};
+    inputs[name] = {.dtype = for_unusable.value_or(tl::f32),
+                    .shape = input.stored.shape,
+                    .has_dtype = for_unusable.has_value()};
   return inputs;
 }
 
@@ -123,7 +126,7 @@ Invocation::Invocation(const CommandLine& line, tl::Device device)
   for (const auto& [name, tensor] : inputs_.tensors) expect_tensor(name, "--in", tl::Use::input);
   for (const auto& [name, input] : inputs_.unusable) {
     expect_tensor(name, "--in", tl::Use::input);
-    refuse_type(*find(signature().tensors, name), input);
+    refuse_unusable(name, input);
   }
   if (device == tl::Device::gpu && !line.untuned) use_stored_winner();
 }
@@ -133,6 +136,29 @@ Invocation::~Invocation() {
   for (const tl::Diagnostic& diagnostic : compiled_.diagnostics())
     if (line_.remarks || diagnostic.severity == tl::Diagnostic::Severity::warning)
       std::cerr << diagnostic.text << '\n';
+}
+
+// If the program's types follow this input, the one to save it in is that which suits the other inputs.
+void Invocation::refuse_unusable(const std::string& name, const Inputs::Unusable& input) const {
+  for (const auto& [other, tensor] : inputs_.tensors) {
+    if (find(signature().tensors, other)->dtype == tensor.dtype()) continue;
+    tl::Parameters parameters = completed(line_, tl::Parameters(defines_, describe(inputs_, tensor.dtype())));
+    tl::Signature retyped;
+    try {
+      retyped = tl::CompiledProgram(source_.build(parameters), {.device = tl::Device::ref}).signature();
+    } catch (const tl::Error&) {
+      continue;
+    }
+    const auto* declared = find(retyped.tensors, name);
+    const auto* suited = find(retyped.tensors, other);
+    if (declared != nullptr && suited != nullptr && suited->dtype == tensor.dtype())
+      refuse_type(*declared, input);
+  }
+  refuse_type(*find(signature().tensors, name), input);
+}
+
+void Invocation::expect_unread(std::string_view option, const std::string& destination) const {
+  refuse_to_replace(option, destination, line_, source_, files_of(line_.inputs, "--in"));
 }
 
 void Invocation::use_stored_winner() {

@@ -3,6 +3,7 @@
 
 #include <tl/tuning.h>
 
+#include "tools/tlc/destinations.h"
 #include "tools/tlc/tensor_options.h"
 
 namespace tlc::cli {
@@ -52,8 +53,11 @@ class Invocation {
 
   // Fails unless the program has this tensor, for that use or as inout.
   void expect_tensor(const std::string& name, std::string_view option, tl::Use use) const;
+  // Fails if the destination of an option is a file that the command reads.
+  void expect_unread(std::string_view option, const std::string& destination) const;
 
  private:
+  [[noreturn]] void refuse_unusable(const std::string& name, const Inputs::Unusable& input) const;
   void read_numbers();
   void use_stored_winner();
   [[nodiscard]] std::vector<tl::Argument> open_sizes(const tl::Shapes& shapes) const;

@@ -14,6 +14,7 @@ constexpr size_t kMostSweptValues = 64;
 
 tl::Profile measure(const CommandLine& line) {
   Invocation invocation(line, tl::Device::gpu);
+  invocation.expect_unread("--trace ", line.trace_file);
   if (const std::optional<std::string> problem = tl::gpu_problem())
     throw tl::Error("profile needs a GPU, and " + *problem);
   invocation.choose_sizes(/*for_cpu=*/false);
@@ -64,11 +65,13 @@ int profile(const CommandLine& line) {
     throw UsageError(fmt::format("--trace {}: the trace is JSON; name a .json file", line.trace_file));
   const std::optional<tl::Profile> earlier =
       line.profile_file.empty() ? std::nullopt : std::optional(tl::load_profile(line.profile_file));
+  ReservedOutput reserved({line.trace_file});
   const tl::Profile measured = measure(line);
   const tl::Profile* other = earlier ? &*earlier : nullptr;
   fmt::print("{}", line.json ? tl::to_json(measured, other) : tl::to_text(measured, other));
+  reserved.release();
   if (!line.trace_file.empty() && measured.timeline)
-    tl::save_file(line.trace_file, tl::perfetto_trace(*measured.timeline));
+    tl::save_file(path_of(line.trace_file), tl::perfetto_trace(*measured.timeline));
   return 0;
 }
 

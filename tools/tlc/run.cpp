@@ -85,13 +85,15 @@ void name_random_inputs(const CommandLine& line, const tl::Signature& signature)
 
 int run(const CommandLine& line) {
   const std::map<std::string, std::string> outputs = split_pairs(line.outputs, "--out");
+  ReservedOutput reserved(files_of(line.outputs, "--out"));
+  reserved.refuse_terminal("a tensor file is binary; give --out a file, or redirect standard output");
 
   const Choice choice = choose_device(line);
   Invocation invocation(line, choice.device);
   for (const auto& [name, file] : outputs) invocation.expect_tensor(name, "--out", tl::Use::output);
-  check_outputs(line, invocation.signature());
-
   const bool reduced = invocation.choose_sizes(choice.device != tl::Device::gpu || line.check);
+  check_outputs(line, invocation.source(), invocation.signature(), invocation.shapes());
+
   fmt::print("{}{} on {}{}\n", invocation.signature().name,
              describe_sizes(invocation.signature(), invocation.shapes()), tl::device_name(choice.device),
              choice.reason);
@@ -109,6 +111,7 @@ int run(const CommandLine& line) {
     fmt::print("{} {}: {}\n", declared.name, tensor.describe(), first_elements(tensor));
   }
   if (line.check && !check(line, invocation, tensors, expected)) return 1;
+  reserved.release();
   save_outputs(line, tensors);
   return 0;
 }

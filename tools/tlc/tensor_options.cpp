@@ -2,6 +2,7 @@
 #include "tools/tlc/tensor_options.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <csignal>
@@ -24,7 +25,7 @@ std::map<std::string, Place> places(const std::vector<std::string>& pairs, std::
   for (const auto& [name, text] : split_pairs(pairs, option)) {
     const size_t extension = text.find(std::string(kExtension) + ":");
     if (extension == std::string::npos) {
-      found[name] = {.file = text};
+      found[name] = {.file = option == "--out" ? path_of(text) : text};
       continue;
     }
     const size_t colon = extension + kExtension.size();
@@ -35,30 +36,44 @@ std::map<std::string, Place> places(const std::vector<std::string>& pairs, std::
   return found;
 }
 
-bool same_file(const std::string& first, const std::string& second) {
-  std::error_code missing;
-  return std::filesystem::equivalent(first, second, missing);
-}
-
-// A file is replaced whole. That is no surprise unless the command line treats it as a collection.
+// A file is replaced whole. That is no surprise unless the command line treats it as a collection, or reads
+// it. An input may only be updated: it keeps its format, and each of its tensors keeps its name, type and
+// shape.
 void check_nothing_is_lost(const CommandLine& line, const std::string& name, const Place& output,
                            const std::vector<tl::SavedTensor>& saved) {
-  const bool is_read = std::ranges::any_of(places(line.inputs, "--in"), [&](const auto& input) {
-    return same_file(input.second.file, output.file);
-  });
-  if (!is_read && !(output.key && std::filesystem::is_regular_file(output.file))) return;
+  namespace fs = std::filesystem;
+  const bool is_read = std::ranges::any_of(
+      files_of(line.inputs, "--in"), [&](const std::string& input) { return same_file(input, output.file); });
+  if (!is_read && !(output.key && fs::is_regular_file(output.file) && !fs::is_empty(output.file))) return;
+  const bool has_names = fs::path(output.file).extension() == ".safetensors";
   for (const tl::StoredTensor& old : tl::TensorFile(output.file).tensors()) {
-    const auto replaces = [&](const tl::SavedTensor& tensor) {
-      return tensor.name == old.name && same_file(tensor.path, output.file);
-    };
-    if (!old.name.empty() && std::ranges::none_of(saved, replaces)) {
-      throw tl::Error(fmt::format("--out {}: replacing {} would lose its tensor {:?}; name another file",
-                                  name, output.file, old.name));
+    // Another hard link to the file becomes a file of its own.
+    const auto update = std::ranges::find_if(saved, [&](const tl::SavedTensor& tensor) {
+      return (has_names ? tensor.name : "") == old.name &&
+             fs::weakly_canonical(tensor.path) == fs::canonical(output.file);
+    });
+    if (update == saved.end()) {
+      throw tl::Error(fmt::format("--out {}: replacing {} would lose its {}; name another file", name,
+                                  output.file,
+                                  old.name.empty() ? "array" : fmt::format("tensor {:?}", old.name)));
+    }
+    const tl::TensorView& tensor = update->tensor;
+    if (is_read && (old.dtype != tensor.dtype() || !std::ranges::equal(old.shape, tensor.shape()))) {
+      throw tl::Error(
+          fmt::format("--out {}: {} is an input, whose {}[{}] this would replace with {}; name another file",
+                      name, output.file, old.dtype ? tl::dtype_name(*old.dtype) : old.type,
+                      fmt::join(old.shape, ", "), tensor.describe()));
     }
   }
 }
 
 }  // namespace
+
+std::vector<std::string> files_of(const std::vector<std::string>& pairs, std::string_view option) {
+  std::vector<std::string> files;
+  for (const auto& [name, place] : places(pairs, option)) files.push_back(place.file);
+  return files;
+}
 
 Inputs read_inputs(const CommandLine& line) {
   Inputs inputs;
@@ -98,15 +113,18 @@ void refuse_type(const tl::Signature::TensorEntry& declared, const Inputs::Unusa
                   declared.name, input.file, input.stored.type, wanted, cure));
 }
 
-void check_outputs(const CommandLine& line, const tl::Signature& signature) {
+void check_outputs(const CommandLine& line, const tl::ProgramSource& program, const tl::Signature& signature,
+                   const tl::Shapes& shapes) {
   const std::map<std::string, Place> outputs = places(line.outputs, "--out");
   std::vector<tl::SavedTensor> saved;
   for (const auto& [name, place] : outputs) {
+    refuse_to_replace(fmt::format("--out {}=", name), place.file, line, program, {});
     const tl::DType dtype =
         std::ranges::find(signature.tensors, name, &tl::Signature::TensorEntry::name)->dtype;
-    saved.push_back({.path = place.file,
-                     .name = place.key.value_or(name),
-                     .tensor = {tl::Memory::host, static_cast<void*>(nullptr), dtype, {0}}});
+    saved.push_back(
+        {.path = place.file,
+         .name = place.key.value_or(name),
+         .tensor = {tl::Memory::host, static_cast<void*>(nullptr), dtype, shapes.tensors.at(name)}});
   }
   tl::check_saveable(saved);
   for (const auto& [name, place] : outputs) check_nothing_is_lost(line, name, place, saved);

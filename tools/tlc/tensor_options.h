@@ -1,6 +1,7 @@
 // The files that --in and --out name, each as NAME=FILE or NAME=FILE.safetensors:KEY.
 #pragma once
 
+#include <tl/files.h>
 #include <tl/tensor_files.h>
 
 #include "tools/tlc/commands.h"
@@ -20,11 +21,15 @@ struct Inputs {
   std::map<std::string, Unusable> unusable;
 };
 
+// The files of an option, without their keys.
+std::vector<std::string> files_of(const std::vector<std::string>& pairs, std::string_view option);
+
 Inputs read_inputs(const CommandLine& line);
 [[noreturn]] void refuse_type(const tl::Signature::TensorEntry& declared, const Inputs::Unusable& input);
 
-// Refuses, before any work is done, outputs that could not be saved or whose saving would lose a tensor.
-void check_outputs(const CommandLine& line, const tl::Signature& signature);
+// Refuses, before any work is done, outputs that could not be saved or whose saving would lose something.
+void check_outputs(const CommandLine& line, const tl::ProgramSource& program, const tl::Signature& signature,
+                   const tl::Shapes& shapes);
 void save_outputs(const CommandLine& line, const Tensors& tensors);
 
 }  // namespace tlc::cli

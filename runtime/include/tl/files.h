@@ -13,7 +13,8 @@ struct ProgramSource {
   std::string name;  // empty for tile IR, which names itself
   std::string summary;
   std::function<Program(Parameters&)> build;
-  std::string file;  // the user's .cpp file, if it is from one
+  std::string file;                       // the user's .cpp file, if it is from one
+  std::vector<std::string> sources = {};  // that file and the headers that it includes, or the tile IR's
 };
 
 // The programs that come with tlc.
@@ -26,7 +27,10 @@ std::vector<ProgramSource> find_programs(const std::string& where);
 // The same, where there must be only one.
 ProgramSource find_program(const std::string& where);
 
-// The file appears whole or not at all.
+// Whether the path leads to what this process's standard output is, such as /dev/stdout does.
+bool is_standard_output(const std::string& path);
+
+// The file appears whole or not at all. A device, a pipe or standard output is written in place.
 void save_file(const std::string& path, std::string_view contents);
 
 }  // namespace tl

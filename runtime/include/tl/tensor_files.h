@@ -51,9 +51,10 @@ struct SavedTensor {
   TensorView tensor;
 };
 
-// Tensors with the same path share a .safetensors file, and each such file gets the metadata. Files are
-// replaced only once all of them have been written.
-void save_tensors(const std::vector<SavedTensor>& tensors, const Metadata& metadata = {});
+// Tensors with the same path share a .safetensors file. Each such file gets the metadata, or without any
+// keeps what it had. Files are replaced only once all of them have been written.
+void save_tensors(const std::vector<SavedTensor>& tensors, const Metadata& metadata);
+void save_tensors(const std::vector<SavedTensor>& tensors);
 // Throws what `save_tensors` would for these paths, names and types. It reads no element and writes nothing.
 void check_saveable(const std::vector<SavedTensor>& tensors);
 
