@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/process_mutex.h"
+
 namespace tlc {
 
 // Items never move. They are visited newest first.
@@ -54,7 +56,7 @@ class AppendList {
 
  private:
   std::atomic<Node*> newest_ = nullptr;
-  std::mutex adding_;
+  ProcessMutex adding_;
 };
 
 }  // namespace tlc

@@ -8,6 +8,7 @@
 #include "runtime/compile/cpu_launch.h"
 #include "runtime/compile/flops.h"
 #include "runtime/compile/lengths.h"
+#include "runtime/compile/tile_bounds.h"
 #include "runtime/compile/variant.h"
 #include "runtime/fail.h"
 #include "runtime/launch/bundle.h"
@@ -179,31 +180,30 @@ class Jit final : public Dispatcher {
 
   void launch_on_cpu(Launch& launch) override {
     std::string printed;
+    cpu::Console console(options_.print ? &printed : nullptr, options_.poll);
     try {
-      if (device() == tl::Device::ref) {
-        const auto lock = source_->lock();
-        launch_on_ref(source_->program(), signature(), launch, printed);
-      } else {
-        Variant& chosen = lowered(specialization(launch));
-        const auto lock = chosen.lowered().lock();
-        launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, printed);
-      }
-    } catch (const tl::Error&) {
+      run_on_cpu(launch, console);
+    } catch (...) {
       // What a program printed before its fault is the best clue to it.
-      print(printed);
+      if (!printed.empty()) options_.print(printed);
       throw;
     }
-    print(printed);
+    if (!printed.empty()) options_.print(printed);
   }
 
-  void print(std::string_view text) const {
-    if (text.empty()) return;
-    if (options_.print) {
-      options_.print(text);
-    } else {
-      std::fwrite(text.data(), 1, text.size(), stdout);
-      std::fflush(stdout);
+  void run_on_cpu(Launch& launch, cpu::Console& console) {
+    const auto poll = [&] { console.poll(); };
+    if (device() == tl::Device::ref) {
+      const auto lock = source_->lock(poll);
+      return launch_on_ref(source_->program(), signature(), launch, console);
     }
+    Variant& chosen = lowered(specialization(launch));
+    {
+      const auto lock = source_->lock(poll);
+      check_tile_bounds(source_->program(), signature(), launch, console);
+    }
+    const auto lock = chosen.lowered().lock(poll);
+    launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, console);
   }
 
   const tl::Program program_;
@@ -232,7 +232,7 @@ std::vector<std::string> architectures() {
 }
 
 std::string gpu_architecture(int gpu) {
-  return std::string(tlc::gpu::Context::current(std::max(gpu, 0)).target().name);
+  return std::string((gpu < 0 ? tlc::gpu::Context::current().target() : tlc::gpu::Device(gpu).target()).name);
 }
 
 CompiledProgram::CompiledProgram(const Program& program, CompileOptions options)

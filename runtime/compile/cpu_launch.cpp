@@ -69,7 +69,7 @@ struct Word {
 // Gives the code of a check that has failed, or 0.
 uint32_t simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<const BoundTensor> tensors,
                   std::span<const plan::Number> numbers, const Word<uint64_t>& mark, uint64_t seed,
-                  std::string& printed) {
+                  cpu::Console& console) {
   using Kind = plan::Argument::Kind;
   Word<uint32_t> status("status word");
   std::deque<Word<uint32_t>> counters;
@@ -97,7 +97,7 @@ uint32_t simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<con
         break;
     }
   }
-  sim::run(op, numbers[kernel.blocks].value, arguments, seed, printed);
+  sim::run(op, numbers[kernel.blocks].value, arguments, seed, console);
   // On the GPU the stream's next launch would start from this value.
   for (const Word<uint32_t>& counter : counters) {
     if (counter.value != 0) {
@@ -111,7 +111,7 @@ uint32_t simulate(thread::KernelOp op, const plan::Kernel& kernel, std::span<con
 }  // namespace
 
 void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, Launch& launch,
-                   std::string& printed) {
+                   cpu::Console& console) {
   const std::vector<tl::HostTensor> workspaces = provide_workspaces(launch);
   Bindings bindings;
   for (auto [declared, tensor] : llvm::zip(signature.tensors, launch.tensors))
@@ -120,11 +120,11 @@ void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, La
     bindings.scalars.emplace(declared.name, size.value);
   for (auto [declared, scalar] : llvm::zip(signature.scalars, launch.scalars))
     bindings.scalars.emplace(declared.name, scalar_value(declared.type, scalar.value));
-  ref::run(program, bindings, printed);
+  ref::run(program, bindings, console);
 }
 
 void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& launch, uint64_t seed,
-                   std::string& printed) {
+                   cpu::Console& console) {
   const plan::Numbers numbers = evaluate_plan(plan, launch, sim::kMultiprocessors);
   const std::vector<tl::HostTensor> workspaces = provide_workspaces(launch);
   std::vector<BoundTensor> tensors;
@@ -135,7 +135,7 @@ void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& laun
   std::optional<std::string> failure;
   for (auto [op, kernel] : llvm::zip(program.getBody()->getOps<thread::KernelOp>(), plan.kernels)) {
     if (numbers[kernel.blocks].value <= 0) continue;
-    if (const uint32_t code = simulate(op, kernel, tensors, numbers, mark, seed, printed))
+    if (const uint32_t code = simulate(op, kernel, tensors, numbers, mark, seed, console))
       failure = check_message(kernel, code);
     // The simulator tracks what has been written within one kernel only.
     for (BoundTensor& tensor : tensors) tensor.initialized = true;

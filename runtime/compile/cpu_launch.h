@@ -2,15 +2,16 @@
 #pragma once
 
 #include "compiler/tile/ops.h"
+#include "runtime/cpu/console.h"
 #include "runtime/launch/binding.h"
 
 namespace tlc {
 
 void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, Launch& launch,
-                   std::string& printed);
+                   cpu::Console& console);
 
 // `program` is the lowered one that `plan` was extracted from.
 void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& launch, uint64_t seed,
-                   std::string& printed);
+                   cpu::Console& console);
 
 }  // namespace tlc

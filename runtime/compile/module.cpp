@@ -1,6 +1,8 @@
 // Parses tile IR, admitting only what a program may be written in.
 #include "runtime/compile/module.h"
 
+#include <thread>
+
 #include "compiler/driver/pipeline.h"
 #include "compiler/plan/extract.h"
 #include "mlir/IR/Verifier.h"
@@ -82,6 +84,14 @@ ParsedModule::ParsedModule(const tl::Program& program)
       [](Operation* op) { return mlir::WalkResult(admit(op)); });
   check(failure(admitted.wasInterrupted()));
   check(mlir::verify(module()));
+}
+
+std::unique_lock<ProcessMutex> ParsedModule::lock(llvm::function_ref<void()> while_waiting) {
+  while (!mutex_.try_lock()) {
+    while_waiting();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return {mutex_, std::adopt_lock};
 }
 
 void ParsedModule::check(LogicalResult step) {

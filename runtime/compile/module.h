@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "compiler/tile/ops.h"
+#include "runtime/process_mutex.h"
 
 namespace tlc {
 
@@ -17,7 +18,9 @@ class ParsedModule {
   [[nodiscard]] mlir::ModuleOp module() const { return *module_; }
   [[nodiscard]] tile::ProgramOp program() const { return cast<tile::ProgramOp>(module().getBody()->front()); }
   // The context is single-threaded: hold this to use a module that other threads can reach.
-  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  [[nodiscard]] std::unique_lock<ProcessMutex> lock() { return std::unique_lock(mutex_); }
+  // The same, and calls `while_waiting` now and then, which may throw.
+  [[nodiscard]] std::unique_lock<ProcessMutex> lock(llvm::function_ref<void()> while_waiting);
 
   // Throws the errors reported so far as one tl::Error, if there are any or the step has failed.
   void check(LogicalResult step);
@@ -32,7 +35,7 @@ class ParsedModule {
  private:
   void record(mlir::Diagnostic& diagnostic);
 
-  std::mutex mutex_;
+  ProcessMutex mutex_;
   std::vector<std::string> errors_;
   std::vector<tl::Diagnostic> diagnostics_;
   mlir::MLIRContext context_;

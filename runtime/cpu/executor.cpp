@@ -5,6 +5,7 @@
 namespace tlc::cpu {
 
 const Instruction* Executor::advance(uint32_t end) {
+  console_.tick();
   while (next_ != end) {
     const Instruction& instruction = code_.instructions()[next_++];
     switch (instruction.opcode) {
@@ -25,7 +26,7 @@ const Instruction* Executor::advance(uint32_t end) {
         break;
       case Opcode::Test: narrow(below_limit(instruction), instruction); break;
       case Opcode::Step: step(instruction); break;
-      case Opcode::Jump: next_ = instruction.target; break;
+      case Opcode::Jump: jump(instruction); break;
       case Opcode::Lap: lap(instruction); break;
       case Opcode::Device: return &instruction;
     }
@@ -38,7 +39,6 @@ void Executor::evaluate(const Instruction& instruction) {
   Lanes& result = slots_[instruction.results[0]];
   const Mask by_zero =
       instruction.scalar.evaluate(result, {&slots_[in[0]], &slots_[in[1]], &slots_[in[2]]}, active_);
-  if (by_zero != 0 && division_ == DivisionByZero::Fault) fail(instruction.op, "integer division by zero");
   for (const int lane : LanesOf{by_zero}) result.set_poison(lane, Poison(instruction.number));
 }
 
@@ -92,6 +92,11 @@ void Executor::step(const Instruction& instruction) {
     const uint64_t left = (limit.bits[lane] - counter.bits[lane]) & kept;
     counter.bits[lane] = (counter.bits[lane] + std::min(step.bits[lane], left)) & kept;
   }
+  jump(instruction);
+}
+
+void Executor::jump(const Instruction& instruction) {
+  console_.tick();
   next_ = instruction.target;
 }
 
@@ -112,8 +117,8 @@ void Executor::fail_undefined(Poison poison, const Instruction& at, std::string_
        origin.op, divided ? "the division is here" : "the value was first read here");
 }
 
-void Executor::print(const Instruction& instruction, mlir::ArrayAttr text, Mask lanes,
-                     std::string& printed) const {
+void Executor::print(const Instruction& instruction, mlir::ArrayAttr text, Mask lanes) const {
+  std::string printed;
   for (const int lane : LanesOf{lanes}) {
     for (auto [index, piece] : llvm::enumerate(text.getAsValueRange<mlir::StringAttr>())) {
       printed += piece;
@@ -124,6 +129,7 @@ void Executor::print(const Instruction& instruction, mlir::ArrayAttr text, Mask 
                      : std::to_string(static_cast<int64_t>(bits));
     }
   }
+  console_.print(printed);
 }
 
 }  // namespace tlc::cpu

@@ -2,16 +2,14 @@
 #pragma once
 
 #include "runtime/cpu/code.h"
+#include "runtime/cpu/console.h"
 
 namespace tlc::cpu {
-
-enum class DivisionByZero : uint8_t { Fault, Poison };
 
 // Lanes that part at a branch or a loop run one side after the other, and meet again at its end.
 class Executor {
  public:
-  Executor(const Code& code, DivisionByZero division)
-      : code_(code), division_(division), slots_(code.slot_count()) {}
+  Executor(const Code& code, Console& console) : code_(code), console_(console), slots_(code.slot_count()) {}
 
   // Continues at an instruction, with these lanes.
   void go_to(uint32_t instruction, Mask active) {
@@ -35,7 +33,7 @@ class Executor {
   }
 
   // Carries out tl.print or thread.print for each of `lanes`.
-  void print(const Instruction& instruction, mlir::ArrayAttr text, Mask lanes, std::string& printed) const;
+  void print(const Instruction& instruction, mlir::ArrayAttr text, Mask lanes) const;
 
  private:
   void evaluate(const Instruction& instruction);
@@ -43,10 +41,11 @@ class Executor {
   void narrow(Mask lanes, const Instruction& instruction);
   Mask below_limit(const Instruction& instruction) const;
   void step(const Instruction& instruction);
+  void jump(const Instruction& instruction);
   void lap(const Instruction& instruction);
 
   const Code& code_;
-  DivisionByZero division_;
+  Console& console_;
   std::vector<Lanes> slots_;
   std::vector<Lanes> moving_;
   // One for each open branch or loop.

@@ -11,9 +11,11 @@ std::string line_of(Operation* op) {
   return "<unknown line>";
 }
 
-void fail(Operation* op, const std::string& message) {
-  throw tl::Error(fmt::format("{}: error: {}", line_of(op), message));
+std::string error_text(Operation* op, const std::string& message) {
+  return fmt::format("{}: error: {}", line_of(op), message);
 }
+
+void fail(Operation* op, const std::string& message) { throw tl::Error(error_text(op, message)); }
 
 void fail(Operation* op, const std::string& message, Operation* other, const std::string& note) {
   fail(op, fmt::format("{}\n{}: note: {}", message, line_of(other), note));

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <thread>
 
@@ -38,6 +37,12 @@ CUcontext open_primary_context(int ordinal) {
   check(cuda.cuDevicePrimaryCtxRetain(&handle, device), "open the GPU");
   check(cuda.cuCtxSetCurrent(handle), "open the GPU");
   return handle;
+}
+
+int current_ordinal() {
+  CUdevice device = 0;
+  check(driver().cuCtxGetDevice(&device), "find the current GPU");
+  return device;
 }
 
 }  // namespace
@@ -74,57 +79,17 @@ bool Context::is_current() const {
          driver().cuCtxGetId(handle, &id) == CUDA_SUCCESS && id == id_;
 }
 
-Context::Context(CUcontext handle, uint64_t id) : handle_(handle), id_(id) {
-  check(driver().cuCtxGetDevice(&device_), "find the current GPU");
-  multiprocessors_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  compute_capability_ = (10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
-                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+Context::Context(CUcontext handle, uint64_t id)
+    : Device(current_ordinal()),
+      handle_(handle),
+      id_(id),
+      multiprocessors_(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) {
   report_at_exit();
-}
-
-int Context::attribute(CUdevice_attribute which) const {
-  int value = 0;
-  check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");
-  return value;
-}
-
-std::string Context::name() const {
-  std::array<char, 256> name{};
-  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), "query the GPU");
-  return name.data();
-}
-
-std::optional<int> Context::fitness(std::string_view architecture) const {
-  if (!architecture.starts_with("sm_")) return std::nullopt;
-  int capability = 0;
-  std::from_chars(architecture.data() + 3, architecture.data() + architecture.size(), capability);
-  // A cubin also runs on later GPUs of its generation, unless it uses the features of one alone.
-  const bool runs = architecture.ends_with('a')
-                        ? capability == compute_capability_
-                        : capability / 10 == compute_capability_ / 10 && capability <= compute_capability_;
-  return runs ? std::optional(capability) : std::nullopt;
-}
-
-std::string_view Context::architecture_among(std::span<const std::string_view> architectures,
-                                             std::string_view owner) const {
-  const auto best =
-      std::ranges::max_element(architectures, {}, [&](std::string_view name) { return fitness(name); });
-  if (best == architectures.end() || !fitness(*best)) {
-    throw_error("the GPU ({}) is sm_{}, and {} for {}", name(), compute_capability_, owner,
-                fmt::join(architectures, ", "));
-  }
-  return *best;
-}
-
-const Target& Context::target() const {
-  std::vector<std::string_view> names;
-  for (const Target& target : targets()) names.push_back(target.name);
-  return *find_target(architecture_among(names, "tlc compiles"));
 }
 
 void Context::raise_failed_check(std::string_view program, std::optional<CUstream> stream) const {
   for (Context& context : contexts())
-    if (context.device_ == device_ && context.checks_.has_news()) context.checks_.raise(program, stream);
+    if (context.ordinal() == ordinal() && context.checks_.has_news()) context.checks_.raise(program, stream);
 }
 
 void Context::report_failed_checks() {

@@ -4,13 +4,28 @@
 #include <memory>
 #include <optional>
 
-#include "compiler/target/target.h"
 #include "runtime/gpu/check_reports.h"
+#include "runtime/gpu/device.h"
 #include "runtime/gpu/scratch.h"
 
 namespace tlc::gpu {
 
-class Context {
+// While one lives, a context is the thread's current one.
+class InContext {
+ public:
+  explicit InContext(CUcontext handle) { check(driver().cuCtxPushCurrent(handle), "use the CUDA context"); }
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+  ~InContext() {
+    CUcontext popped = nullptr;
+    pop_(&popped);
+  }
+
+ private:
+  decltype(&cuCtxPopCurrent) pop_ = driver().cuCtxPopCurrent;
+};
+
+class Context : public Device {
  public:
   // The thread's current context. If it has none, the primary context of GPU `ordinal` is made current. A
   // primary context that has been ended is started again.
@@ -20,18 +35,10 @@ class Context {
 
   void make_current() const;
   [[nodiscard]] bool is_current() const;
+  [[nodiscard]] bool is_alive() const;
 
-  [[nodiscard]] int ordinal() const { return device_; }
-  [[nodiscard]] int attribute(CUdevice_attribute which) const;
+  [[nodiscard]] CUcontext handle() const { return handle_; }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
-  [[nodiscard]] std::string name() const;
-  // Throws if tlc has none for this GPU.
-  [[nodiscard]] const Target& target() const;
-
-  // The one whose cubins suit this GPU best. If none runs on it, throws "... and <owner> for
-  // <architectures>".
-  [[nodiscard]] std::string_view architecture_among(std::span<const std::string_view> architectures,
-                                                    std::string_view owner) const;
 
   ScratchPool& scratch() { return scratch_; }
   CheckReports& checks() { return checks_; }
@@ -53,17 +60,10 @@ class Context {
     driver().cuCtxPopCurrent(&popped);
   }
 
-  // Nothing if a cubin for that architecture cannot run on this GPU; otherwise, the greater the better.
-  [[nodiscard]] std::optional<int> fitness(std::string_view architecture) const;
-
  private:
-  [[nodiscard]] bool is_alive() const;
-
   CUcontext handle_;
   uint64_t id_;
-  CUdevice device_ = 0;
-  int multiprocessors_ = 0;
-  int compute_capability_ = 0;
+  int multiprocessors_;
 
   ScratchPool scratch_;
   CheckReports checks_;

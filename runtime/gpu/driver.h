@@ -20,7 +20,7 @@
   X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx) X(cuStreamGetId) X(cuStreamGetCaptureInfo) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode) \
   X(cuStreamSynchronize) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventElapsedTime) \
-  X(cuEventQuery) X(cuCtxRecordEvent) X(cuUserObjectCreate) X(cuGraphRetainUserObject)
+  X(cuEventQuery) X(cuCtxRecordEvent) X(cuUserObjectCreate) X(cuGraphRetainUserObject) X(cuStreamGetCtx)
 // clang-format on
 
 namespace tlc::gpu {

@@ -1,6 +1,8 @@
 // Checks where a launch's tensors are, and finds its code among that which is loaded.
 #include "runtime/launch/dispatcher.h"
 
+#include <algorithm>
+
 #include "runtime/fail.h"
 #include "runtime/launch/workspace.h"
 #include "runtime/tensor/elements.h"
@@ -36,6 +38,24 @@ gpu::Context* Dispatcher::context_for(const Launch& launch) const {
   for (const LaunchTensor& tensor : launch.tensors)
     if (tensor.view.gpu() >= 0) return &gpu::Context::current(tensor.view.gpu());
   return &gpu::Context::current();
+}
+
+std::vector<CUcontext> Dispatcher::contexts_of(tl::Stream stream, int ordinal) const {
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
+    CUcontext owner = nullptr;
+    gpu::check(gpu::driver().cuStreamGetCtx(stream, &owner), "find the context of the stream");
+    return {owner};
+  }
+  std::vector<CUcontext> used;
+  for (const gpu::LoadedPlan& code : loaded_) {
+    const gpu::Context& context = code.context();
+    if (ordinal >= 0 && context.ordinal() != ordinal) continue;
+    if (context.is_current()) return {context.handle()};
+    if (context.is_alive() && std::ranges::count(used, context.handle()) == 0)
+      used.push_back(context.handle());
+  }
+  if (used.empty() && ordinal < 0) used.push_back(gpu::Context::current().handle());
+  return used;
 }
 
 void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Workspace& workspace) {

@@ -22,6 +22,8 @@ class Dispatcher {
 
   // The current one. A thread that has none gets that of the launch's tensors. Null for sim and ref.
   [[nodiscard]] gpu::Context* context_for(const Launch& launch) const;
+  // Those in which `stream` may hold launches of this program, as Executable::synchronize describes.
+  [[nodiscard]] std::vector<CUcontext> contexts_of(tl::Stream stream, int ordinal) const;
 
   void launch(tl::Arguments arguments, tl::Stream stream, const tl::Workspace& workspace);
 

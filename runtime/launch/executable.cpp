@@ -33,12 +33,14 @@ void Executable::launch(Arguments arguments, Stream stream, const Workspace& wor
   dispatcher_->launch(arguments, stream, workspace);
 }
 
-void Executable::synchronize(Stream stream) const {
+void Executable::synchronize(Stream stream, int gpu) const {
   if (device() != Device::gpu) return;
-  const gpu::Context& context = gpu::Context::current();
-  gpu::check(gpu::driver().cuStreamSynchronize(stream),
-             fmt::format("finish '{}' on the GPU", signature().name));
-  context.raise_failed_check(signature().name, stream);
+  for (CUctx_st* context : dispatcher_->contexts_of(stream, gpu)) {
+    const gpu::InContext inside(context);
+    gpu::check(gpu::driver().cuStreamSynchronize(stream),
+               fmt::format("finish '{}' on the GPU", signature().name));
+    gpu::Context::current().raise_failed_check(signature().name, stream);
+  }
 }
 
 void Executable::run(Arguments arguments) const {

@@ -28,9 +28,8 @@ class OneVariant final : public Dispatcher {
   gpu::LoadedPlan& on_miss(gpu::Context& context, const Launch&) override { return load(context, binary_); }
 
   void launch_on_cpu(Launch& launch) override {
-    std::string printed;
-    launch_on_sim(lowered_->program(), plan_, launch, /*seed=*/0, printed);
-    fmt::print("{}", printed);
+    cpu::Console console;
+    launch_on_sim(lowered_->program(), plan_, launch, /*seed=*/0, console);
   }
 
   std::shared_ptr<ParsedModule> lowered_;

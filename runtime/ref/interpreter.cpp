@@ -34,7 +34,13 @@ struct View {
 struct Places {
   std::array<int64_t, kLanes> offsets{};
   Mask inside;
+  Mask undefined = 0;  // the lanes whose index into a tensor is, unless another index lies outside it
+  std::array<cpu::Poison, kLanes> poisons;
 };
+
+[[noreturn]] void fail_outside(Operation* op, const std::string& message) {
+  throw OutOfRange(cpu::error_text(op, message));
+}
 
 // Steps to the next point of a box, the last dimension fastest. False after the last point.
 bool next_point(llvm::MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents) {
@@ -47,11 +53,10 @@ bool next_point(llvm::MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents)
 
 class Interpreter {
  public:
-  Interpreter(tile::ProgramOp program, const Bindings& bindings, std::string& printed)
+  Interpreter(tile::ProgramOp program, const Bindings& bindings, cpu::Console& console)
       : bindings_(bindings),
-        printed_(printed),
         code_(*program.getBody(), llvm::to_vector(llvm::make_first_range(kHandlers))),
-        executor_(code_, cpu::DivisionByZero::Fault),
+        executor_(code_, console),
         memory_(code_, executor_),
         views_(code_.slot_count()) {}
 
@@ -69,6 +74,12 @@ class Interpreter {
 
   Mask acting() const { return memory_.in_loop() ? executor_.active() : 1; }
   const View& view(const Instruction& at, int operand) const { return views_[at.operands[operand]]; }
+
+  // A tensor's bounds are checked when it is read, so an undefined index only makes the value undefined. A
+  // tile's are not.
+  const Lanes& index_into(const View& view, cpu::Slot slot, const Instruction& at) const {
+    return executor_.defined(slot, view.storage->tensor != nullptr ? 0 : acting(), at, "an index");
+  }
 
   // ---- Arguments and buffers
 
@@ -114,15 +125,15 @@ class Interpreter {
     for (View::Axis& axis : part.axes) {
       if (axis.dim < 0) continue;
       const int dim = axis.dim;
-      const Lanes& offsets = executor_.defined(at.operands[1 + dim], acting(), at, "an index");
-      for (const int lane : LanesOf{source.whole_tensor ? 0 : acting()}) {
+      const Lanes& offsets = index_into(source, at.operands[1 + dim], at);
+      for (const int lane : LanesOf{source.whole_tensor ? 0 : acting() & ~offsets.poisoned}) {
         const auto offset = static_cast<int64_t>(offsets.bits[lane]);
         const int64_t size = std::max<int64_t>(sizes[dim], 1);
         if (offset >= 0 && offset <= source.shape[dim] - size) continue;
-        cpu::fail(at.op,
-                  fmt::format("a slice of {} from index {} is out of range in dimension {} of {}, whose "
-                              "extent is {}",
-                              size, offset, dim, source.storage->name, source.shape[dim]));
+        fail_outside(at.op,
+                     fmt::format("a slice of {} from index {} is out of range in dimension {} of {}, whose "
+                                 "extent is {}",
+                                 size, offset, dim, source.storage->name, source.shape[dim]));
       }
       axis.offsets.push_back(at.operands[1 + dim]);
       axis.dim = sizes[dim] == 0 ? -1 : static_cast<int>(part.shape.size());
@@ -144,21 +155,43 @@ class Interpreter {
     }
     for (auto [axis, extent, stride] : llvm::zip(view.axes, storage.shape, storage.strides)) {
       std::array<uint64_t, kLanes> index{};
-      if (axis.dim >= 0) index = executor_.defined(indices[axis.dim], lanes, at, "an index").bits;
+      Mask undefined = 0;
+      const auto note = [&](const Lanes& part) -> const Lanes& {
+        undefined |= part.poisoned & lanes;
+        for (const int lane : LanesOf{part.poisoned & lanes})
+          places.poisons[lane] = part.poison(lane).spread();
+        return part;
+      };
+      if (axis.dim >= 0) index = note(index_into(view, indices[axis.dim], at)).bits;
       if (axis.dim >= 0 && !view.whole_tensor) {
-        if (const Mask outside = lanes & ~below(index, view.shape[axis.dim], count); outside != 0) {
-          cpu::fail(at.op, fmt::format("index {} is out of range in dimension {} of {}{}, whose extent is {}",
-                                       static_cast<int64_t>(index[*LanesOf{outside}]), axis.dim,
-                                       axis.offsets.empty() ? "" : "a slice of ", storage.name,
-                                       view.shape[axis.dim]));
+        if (const Mask outside = lanes & ~undefined & ~below(index, view.shape[axis.dim], count);
+            outside != 0) {
+          fail_outside(
+              at.op,
+              fmt::format("index {} is out of range in dimension {} of {}{}, whose extent is {}",
+                          static_cast<int64_t>(index[*LanesOf{outside}]), axis.dim,
+                          axis.offsets.empty() ? "" : "a slice of ", storage.name, view.shape[axis.dim]));
         }
       }
-      for (const cpu::Slot offset : axis.offsets)
-        for (int lane = 0; lane < count; ++lane) index[lane] += executor_[offset].bits[lane];
-      if (storage.tensor != nullptr) places.inside &= below(index, extent, count);
+      for (const cpu::Slot slot : axis.offsets) {
+        const Lanes& offset = note(executor_[slot]);
+        for (int lane = 0; lane < count; ++lane) index[lane] += offset.bits[lane];
+      }
+      if (storage.tensor != nullptr) places.inside &= below(index, extent, count) | undefined;
+      places.undefined |= undefined;
       for (int lane = 0; lane < count; ++lane)
         places.offsets[lane] = static_cast<int64_t>(places.offsets[lane] + (index[lane] * stride));
     }
+    places.undefined &= places.inside;
+    places.inside &= ~places.undefined;
+    return places;
+  }
+
+  // For a write, which would land anywhere.
+  Places locate_defined(const View& view, ArrayRef<cpu::Slot> indices, const Instruction& at) {
+    const Places places = locate(view, indices, at);
+    if (places.undefined != 0)
+      executor_.fail_undefined(places.poisons[*LanesOf{places.undefined}], at, "an index");
     return places;
   }
 
@@ -178,12 +211,14 @@ class Interpreter {
       result.bits[lane] = element.bits;
       if (element.poison) result.set_poison(lane, element.poison);
     }
+    for (const int lane : LanesOf{places.undefined})
+      result.set_poison(lane, places.poisons[lane].part(0, source.storage->type.bytes()));
     if (!memory_.in_loop()) result.fill(result.get(0));
   }
 
   void store(const Instruction& at) {
     const View& destination = view(at, 1);
-    const Places places = locate(destination, ArrayRef(at.operands).drop_front(2), at);
+    const Places places = locate_defined(destination, ArrayRef(at.operands).drop_front(2), at);
     const Lanes& value = executor_[at.operands[0]];
     for (const int lane : LanesOf{places.inside})
       memory_.write(*destination.storage, places.offsets[lane], value.get(lane), lane, at);
@@ -193,7 +228,8 @@ class Interpreter {
     auto op = cast<tile::AtomicOp>(at.op);
     Storage& storage = *view(at, 0).storage;
     const ArrayRef<cpu::Slot> values = ArrayRef(at.operands).slice(1, op.getValues().size());
-    const Places places = locate(view(at, 0), ArrayRef(at.operands).drop_front(1 + values.size()), at);
+    const Places places =
+        locate_defined(view(at, 0), ArrayRef(at.operands).drop_front(1 + values.size()), at);
     const bool is_unsigned = op.getBuffer().getType().getElement().isUnsignedInteger();
     for (const int lane : LanesOf{acting()}) {
       const auto operands =
@@ -252,7 +288,20 @@ class Interpreter {
     } while (next_point(row, box.shape));
   }
 
+  cpu::Poison poison_of_offsets(const View& box) {
+    cpu::Poison poison;
+    for (const View::Axis& axis : box.axes)
+      for (const cpu::Slot slot : axis.offsets) poison = poison | executor_[slot].poison(0);
+    return poison.spread();
+  }
+
+  const View& written(const View& box, const Instruction& at) {
+    if (const cpu::Poison poison = poison_of_offsets(box)) executor_.fail_undefined(poison, at, "an index");
+    return box;
+  }
+
   Tile read(const View& box, const Instruction& at) {
+    if (const cpu::Poison poison = poison_of_offsets(box)) return Tile(count_elements(box, at), {0, poison});
     Tile elements(count_elements(box, at));
     for_each_element(box, [&](int64_t number, int64_t offset) {
       elements[number] = memory_.read(*box.storage, offset, 0, at);
@@ -261,7 +310,7 @@ class Interpreter {
   }
 
   void write(const View& box, const Tile& elements, const Instruction& at) {
-    for_each_element(box, [&](int64_t number, int64_t offset) {
+    for_each_element(written(box, at), [&](int64_t number, int64_t offset) {
       memory_.write(*box.storage, offset, elements[number], 0, at);
     });
   }
@@ -276,7 +325,7 @@ class Interpreter {
     }
     if (!op.getAdd()) return write(view(at, 1), elements, at);
     Storage& storage = *view(at, 1).storage;
-    for_each_element(view(at, 1), [&](int64_t number, int64_t offset) {
+    for_each_element(written(view(at, 1), at), [&](int64_t number, int64_t offset) {
       memory_.atomic(storage, offset, 0, tile::Order::Relaxed, at, [&](cpu::Element found) {
         return cpu::after_atomic(tile::Atomic::Add, storage.type, false, found, elements[number]);
       });
@@ -305,7 +354,8 @@ class Interpreter {
     // Reversed, so that the first axis is the fastest.
     SmallVector<int64_t> grid;
     for (size_t dim = at.results.size(); dim-- > 0;)
-      grid.push_back(std::max<int64_t>(static_cast<int64_t>(executor_[at.operands[dim]].bits[0]), 0));
+      grid.push_back(std::max<int64_t>(
+          static_cast<int64_t>(executor_.defined(at.operands[dim], 1, at, "the grid").bits[0]), 0));
     const auto times = [](double points, int64_t extent) { return points * static_cast<double>(extent); };
     const double points = std::accumulate(grid.begin(), grid.end(), 1.0, times);
     if (points > kMaxGridBlocks)
@@ -351,9 +401,7 @@ class Interpreter {
     executor_.go_to(at.target, kAllLanes);
   }
 
-  void print(const Instruction& at) {
-    executor_.print(at, cast<tile::PrintOp>(at.op).getText(), acting(), printed_);
-  }
+  void print(const Instruction& at) { executor_.print(at, cast<tile::PrintOp>(at.op).getText(), acting()); }
 
   void check(const Instruction& at) {
     if ((acting() & ~executor_.defined(at.operands[0], acting(), at, "a check").nonzero()) != 0)
@@ -361,7 +409,7 @@ class Interpreter {
   }
 
   void require(const Instruction& at) {
-    if (executor_[at.operands[0]].bits[0] == 0)
+    if (executor_.defined(at.operands[0], 1, at, "a requirement").bits[0] == 0)
       cpu::fail(at.op, cast<tile::RequireOp>(at.op).getMessage().str());
   }
 
@@ -370,7 +418,6 @@ class Interpreter {
   static constexpr int64_t kMaxBoxElements = int64_t{1} << 26;
 
   const Bindings& bindings_;
-  std::string& printed_;
   cpu::Code code_;
   cpu::Executor executor_;
   Memory memory_;
@@ -401,8 +448,8 @@ const std::array<std::pair<StringRef, Interpreter::Handler>, 18> Interpreter::kH
 
 }  // namespace
 
-void run(tile::ProgramOp program, const Bindings& bindings, std::string& printed) {
-  Interpreter(program, bindings, printed).run();
+void run(tile::ProgramOp program, const Bindings& bindings, cpu::Console& console) {
+  Interpreter(program, bindings, console).run();
 }
 
 }  // namespace tlc::ref

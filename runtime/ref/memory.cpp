@@ -28,8 +28,11 @@ std::string element_name(const Storage& storage, int64_t offset) {
 bool Memory::conflicts(const Storage& storage, Stamp other, uint64_t actor) const {
   if (other.actor >= loop_) return other.actor != actor;
   if (storage.tensor == nullptr || other.actor < kernel_start_ || other.actor >= point_) return false;
-  const auto after = past_.upper_bound(other.actor);
-  return after == past_.begin() || std::prev(after)->second <= other.actor;
+  const uint64_t earlier = other.actor;
+  for (auto after = std::ranges::upper_bound(releases_, earlier, {}, &Released::end);
+       after != releases_.end() && after->point <= earlier; ++after)
+    if (past_.knows(after->release)) return false;
+  return true;
 }
 
 void Memory::add_to(Stamp& record, const Storage& storage, uint64_t actor, const cpu::Instruction& at) const {
@@ -44,11 +47,8 @@ void Memory::add_to(Stamp& record, const Storage& storage, uint64_t actor, const
 cpu::Element Memory::atomic(Storage& storage, int64_t offset, int lane, tile::Order order,
                             const cpu::Instruction& at,
                             llvm::function_ref<cpu::Element(cpu::Element)> update) {
-  const auto join = [](Past& into, const Past& other) {
-    for (const auto& [first, end] : other) into[first] = std::max(into[first], end);
-  };
   if (order == tile::Order::Acquire || order == tile::Order::AcquireRelease)
-    join(past_, storage.released[offset]);
+    past_.join(storage.released[offset]);
   bool written = true;
   if (storage.watched) {
     History& history = storage.history[offset];
@@ -66,8 +66,9 @@ cpu::Element Memory::atomic(Storage& storage, int64_t offset, int lane, tile::Or
   else
     write_tensor(storage, offset, update(old), at);
   if (order == tile::Order::Release || order == tile::Order::AcquireRelease) {
-    join(storage.released[offset], past_);
-    join(storage.released[offset], {{point_, next_actor_}});
+    cpu::Past& released = storage.released[offset];
+    released.join(past_);
+    releases_.push_back({point_, next_actor_, chains_.release(released)});
     scalar_actor_ = first_lane_ = next_actor_++;
   }
   return old;

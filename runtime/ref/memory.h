@@ -4,6 +4,7 @@
 #include "compiler/tile/dialect.h"
 #include "runtime/cpu/executor.h"
 #include "runtime/cpu/pages.h"
+#include "runtime/cpu/releases.h"
 #include "runtime/launch/arguments.h"
 
 namespace tlc::ref {
@@ -19,9 +20,6 @@ struct History {
   Stamp write, read, atomic;
 };
 
-// The actors of earlier grid points that are known to be done: from each key up to its value.
-using Past = std::map<uint64_t, uint64_t>;
-
 // A tensor, a tile or a variable.
 struct Storage {
   std::string name;
@@ -32,7 +30,7 @@ struct Storage {
   bool per_lane = false;               // a variable inside a parallel loop
   bool watched = false;                // whether accesses can conflict at present, or find nothing written
   cpu::Pages<History> history;
-  std::map<int64_t, Past> released;  // by the atomics on each element
+  std::map<int64_t, cpu::Past> released;  // by the atomics on each element
 };
 
 class Memory {
@@ -42,7 +40,7 @@ class Memory {
   void begin_kernel() { kernel_start_ = next_actor_; }
   void begin_point() {
     point_ = scalar_actor_ = first_lane_ = next_actor_++;
-    past_.clear();
+    past_ = {};
   }
   void begin_loop() { loop_ = next_actor_++; }
   void begin_batch() { first_lane_ = std::exchange(next_actor_, next_actor_ + cpu::kLanes); }
@@ -73,6 +71,13 @@ class Memory {
  private:
   static constexpr uint64_t kNoLoop = ~uint64_t{0};
 
+  // A release tells of the actors of its point that came before it.
+  struct Released {
+    uint64_t point;
+    uint64_t end;
+    cpu::Release release;
+  };
+
   static cpu::Element fetch(const Storage& storage, int64_t offset, bool written,
                             const cpu::Instruction& at) {
     if (storage.tensor == nullptr) {
@@ -102,8 +107,10 @@ class Memory {
   uint64_t kernel_start_ = 1;
   uint64_t point_ = 1;
   uint64_t scalar_actor_ = 1;  // the point itself, which is a new actor after each release
-  Past past_;
-  uint64_t loop_ = kNoLoop;  // an actor of its own, that stands for several of the loop's iterations
+  cpu::Past past_;
+  cpu::Chains chains_;
+  std::vector<Released> releases_;  // in their order
+  uint64_t loop_ = kNoLoop;         // an actor of its own, that stands for several of the loop's iterations
   uint64_t first_lane_ = 1;
 };
 

@@ -73,7 +73,7 @@ void Warp::atomic_global(const Instruction& at) {
     const auto offset = static_cast<int64_t>(offsets.bits[lane]);
     memory.check_range(offset, size * operands.count, at);
     if (order == thread::Order::Acquire || order == thread::Order::AcquireRelease)
-      clocks_.acquire(cpu::lane_bit(lane), cluster, memory.released(offset));
+      Releases::acquire(clocks_, lane, cluster, memory.released(offset));
     Probe access = thread_probe(at, lane, true);
     for (int element = 0; element < operands.count; ++element) {
       const cpu::Element old =
@@ -82,7 +82,7 @@ void Warp::atomic_global(const Instruction& at) {
       for (const cpu::Slot slot : at.results) executor_[slot].set(lane, old);
     }
     if (order == thread::Order::Release || order == thread::Order::AcquireRelease)
-      clocks_.release(cpu::lane_bit(lane), cluster, memory.released(offset));
+      launch_.log.releases().release(clocks_, lane, cluster, memory.released(offset));
   }
 }
 

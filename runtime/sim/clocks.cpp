@@ -22,6 +22,7 @@ void Clock::raise(Agent agent, Knowledge knowledge) {
 void Clock::join(const Clock& other) {
   if (entries_.size() < other.entries_.size()) entries_.resize(other.entries_.size());
   std::ranges::transform(other.entries_, entries_, entries_.begin(), most);
+  past.join(other.past);
 }
 
 void Clock::fence() {
@@ -84,35 +85,9 @@ void WarpClocks::acquire(Mask lanes, const Clock& clock) {
     if ((group.lanes & lanes) != 0) group.learned.join(clock);
 }
 
-void WarpClocks::release(Mask lanes, uint32_t cluster, Past& past) {
-  const auto join = [&](uint32_t of, const std::shared_ptr<const Clock>& clock) {
-    std::shared_ptr<const Clock>& known = past.try_emplace(of, clock).first->second;
-    if (known == clock) return;
-    Clock both = *known;
-    both.join(*clock);
-    known = std::make_shared<Clock>(std::move(both));
-  };
-  Clock own;
-  release(lanes, own);
-  for (const auto& [agent, acquired] : agents_.acquired) {
-    if (!own.knows({agent, 1})) continue;
-    for (const auto& [of, clock] : acquired) join(of, clock);
-  }
-  join(cluster, std::make_shared<Clock>(std::move(own)));
-}
-
-void WarpClocks::acquire(Mask lanes, uint32_t cluster, const Past& past) {
-  if (agents_.acquired.empty() || agents_.acquired.back().second != past)
-    agents_.acquired.emplace_back(agents_.add(), past);
-  Clock learned = past.contains(cluster) ? *past.at(cluster) : Clock();
-  learned.raise(agents_.acquired.back().first, {1});
-  acquire(lanes, learned);
-}
-
-bool WarpClocks::knows(Mask lanes, uint32_t cluster, Event event) const {
-  return std::ranges::any_of(agents_.acquired, [&](const auto& entry) {
-    const auto clock = entry.second.find(cluster);
-    return clock != entry.second.end() && clock->second->knows(event) && knows(lanes, {entry.first, 1});
+bool WarpClocks::has_acquired(Mask lanes, cpu::Release release) const {
+  return std::ranges::all_of(groups_, [&](const Group& group) {
+    return (group.lanes & lanes) == 0 || group.learned.past.knows(release);
   });
 }
 

@@ -8,9 +8,8 @@
 
 #include <vector>
 
-#include <map>
-#include <memory>
 #include "runtime/cpu/lanes.h"
+#include "runtime/cpu/releases.h"
 
 namespace tlc::sim {
 
@@ -38,20 +37,18 @@ class Clock {
   void join(const Clock& other);
   void fence();
 
+  // The releases to global memory that are known. They alone tell of other clusters, whose agents are their
+  // own.
+  cpu::Past past;
+
  private:
   std::vector<Knowledge> entries_;
 };
-
-// What a release tells of each cluster, by its number. Each has agents of its own.
-using Past = std::map<uint32_t, std::shared_ptr<const Clock>>;
 
 // Numbers the agents of one cluster.
 class Agents {
  public:
   Agent add(int count = 1) { return (next_ += count) - count; }
-
-  // Each acquire of other clusters' pasts is an agent, so that barriers pass it on.
-  std::vector<std::pair<Agent, Past>> acquired;
 
  private:
   Agent next_ = 1;
@@ -81,10 +78,8 @@ class WarpClocks {
   // Adds all that the lanes know to `clock`.
   void release(cpu::Mask lanes, Clock& clock);
   void acquire(cpu::Mask lanes, const Clock& clock);
-  // The same through an atomic in global memory. `cluster` is that of this warp, or that of the event.
-  void release(cpu::Mask lanes, uint32_t cluster, Past& past);
-  void acquire(cpu::Mask lanes, uint32_t cluster, const Past& past);
-  bool knows(cpu::Mask lanes, uint32_t cluster, Event event) const;
+  // Whether all of `lanes` know of a release.
+  bool has_acquired(cpu::Mask lanes, cpu::Release release) const;
   // Every lane learns what any knows. Returns that.
   const Clock& synchronize();
 

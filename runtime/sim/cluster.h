@@ -12,13 +12,11 @@ namespace tlc::sim {
 class Warp;
 
 struct Launch {
-  Launch(thread::KernelOp kernel, int64_t blocks, std::span<const KernelArgument> arguments, uint64_t seed,
-         std::string& printed);
+  Launch(thread::KernelOp kernel, int64_t blocks, std::span<const KernelArgument> arguments, uint64_t seed);
 
   thread::KernelOp kernel;
   int64_t blocks;
   std::span<const KernelArgument> arguments;  // a pointer or a tensor map is an index into these
-  std::string& printed;
   cpu::Code code;
   AccessLog log;
   std::map<const BoundTensor*, GlobalMemory> tensors;

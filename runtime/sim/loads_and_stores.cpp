@@ -87,12 +87,16 @@ void Warp::load_global(const Instruction& at) {
   const Vector vector(at, at.op->getResultTypes());
   auto load = cast<thread::LoadGlobalOp>(at.op);
   const Engine engine = load.getReadOnly() ? Engine::ReadOnlyLoad : Engine::Thread;
-  const Mask lanes = predicate(at, 2);
-  const Lanes& offsets = address(at, 1, lanes);
+  const Lanes& offsets = operand(at, 1);
   const uint64_t displacement = load.getDisplacement();
   for (const cpu::Slot slot : at.results) executor_[slot].fill({});
   Staging staging;
-  for (const int lane : LanesOf{lanes}) {
+  for (const int lane : LanesOf{active()}) {
+    if (const cpu::Poison poison = poison_of_read(at, 1, lane)) {
+      for (const cpu::Slot slot : at.results) executor_[slot].set_poison(lane, poison.part(0, vector.part));
+      continue;
+    }
+    if (operand(at, 2).bits[lane] == 0) continue;
     GlobalMemory& memory = global(at, 0, lane);
     const auto offset = static_cast<int64_t>(offsets.bits[lane] + displacement);
     memory.check_range(offset, vector.size(), at);
@@ -180,16 +184,15 @@ void Warp::store_matrix(const Instruction& at) {
 void Warp::cp_async(const Instruction& at) {
   const int size = static_cast<int>(cast<thread::CpAsyncOp>(at.op).getBytes());
   if (!llvm::is_contained({4, 8, 16}, size)) cpu::fail(at.op, "cp.async moves 4, 8 or 16 bytes");
-  const Mask reading = predicate(at, 3);
   const Lanes& addresses = address(at, 0, active());
-  const Lanes& offsets = address(at, 2, reading);
+  const Lanes& offsets = operand(at, 2);
   for (const int lane : LanesOf{active()}) {
     const Event event = clocks_.event(Stream::CpAsync, lane);
     block_.must_outlive(event, at);
     Probe write = probe(at, lane, Engine::CpAsync, true, event);
     const Bytes bytes = block_.shared.access(addresses.bits[lane], size, write, at);
-    if ((reading & cpu::lane_bit(lane)) == 0) {
-      bytes.clear(size);
+    if (const cpu::Poison poison = poison_of_read(at, 2, lane); poison || operand(at, 3).bits[lane] == 0) {
+      bytes.clear(size, poison);
       continue;
     }
     GlobalMemory& memory = global(at, 1, lane);

@@ -33,9 +33,9 @@ struct Bytes {
     cpu::store_bits(data + offset, size, element.bits);
     for (int byte = 0; byte < size; ++byte) poisons[offset + byte] = element.poison.part(byte, 1);
   }
-  void clear(int size) const {
+  void clear(int size, cpu::Poison poison = {}) const {
     std::fill_n(data, size, std::byte{});
-    std::fill_n(poisons, size, cpu::Poison());
+    std::fill_n(poisons, size, poison.part(0, 1));
   }
 };
 
@@ -74,7 +74,7 @@ class GlobalMemory {
     cpu::store_bits(tensor_.data + offset, size, bits);
   }
   // What the atomics on an element have released.
-  Past& released(int64_t offset) { return released_[offset]; }
+  Released& released(int64_t offset) { return released_[offset]; }
 
  private:
   struct Dimension {
@@ -90,7 +90,7 @@ class GlobalMemory {
   int64_t lowest_ = 0;
   int64_t run_;
   std::vector<Dimension> dimensions_;
-  std::map<int64_t, Past> released_;
+  std::map<int64_t, Released> released_;
   cpu::Pages<Cell> cells_;  // by address; only if the tensor is writable
 };
 

@@ -59,15 +59,31 @@ void Probe::advance(Cell cell, Place place) {
   if (access_.writes) check_list(cell.reads, place);
   if (!access_.atomic) check_list(cell.atomics, place);
   if (access_.atomic) {
-    access_.older = cell.atomics;
-    after_ = {cell.write, cell.reads, cell.atomics == before_.atomics ? after_.atomics : log_.add(access_)};
+    after_ = {cell.write, cell.reads,
+              cell.atomics == before_.atomics ? after_.atomics : add_to(cell.atomics, place)};
   } else if (access_.writes) {
     if (after_.write == 0) after_.write = log_.add(access_);
   } else {
-    access_.older = cell.reads;
-    after_ = {cell.write, cell.reads == before_.reads ? after_.reads : log_.add(access_), cell.atomics};
+    after_ = {cell.write, cell.reads == before_.reads ? after_.reads : add_to(cell.reads, place),
+              cell.atomics};
   }
   before_ = cell;
+}
+
+// Whatever comes after this access comes after those that it follows, so points that take turns on a tensor's
+// element keep its lists short.
+uint32_t Probe::add_to(uint32_t head, Place place) {
+  const auto follows = [&](const Access& earlier) {
+    const uint32_t cluster = log_.cluster_of(earlier);
+    return earlier.engine == Engine::Thread &&
+           (cluster == log_.cluster_of(access_)
+                ? clocks_.knows(lanes_, earlier.event)
+                : log_.releases_.knows(clocks_, lanes_, cluster, earlier.event));
+  };
+  if (place.tensor != nullptr && access_.engine == Engine::Thread)
+    while (head != 0 && follows(log_.accesses_[head])) head = log_.accesses_[head].older;
+  access_.older = head;
+  return log_.add(access_);
 }
 
 void Probe::check_list(uint32_t head, Place place) const {
@@ -80,7 +96,7 @@ void Probe::check(const Access& earlier, Place place) const {
   if (earlier.engine == Engine::ReadOnlyLoad || access_.engine == Engine::ReadOnlyLoad)
     fail(earlier, place, "the load is marked read-only");
   if (log_.cluster_of(earlier) != log_.cluster_of(access_)) {
-    if (!clocks_.knows(lanes_, log_.cluster_of(earlier), earlier.event))
+    if (!log_.releases_.knows(clocks_, lanes_, log_.cluster_of(earlier), earlier.event))
       fail(earlier, place, "blocks run in no order");
     if (in_async_proxy(access_.engine) && earlier.writes)
       fail(earlier, place, "the proxy fence covers only shared memory");

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/cpu/code.h"
-#include "runtime/sim/clocks.h"
+#include "runtime/sim/releases.h"
 
 namespace tlc::sim {
 
@@ -37,6 +37,8 @@ class AccessLog {
   AccessLog(const cpu::Code& code, int cluster_size)
       : code_(code), cluster_size_(cluster_size), accesses_(1) {}
 
+  Releases& releases() { return releases_; }
+
   bool wants_compaction() const { return accesses_.size() >= compact_at_; }
   using VisitCell = llvm::function_ref<void(Cell&)>;
   // Drops what no cell needs. `for_each_cell` must visit every live cell once.
@@ -55,6 +57,7 @@ class AccessLog {
   const cpu::Code& code_;
   int cluster_size_;
   std::vector<Access> accesses_;
+  Releases releases_;
   size_t compact_at_ = kLeastCompaction;
 };
 
@@ -77,6 +80,8 @@ class Probe {
 
  private:
   void advance(Cell cell, Place place);
+  // Puts the access first in a list of reads or atomics, and gives the new head.
+  uint32_t add_to(uint32_t head, Place place);
   void check(const Access& earlier, Place place) const;
   void check_list(uint32_t head, Place place) const;
   [[noreturn]] void fail(const Access& earlier, Place place, std::string_view why) const;

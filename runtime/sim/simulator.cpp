@@ -7,11 +7,10 @@
 namespace tlc::sim {
 
 Launch::Launch(thread::KernelOp kernel, int64_t blocks, std::span<const KernelArgument> arguments,
-               uint64_t seed, std::string& printed)
+               uint64_t seed)
     : kernel(kernel),
       blocks(blocks),
       arguments(arguments),
-      printed(printed),
       code(*kernel.getBody(), Warp::operations()),
       log(code, static_cast<int>(kernel.getCluster())),
       random(seed),
@@ -131,12 +130,12 @@ void check_launch(thread::KernelOp kernel, int64_t blocks) {
 }  // namespace
 
 void run(thread::KernelOp kernel, int64_t blocks, std::span<const KernelArgument> arguments, uint64_t seed,
-         std::string& printed) {
+         cpu::Console& console) {
   if (blocks <= 0) return;
   check_launch(kernel, blocks);
-  Launch launch(kernel, blocks, arguments, seed, printed);
+  Launch launch(kernel, blocks, arguments, seed);
   std::vector<cpu::Executor> executors(kernel.getCluster() * kernel.getThreads() / kLanes,
-                                       cpu::Executor(launch.code, cpu::DivisionByZero::Poison));
+                                       cpu::Executor(launch.code, console));
   for (int64_t block = 0; block < blocks; block += static_cast<int64_t>(kernel.getCluster()))
     Scheduler(launch, block, executors, static_cast<Timing>(seed % 3)).run();
 }

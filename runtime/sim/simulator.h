@@ -4,6 +4,7 @@
 #include <span>
 
 #include "compiler/thread/ops.h"
+#include "runtime/cpu/console.h"
 #include "runtime/launch/arguments.h"
 
 namespace tlc::sim {
@@ -11,9 +12,9 @@ namespace tlc::sim {
 // Few, so that the blocks of a persistent kernel take several tiles each.
 inline constexpr int kMultiprocessors = 4;
 
-// Runs one launch. `seed` decides the order of warps and when asynchronous work completes. Prints are
-// appended to `printed`. Throws tl::Error, with the user's lines, for a hazard.
+// Runs one launch. `seed` decides the order of warps and when asynchronous work completes.
+// Throws tl::Error, with the user's lines, for a hazard.
 void run(thread::KernelOp kernel, int64_t blocks, std::span<const KernelArgument> arguments, uint64_t seed,
-         std::string& printed);
+         cpu::Console& console);
 
 }  // namespace tlc::sim

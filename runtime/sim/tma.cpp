@@ -105,8 +105,11 @@ void Warp::tma_load(const Instruction& at) {
   }
   for (const int lane : LanesOf{active()}) {
     GlobalMemory& memory = global(at, 1, lane);
+    const size_t rank = at.operands.size() - 3;
+    const cpu::Poison poison = poison_of(at, 3, rank, lane);
     const Box box(std::get<TensorMapArgument>(launch_.arguments[operand(at, 1).bits[lane]]),
-                  coordinates(at, 3, lane), address(at, 0, active()).bits[lane], at);
+                  poison ? SmallVector<int64_t>(rank) : coordinates(at, 3, lane),
+                  address(at, 0, active()).bits[lane], at);
     for (ThreadBlock* destination : destinations) {
       Mbarrier& mbarrier =
           mbarrier_to_signal(*destination, address(at, 2, active()).bits[lane], cpu::lane_bit(lane), at);
@@ -116,8 +119,8 @@ void Warp::tma_load(const Instruction& at) {
       Probe read = probe(at, lane, Engine::Tma, false, landed);
       box.for_each_chunk([&](uint32_t address, int64_t offset, int size) {
         const Bytes bytes = destination->shared.access(address, kChunk, write, at);
-        if (size < kChunk) bytes.clear(kChunk);
-        if (size > 0) memory.read(offset, size, bytes, read);
+        if (size < kChunk || poison) bytes.clear(kChunk, poison);
+        if (size > 0 && !poison) memory.read(offset, size, bytes, read);
       });
       send({&mbarrier, &at, 0, box.bytes()}, cpu::lane_bit(lane));
     }

@@ -106,6 +106,18 @@ Mask Warp::predicate(const Instruction& at, size_t index) const {
   return active() & executor_.defined(at.operands[index], active(), at, "a predicate").nonzero();
 }
 
+Poison Warp::poison_of(const Instruction& at, size_t first, size_t count, int lane) const {
+  Poison poison;
+  for (size_t index = first; index < first + count; ++index)
+    poison = poison | operand(at, index).poison(lane);
+  return poison.spread();
+}
+
+Poison Warp::poison_of_read(const Instruction& at, size_t offset, int lane) const {
+  const Element inside = operand(at, offset + 1).get(lane);
+  return inside.bits == 0 && !inside.poison ? Poison() : poison_of(at, offset, 2, lane);
+}
+
 uint64_t Warp::uniform(const Instruction& at, size_t index, std::string_view use) const {
   const Lanes& value = executor_.defined(at.operands[index], active(), at, use);
   const uint64_t first = value.bits[*LanesOf{active()}];
@@ -327,7 +339,7 @@ void Warp::elect(const Instruction& at) {
 // ---- Debugging
 
 void Warp::print(const Instruction& at) {
-  executor_.print(at, cast<thread::PrintOp>(at.op).getText(), active(), launch_.printed);
+  executor_.print(at, cast<thread::PrintOp>(at.op).getText(), active());
 }
 
 // There is no time here: a cycle and a nanosecond are one operation of the thread dialect by this warp.

@@ -62,6 +62,11 @@ class Warp {
   const Lanes& operand(const Instruction& at, size_t index) const { return executor_[at.operands[index]]; }
   const Lanes& address(const Instruction& at, size_t index, Mask lanes) const;
   Mask predicate(const Instruction& at, size_t index) const;
+  // A read of a tensor stays inside it whatever its index is. So if the operands that place it are undefined,
+  // that only makes its value undefined.
+  cpu::Poison poison_of(const Instruction& at, size_t first, size_t count, int lane) const;
+  // The same for the operand `offset`, and the predicate after it that says whether that is inside.
+  cpu::Poison poison_of_read(const Instruction& at, size_t offset, int lane) const;
   uint64_t uniform(const Instruction& at, size_t index, std::string_view use) const;
   Lanes& result(const Instruction& at, size_t index = 0);
   void require_converged(const Instruction& at) const;

@@ -28,7 +28,8 @@ class Ref : public testing::Test {
     std::iota(x.begin(), x.end(), 0.0F);
     const Bindings bindings = {
         .tensors = {{"x", host_tensor("x", x, {4, 6}, false)}, {"y", host_tensor("y", y, {4, 6}, true)}}};
-    return error_of([&] { ref::run(*module->getOps<tile::ProgramOp>().begin(), bindings, printed); });
+    cpu::Console console(&printed);
+    return error_of([&] { ref::run(*module->getOps<tile::ProgramOp>().begin(), bindings, console); });
   }
 
   std::vector<float> x = std::vector<float>(24);
@@ -114,7 +115,7 @@ TEST_F(Ref, ReportsWhatNothingWroteWhereItMatters) {
   EXPECT_TRUE(mentions(run(read + "scf.if %b {}"), {"a branch depends"}));
   EXPECT_TRUE(mentions(run(read + "tl.check %b, \"\""), {"a check depends"}));
   EXPECT_TRUE(mentions(run(read + "tl.print [\"\", \"\"], %v : f32"), {"a print depends"}));
-  EXPECT_TRUE(mentions(run(read + "%i = arith.extui %b : i1 to i64\n %w = tl.load %x[%i, %i] : !X"),
+  EXPECT_TRUE(mentions(run(read + "%i = arith.extui %b : i1 to i64\n %w = tl.load %t[%i, %i] : !T"),
                        {"an index depends"}));
   EXPECT_TRUE(mentions(run("tl.copy %y, %t : !X, !T\n tl.copy %t, %y : !T, !X"), {"nothing wrote"}));
   EXPECT_EQ(run(read + R"(%first = arith.cmpi eq, %p, %c0 : i64
@@ -141,7 +142,10 @@ TEST_F(Ref, ReportsConflictingGridPoints) {
 TEST_F(Ref, ReportsFailedChecksAndDivisionByZero) {
   EXPECT_EQ(run("%b = arith.cmpi eq, %p, %c0 : i64\n tl.check %b, \"only one\"", 2),
             "test:101: error: check failed: only one");
-  EXPECT_EQ(run("%q = arith.divsi %c1, %p : i64"), "test:100: error: integer division by zero");
+  const std::string divide = "%q = arith.divsi %c1, %p : i64\n";
+  EXPECT_EQ(run(divide), "");
+  EXPECT_EQ(run(divide + "tl.print [\"\", \"\"], %q : i64"),
+            "test:101: error: a print depends on a division by zero\ntest:100: note: the division is here");
 }
 
 }  // namespace

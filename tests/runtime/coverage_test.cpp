@@ -37,8 +37,8 @@ TEST(Coverage, WiderCodeIsChosenOnlyWhereItIsRight) {
       ASSERT_EQ(Specialization("sm_90a", launch).fitness(variant.plan()).has_value(), needs <= coverage)
           << a.describe();
       if (needs > coverage) continue;
-      std::string printed;
-      launch_on_sim(variant.lowered().program(), variant.plan(), launch, 0, printed);
+      cpu::Console console;
+      launch_on_sim(variant.lowered().program(), variant.plan(), launch, 0, console);
       reference.run({a, b, want});
       EXPECT_EQ(got.values(), want.values()) << a.describe();
     }

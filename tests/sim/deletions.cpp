@@ -44,8 +44,8 @@ class Trial {
   // The simulator's report, or nothing.
   std::string simulate(Variant& variant) const {
     Launch bound = launch(variant.plan().signature);
-    std::string printed;
-    return error_of([&] { launch_on_sim(variant.lowered().program(), variant.plan(), bound, 0, printed); });
+    cpu::Console console;
+    return error_of([&] { launch_on_sim(variant.lowered().program(), variant.plan(), bound, 0, console); });
   }
 
   void expect_reference_results() const {

@@ -62,8 +62,9 @@ std::string Sim::run(const std::string& body, uint64_t seed) {
                                                  TensorMapArgument{&y_tensor, {1, 0}, box, swizzle}};
   llvm::fill(y, 0);
   printed.clear();
+  cpu::Console console(&printed);
   return error_of(
-      [&] { sim::run(*module->getOps<thread::KernelOp>().begin(), blocks, arguments, seed, printed); });
+      [&] { sim::run(*module->getOps<thread::KernelOp>().begin(), blocks, arguments, seed, console); });
 }
 
 testing::AssertionResult Sim::passes(const std::string& body) {

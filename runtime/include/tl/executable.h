@@ -125,7 +125,9 @@ class Executable {
   // on after the return; sim and ref have finished, and need no workspace.
   void launch(Arguments arguments, Stream stream = nullptr, const Workspace& workspace = {}) const;
   // Waits for the stream, and reports a `check` that failed on it, as the next launch there also would.
-  void synchronize(Stream stream = nullptr) const;
+  // Each GPU has a default stream of its own: this means that of GPU `gpu`, or else that of the current GPU
+  // if the program has code there, or else those of all the GPUs on which it has.
+  void synchronize(Stream stream = nullptr, int gpu = -1) const;
   // Launches with a pooled workspace, and waits. For the GPU, host tensors are copied there and back,
   // keeping strides and alignment.
   void run(Arguments arguments) const;

@@ -18,8 +18,8 @@ namespace tl {
 
 // The names that CompileOptions::arch takes.
 std::vector<std::string> architectures();
-// The one that suits the current GPU or, if the thread has no CUDA context yet, GPU number `gpu`.
-std::string gpu_architecture(int gpu = 0);
+// The one that suits GPU number `gpu`, which this does not open, or without a number the current GPU.
+std::string gpu_architecture(int gpu = -1);
 
 struct KernelInfo {
   std::string name;
@@ -48,12 +48,15 @@ struct CompileOptions {
   std::string arch;
   // Decides the simulator's order of warps and when its asynchronous work completes.
   uint64_t seed = 0;
-  // Receives what the program prints on sim and ref. Empty: standard output, which the GPU always uses.
+  // Receives what a launch on sim or ref has printed, however it ends. Empty: each print goes at once to
+  // standard output, which the GPU always uses.
   std::function<void(std::string_view)> print;
   // If false, a launch on the GPU never compiles or loads code. It takes the most specialised that has been
   // prepared and is right for its tensors, and fails if there is none.
   bool compile_on_launch = true;
   CacheOptions cache = {};
+  // Called about every 20 ms during a launch on sim or ref, by its thread. An exception ends the launch.
+  std::function<void()> poll = {};
 };
 
 struct BundleOptions {

@@ -87,6 +87,12 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
   if (is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   return give(id, stream == nullptr ? 0 : stream->id);
 }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  FAKE_ENTER(CUDA_SUCCESS);
+  for (auto& [device, candidate] : state().contexts)
+    if (candidate.id == stream->context) return give(context, &candidate);
+  return CUDA_ERROR_INVALID_HANDLE;
+}
 CUresult cuStreamSynchronize(CUstream stream) {
   FAKE_ENTER(check_stream(stream));
   observe("synchronize", stream);
