@@ -29,15 +29,71 @@ Registry& registry() {
 }
 
 template <class T>
-T parse_number(const Parameters::Request& request) {
+std::optional<T> parsed(const std::string& text) {
   T number{};
-  const char* end = request.value.data() + request.value.size();
-  const auto [stop, error] = std::from_chars(request.value.data(), end, number);
-  if (error != std::errc() || stop != end) refuse(request);
-  return number;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+template <class T>
+T parse_number(const Parameters::Request& request) {
+  const std::optional<T> number = parsed<T>(request.value);
+  if (!number) refuse(request);
+  return *number;
+}
+
+template <class T>
+const T* find(const std::map<std::string, T>& entries, std::string_view name) {
+  const auto found = entries.find(std::string(name));
+  return found != entries.end() ? &found->second : nullptr;
+}
+
+// As many of the numbers or characters as an answer holds.
+template <class Element>
+auto as_answer(std::span<const Element> elements) {
+  std::array<Element, sizeof(Parameters::Reading::Answer) / sizeof(Element)> answer{};
+  std::copy_n(elements.begin(), std::min(elements.size(), answer.size()), answer.begin());
+  return answer;
 }
 
 }  // namespace
+
+std::optional<int64_t> CallInfo::extent(std::string_view tensor, int dim) const {
+  const std::optional<std::span<const int64_t>> extents = shape(tensor);
+  return extents && dim >= 0 && dim < std::ssize(*extents) ? std::optional((*extents)[dim]) : std::nullopt;
+}
+
+std::optional<int64_t> CallInfo::size(std::string_view name, std::string_view tensor, int dim) const {
+  if (const std::optional<int64_t> found = extent(tensor, dim)) return found;
+  constexpr double kTooLarge = 0x1p63;
+  if (const std::optional<double> passed = number(name); passed && *passed >= 0 && *passed < kTooLarge)
+    return static_cast<int64_t>(*passed);
+  const std::optional<int64_t> given = integer(name);
+  return given >= 0 ? given : std::nullopt;
+}
+
+class Parameters::OwnCall final : public CallInfo {
+ public:
+  explicit OwnCall(const Parameters& parameters) : of_(parameters) {}
+
+  [[nodiscard]] std::optional<std::span<const int64_t>> shape(std::string_view tensor) const override {
+    const Input* input = find(of_.inputs_, tensor);
+    return input != nullptr ? std::optional(std::span(input->shape)) : std::nullopt;
+  }
+  [[nodiscard]] std::optional<double> number(std::string_view name) const override {
+    const double* passed = find(of_.numbers_, name);
+    return passed != nullptr ? std::optional(*passed) : std::nullopt;
+  }
+  [[nodiscard]] std::string arch() const override { return of_.arch_; }
+
+ private:
+  [[nodiscard]] std::optional<int64_t> integer(std::string_view name) const override {
+    const std::string* text = find(of_.values_, name);
+    return text != nullptr ? parsed<int64_t>(*text) : std::nullopt;
+  }
+
+  const Parameters& of_;
+};
 
 Parameters::Parameters(std::map<std::string, std::string> values, std::map<std::string, Input> inputs)
     : values_(std::move(values)), inputs_(std::move(inputs)) {}
@@ -46,6 +102,22 @@ Parameters Parameters::for_listing() {
   Parameters parameters;
   parameters.listing_ = true;
   return parameters;
+}
+
+Parameters Parameters::for_cache(std::map<std::string, std::string> values,
+                                 std::map<std::string, Input> inputs, std::map<std::string, double> numbers) {
+  Parameters parameters(std::move(values), std::move(inputs));
+  parameters.numbers_ = std::move(numbers);
+  parameters.for_cache_ = true;
+  for (const auto& [name, tensor] : parameters.inputs_) parameters.want(name);
+  return parameters;
+}
+
+Parameters::Reading::Answer Parameters::record(
+    std::function<Reading::Answer(const CallInfo&)> question) const {
+  const Reading::Answer answer = question(OwnCall(*this));
+  readings_.push_back({.question = std::move(question), .answer = answer});
+  return answer;
 }
 
 Parameters::Request Parameters::ask(const std::string& name, const std::string& accepts,
@@ -83,7 +155,8 @@ std::string Parameters::choice(const std::string& name, const std::vector<std::s
 }
 
 DType Parameters::dtype(const std::string& name, DType fallback, const std::string& input) {
-  if (const Input* tensor = this->input(input)) fallback = tensor->dtype;
+  if (const Input* tensor = find(inputs_, input); tensor != nullptr && tensor->has_dtype)
+    fallback = tensor->dtype;
   const auto& names = detail::kDTypeNames;
   const Request request = ask(name, "type", names.at(static_cast<size_t>(fallback)));
   const auto* found = std::ranges::find(names, request.value);
@@ -93,27 +166,19 @@ DType Parameters::dtype(const std::string& name, DType fallback, const std::stri
 }
 
 int64_t Parameters::extent(const std::string& name, int64_t fallback, const std::string& input, int dim) {
-  if (const Input* tensor = this->input(input)) {
+  if (const Input* tensor = find(inputs_, input)) {
     if (dim < 0 || std::cmp_greater_equal(dim, tensor->shape.size())) {
       throw Error(fmt::format("'{}' has shape [{}], and so no dimension {} to take {} from", input,
                               fmt::join(tensor->shape, ", "), dim, name));
     }
-    fallback = tensor->shape[dim];
+    fallback = read([input, dim](const CallInfo& call) { return call.extent(input, dim).value_or(0); });
   }
   return integer(name, fallback);
 }
 
 std::optional<int64_t> Parameters::size(const std::string& name, const std::string& input, int dim) const {
-  if (const Input* tensor = this->input(input);
-      tensor != nullptr && dim >= 0 && std::cmp_less(dim, tensor->shape.size()))
-    return tensor->shape[dim];
-  const auto given = values_.find(name);
-  int64_t value = 0;
-  if (given == values_.end()) return std::nullopt;
-  const std::string& text = given->second;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() && value >= 0 ? std::optional(value)
-                                                                                : std::nullopt;
+  const int64_t size = read([=](const CallInfo& call) { return call.size(name, input, dim).value_or(-1); });
+  return size >= 0 ? std::optional(size) : std::nullopt;
 }
 
 void Parameters::candidates(const std::string& name, const std::vector<Value>& values) {
@@ -125,15 +190,30 @@ void Parameters::candidates(const std::string& name, const std::vector<Value>& v
 
 Parameters Parameters::with(const std::map<std::string, std::string>& values) const {
   Parameters parameters(values_, inputs_);
+  parameters.numbers_ = numbers_;
+  parameters.for_cache_ = for_cache_;
   parameters.wanted_ = wanted_;
   parameters.arch_ = arch_;
   parameters.values_.insert(values.begin(), values.end());
   return parameters;
 }
 
+std::optional<int> Parameters::rank(const std::string& input) const {
+  const Input* tensor = find(inputs_, input);
+  return tensor != nullptr ? std::optional(static_cast<int>(tensor->shape.size())) : std::nullopt;
+}
+
 const Parameters::Input* Parameters::input(const std::string& name) const {
-  const auto found = inputs_.find(name);
-  return found != inputs_.end() ? &found->second : nullptr;
+  if (has(name))
+    read([name](const CallInfo& call) {
+      return as_answer(call.shape(name).value_or(std::span<const int64_t>()));
+    });
+  return find(inputs_, name);
+}
+
+const std::string& Parameters::arch() const {
+  read([](const CallInfo& call) { return as_answer<char>(call.arch()); });
+  return arch_;
 }
 
 std::map<std::string, std::string> Parameters::unused() const {

@@ -56,36 +56,4 @@ Program gemm(const GemmConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-int64_t typical_size(const Parameters& parameters, const std::string& name, const std::string& input,
-                     int dim) {
-  return parameters.size(name, input, dim).value_or(GemmConfig().m);
-}
-
-Program from_parameters(Parameters& parameters) {
-  const bool transpose_a = parameters.flag("transpose_a", false);
-  const bool transpose_b = parameters.flag("transpose_b", false);
-  GemmConfig config{.dtype = parameters.dtype("dtype", f16, "a"),
-                    .transpose_a = transpose_a,
-                    .transpose_b = transpose_b,
-                    .m = typical_size(parameters, "M", "a", transpose_a ? 1 : 0),
-                    .n = typical_size(parameters, "N", "b", transpose_b ? 0 : 1),
-                    .k = typical_size(parameters, "K", "a", transpose_a ? 0 : 1)};
-  config.tiles = {parameters.integer("block_m", config.tiles.m),
-                  parameters.integer("block_n", config.tiles.n),
-                  parameters.integer("block_k", config.tiles.k)};
-  config.pad = parameters.flag("pad", config.pad);
-  config.schedule = read_schedule(parameters);
-  parameters.candidates("block_m", {64, 128, 256});
-  parameters.candidates("block_n", {64, 128, 256});
-  parameters.candidates("block_k", {64, 128});
-  parameters.candidates("cluster", {1, 2});
-  parameters.candidates("persistence", {"off", "round_robin"});
-  return gemm(config);
-}
-
-TL_PROGRAM(gemm, "matrix product, with either factor transposed", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

@@ -2,26 +2,45 @@
 
 #include <fmt/format.h>
 
-namespace tl::kernels {
+#include <map>
 
-void launch(const CompiledProgram& program, Arguments arguments, const Where& where) {
-  program.launch(arguments, where.stream, where.workspace);
+namespace tl::kernels {
+namespace {
+
+ProgramCache& cache_of(std::string_view program) {
+  // Never destroyed, since the driver may be gone by then.
+  static auto* const kCaches = [] {
+    auto* caches = new std::map<std::string, ProgramCache, std::less<>>;
+    for (const ProgramSource& source : shipped_programs()) caches->try_emplace(source.name, source);
+    return caches;
+  }();
+  return kCaches->find(program)->second;
+}
+
+}  // namespace
+
+void launch(std::string_view program, SettingList settings, Arguments arguments, const Where& where) {
+  cache_of(program).get(settings, arguments, where.device).launch(arguments, where.stream, where.workspace);
 }
 
 std::vector<Argument> with_given(
-    std::vector<Argument> arguments,
-    std::initializer_list<std::pair<const char*, std::optional<TensorView>>> optional) {
+    Arguments arguments,
+    std::initializer_list<std::pair<const char*, const std::optional<TensorView>&>> optional) {
+  // Leaves room for the scalars that a caller adds.
+  constexpr size_t kScalars = 8;
+  std::vector<Argument> all;
+  all.reserve(arguments.size() + optional.size() + kScalars);
+  all.assign(arguments.begin(), arguments.end());
   for (const auto& [name, tensor] : optional)
-    if (tensor) arguments.emplace_back(name, *tensor);
-  return arguments;
+    if (tensor) all.emplace_back(name, *tensor);
+  return all;
 }
 
-int64_t extent_of(const char* program, const char* name, const TensorView& tensor, int rank, int dim) {
+void demand_rank(const char* program, std::string_view name, const TensorView& tensor, int rank) {
   if (tensor.rank() != rank) {
     throw Error(
         fmt::format("{}: tensor '{}' is {}; expected {} dimensions", program, name, tensor.describe(), rank));
   }
-  return tensor.shape()[dim];
 }
 
 }  // namespace tl::kernels

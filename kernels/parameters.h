@@ -11,14 +11,20 @@ namespace tl::kernels {
 // An integer of 32 bits.
 int read_count(Parameters& parameters, const std::string& name, int fallback = 0);
 
+template <class Enum, size_t N>
+const char* name_of(Enum value, const std::array<const char*, N>& names) {
+  return names.at(static_cast<size_t>(value));
+}
+
 // The enumerator whose name, among `names` in their order, the parameter has.
-template <class Enum>
-Enum read_enum(Parameters& parameters, const std::string& name, const std::vector<std::string>& names,
+template <class Enum, size_t N>
+Enum read_enum(Parameters& parameters, const std::string& name, const std::array<const char*, N>& names,
                Enum fallback = {}) {
-  const std::string chosen = parameters.choice(name, names, names.at(static_cast<size_t>(fallback)));
+  const std::string chosen = parameters.choice(name, {names.begin(), names.end()}, name_of(fallback, names));
   return static_cast<Enum>(std::ranges::find(names, chosen) - names.begin());
 }
 
+inline std::string_view name_of(LogBase base) { return base == LogBase::two ? "2" : "e"; }
 // Without a fallback, `base` must be given.
 LogBase read_base(Parameters& parameters, const std::optional<std::string>& fallback = std::nullopt);
 GridOptions read_grid(Parameters& parameters);

@@ -8,30 +8,28 @@
 namespace tl::kernels {
 namespace {
 
+constexpr std::array kLayouts = {"nhd", "hnd"};
+constexpr std::array kPagings = {"full", "lengths", "table", "indptr"};
+
 Paging paging_for(bool indptr, bool table, bool lengths) {
   if (indptr) return Paging::indptr;
   if (table) return Paging::table;
   return lengths ? Paging::lengths : Paging::full;
 }
 
-DType type_of(const std::optional<TensorView>& first, const std::optional<TensorView>& second) {
-  if (first) return first->dtype();
-  return second ? second->dtype() : i32;
-}
-
 int token_dim(CacheLayout layout) { return layout == CacheLayout::nhd ? 1 : 2; }
 
 Program from_parameters(Parameters& parameters) {
-  const auto has = [&](const std::string& name) { return parameters.input(name) != nullptr; };
+  const auto has = [&](const std::string& name) { return parameters.has(name); };
   DecodeConfig config{.dtype = parameters.dtype("dtype", f16, "q"),
                       .head_dim = parameters.extent("head_dim", 128, "q", 2)};
   config.value_dim = parameters.extent("value_dim", config.head_dim, "v_cache", 3);
-  config.out_dtype = parameters.dtype("out_dtype", config.dtype);
-  config.options = {.layout = read_enum<CacheLayout>(parameters, "layout", {"nhd", "hnd"}),
+  config.out_dtype = parameters.dtype("out_dtype", config.dtype, "o");
+  config.options = {.layout = read_enum<CacheLayout>(parameters, "layout", kLayouts),
                     .scale = parameters.real("scale", 1 / std::sqrt(config.head_dim)),
                     .softcap = parameters.real("softcap", 0),
                     .base = read_base(parameters, "e")};
-  config.paging = read_enum(parameters, "paging", {"full", "lengths", "table", "indptr"},
+  config.paging = read_enum(parameters, "paging", kPagings,
                             paging_for(has("page_indptr") || has("page_indices") || has("last_page_len"),
                                        has("page_table"), has("lengths")));
   if (config.paging >= Paging::table)
@@ -57,31 +55,9 @@ TL_PROGRAM(decode, "attention of one new token a sequence, over a contiguous or 
 
 void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_cache, const TensorView& o,
             const DecodeOptions& options, const DecodeTensors& more, const Where& where) {
-  const Paging paging = paging_for(more.page_indptr || more.page_indices || more.last_page_len,
-                                   more.page_table.has_value(), more.lengths.has_value());
-  const int64_t page_size =
-      paging >= Paging::table ? extent_of("decode", "k_cache", k_cache, 4, token_dim(options.layout)) : 1;
-  demand_softcap("decode", options.softcap);
-  const auto build = [](DType dtype, int64_t head_dim, int64_t value_dim, DType out_dtype, Paging paging,
-                        int64_t page_size, bool alibi_slopes, bool lse, CacheLayout layout, double softcap,
-                        LogBase base, DType table_dtype, DType lengths_dtype) {
-    return decode({dtype,
-                   head_dim,
-                   value_dim,
-                   out_dtype,
-                   paging,
-                   page_size,
-                   alibi_slopes,
-                   lse,
-                   {.layout = layout, .softcap = softcap, .base = base},
-                   table_dtype,
-                   lengths_dtype});
-  };
-  const CompiledProgram& program = program_for(
-      where, build, q.dtype(), extent_of("decode", "q", q, 3, 2),
-      extent_of("decode", "v_cache", v_cache, 4, 3), o.dtype(), paging, page_size,
-      more.alibi_slopes.has_value(), more.lse.has_value(), options.layout, options.softcap, options.base,
-      type_of(more.page_table, more.page_indices), type_of(more.lengths, more.last_page_len));
+  demand_rank("decode", "q", q, 3);
+  demand_rank("decode", "k_cache", k_cache, 4);
+  demand_rank("decode", "v_cache", v_cache, 4);
   std::vector<Argument> arguments = with_given({{"q", q},
                                                 {"k_cache", k_cache},
                                                 {"v_cache", v_cache},
@@ -96,7 +72,12 @@ void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_
                                                 {"last_page_len", more.last_page_len},
                                                 {"alibi_slopes", more.alibi_slopes}});
   if (options.scale) arguments.emplace_back("scale", *options.scale);
-  launch(program, arguments, where);
+  launch("decode",
+         {{"layout", name_of(options.layout, kLayouts)},
+          {"softcap", options.softcap},
+          {"base", name_of(options.base)},
+          {"lse", more.lse.has_value()}},
+         arguments, where);
 }
 
 }  // namespace tl::kernels

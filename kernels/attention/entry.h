@@ -1,16 +1,18 @@
-// The configuration of attention, going forward or backward, from parameters or from a call's tensors.
+// The configuration of attention, going forward or backward, from parameters; and a call's options as
+// parameters.
 #pragma once
 
 #include "tl/kernels/attention.h"
+#include "tl/program_cache.h"
 
 namespace tl::kernels {
 
 // All but the tiles and the schedule.
 AttentionConfig read_attention(Parameters& parameters);
 
-// `arguments` starts with q, k and v, or with qkv. It gains the other tensors and the numbers that a launch
-// can set, and the options that come back have none of those, so that one program serves them all.
-AttentionConfig configure_call(std::vector<Argument>& arguments, const TensorView& o,
-                               const AttentionOptions& options, const AttentionTensors& more);
+// Launches attention or its backward pass. `tensors` starts with q, k and v, or with qkv.
+void launch_attention(std::string_view program, Arguments tensors, const AttentionOptions& options,
+                      const AttentionTensors& more, const Where& where,
+                      std::initializer_list<Setting> further = {});
 
 }  // namespace tl::kernels

@@ -55,27 +55,18 @@ Program from_parameters(Parameters& parameters) {
 TL_PROGRAM(to_mma_order, "puts square matrices in the order of tensor-core registers", from_parameters<true>);
 TL_PROGRAM(from_mma_order, "puts them back in row-major order", from_parameters<false>);
 
-void call(bool to_registers, const TensorView& matrix, const TensorView& registers, int64_t warps,
-          const Where& where) {
-  const auto build = [](bool to_registers, DType dtype, int64_t warps) {
-    return reorder(to_registers, {dtype, warps});
-  };
-  launch(program_for(where, build, to_registers, matrix.dtype(), warps),
-         {{"matrix", matrix}, {"registers", registers}}, where);
-}
-
 }  // namespace
 
 Program to_mma_order(const MmaOrderConfig& config) { return reorder(true, config); }
 Program from_mma_order(const MmaOrderConfig& config) { return reorder(false, config); }
 
 void to_mma_order(const TensorView& matrix, const TensorView& registers, int64_t warps, const Where& where) {
-  call(true, matrix, registers, warps, where);
+  launch("to_mma_order", {{"warps", warps}}, {{"matrix", matrix}, {"registers", registers}}, where);
 }
 
 void from_mma_order(const TensorView& registers, const TensorView& matrix, int64_t warps,
                     const Where& where) {
-  call(false, matrix, registers, warps, where);
+  launch("from_mma_order", {{"warps", warps}}, {{"matrix", matrix}, {"registers", registers}}, where);
 }
 
 }  // namespace tl::kernels

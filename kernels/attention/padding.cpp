@@ -83,11 +83,11 @@ template <Direction kDirection>
 Program from_parameters(Parameters& parameters) {
   const auto [input, leading] =
       kDirection == Direction::pad ? std::pair("packed", 1) : std::pair("padded", 2);
-  const Parameters::Input* given = parameters.input(input);
-  const std::string open = kDirection == Direction::pad ? "S" : "T";
-  if (given != nullptr && !parameters.given(open))
-    throw Error("no input shows how many rows the output has; give -D " + open + "=ROWS");
-  const int dims = given != nullptr ? static_cast<int>(given->shape.size()) - leading : 2;
+  const auto [open, output] =
+      kDirection == Direction::pad ? std::pair("S", "padded") : std::pair("T", "packed");
+  if (parameters.has(input) && !parameters.has(output) && !parameters.given(open))
+    throw Error("no input shows how many rows the output has; give -D " + std::string(open) + "=ROWS");
+  const int dims = parameters.rank(input).value_or(leading + 2) - leading;
   return move_rows(kDirection,
                    {parameters.dtype("dtype", f16, input), read_count(parameters, "trailing_dims", dims),
                     parameters.dtype("cu_seqlens_dtype", i32, "cu_seqlens")});
@@ -96,15 +96,6 @@ Program from_parameters(Parameters& parameters) {
 TL_PROGRAM(pad, "spreads packed sequences over a padded batch", from_parameters<Direction::pad>);
 TL_PROGRAM(unpad, "packs the sequences of a padded batch", from_parameters<Direction::unpad>);
 
-void call(Direction direction, const TensorView& packed, const TensorView& cu_seqlens,
-          const TensorView& padded, const Where& where) {
-  const auto build = [](Direction direction, DType dtype, int dims, DType bounds) {
-    return move_rows(direction, {dtype, dims, bounds});
-  };
-  launch(program_for(where, build, direction, packed.dtype(), packed.rank() - 1, cu_seqlens.dtype()),
-         {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
-}
-
 }  // namespace
 
 Program pad(const PaddingConfig& config) { return move_rows(Direction::pad, config); }
@@ -112,12 +103,12 @@ Program unpad(const PaddingConfig& config) { return move_rows(Direction::unpad, 
 
 void pad(const TensorView& packed, const TensorView& cu_seqlens, const TensorView& padded,
          const Where& where) {
-  call(Direction::pad, packed, cu_seqlens, padded, where);
+  launch("pad", {}, {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
 }
 
 void unpad(const TensorView& padded, const TensorView& cu_seqlens, const TensorView& packed,
            const Where& where) {
-  call(Direction::unpad, packed, cu_seqlens, padded, where);
+  launch("unpad", {}, {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
 }
 
 }  // namespace tl::kernels

@@ -70,10 +70,19 @@ void merge_state_backward(const TensorView& v_a, const TensorView& s_a, const Te
                           const TensorView& s_b, const MergeGradients& gradients, LogBase base,
                           const Where& where) {
   const auto& [d_v, d_s, d_v_a, d_s_a, d_v_b, d_s_b] = gradients;
-  const auto build = [](LogBase base, auto... fields) { return merge_state_backward(base, {fields...}); };
-  launch(program_for(where, build, base, v_a.dtype(), extent_of("merge_state_backward", "v_a", v_a, 3, 2),
-                     d_s.has_value()),
-         with_given({v_a, s_a, v_b, s_b, d_v, d_v_a, d_s_a, d_v_b, d_s_b}, {{"d_s", d_s}}), where);
+  demand_rank("merge_state_backward", "v_a", v_a, 3);
+  launch("merge_state_backward", {{"base", name_of(base)}},
+         with_given({{"v_a", v_a},
+                     {"s_a", s_a},
+                     {"v_b", v_b},
+                     {"s_b", s_b},
+                     {"d_v", d_v},
+                     {"d_v_a", d_v_a},
+                     {"d_s_a", d_s_a},
+                     {"d_v_b", d_v_b},
+                     {"d_s_b", d_s_b}},
+                    {{"d_s", d_s}}),
+         where);
 }
 
 namespace {
@@ -82,7 +91,7 @@ Program from_parameters(Parameters& parameters) {
   const LogBase base = read_base(parameters);
   return merge_state_backward(base, {.dtype = parameters.dtype("dtype", f16, "v_a"),
                                      .head_dim = parameters.extent("head_dim", 128, "v_a", 2),
-                                     .d_s = parameters.flag("d_s", parameters.input("d_s") != nullptr),
+                                     .d_s = parameters.flag("d_s", parameters.has("d_s")),
                                      .grid = read_grid(parameters)});
 }
 

@@ -69,26 +69,15 @@ Program merge(LogBase base, const MergeStateConfig& config, bool in_place) {
   return k.finish();
 }
 
-// With few heads, a block takes several tokens.
-int64_t block_heads_for(int64_t heads) { return power_of_two_for(heads, MergeStateConfig().block_heads); }
-
-const CompiledProgram& merge_for(const TensorView& v, LogBase base, bool in_place, bool write_s, bool masked,
-                                 const Where& where) {
-  const int64_t heads =
-      extent_of(in_place ? "merge_state_in_place" : "merge_state", in_place ? "v" : "v_a", v, 3, 1);
-  const auto build = [](LogBase base, bool in_place, auto... fields) {
-    return merge(base, {fields...}, in_place);
-  };
-  return program_for(where, build, base, in_place, v.dtype(), v.shape()[2], write_s, masked,
-                     block_heads_for(heads));
-}
-
 MergeStateConfig read_config(Parameters& parameters, const std::string& v) {
   MergeStateConfig config;
   config.dtype = parameters.dtype("dtype", config.dtype, v);
   config.head_dim = parameters.extent("head_dim", config.head_dim, v, 2);
-  config.block_heads =
-      parameters.integer("block_heads", block_heads_for(parameters.size("H", v, 1).value_or(32)));
+  // With few heads, a block takes several tokens.
+  const int64_t heads = parameters.read([v, most = config.block_heads](const CallInfo& call) {
+    return power_of_two_for(call.size("H", v, 1).value_or(most), most);
+  });
+  config.block_heads = parameters.integer("block_heads", heads);
   config.block_elements = parameters.integer("block_elements", config.block_elements);
   config.grid = read_grid(parameters);
   parameters.candidates("block_elements", {1024, 2048, 4096, 8192});
@@ -106,7 +95,7 @@ Program apart(Parameters& parameters) {
 Program in_place(Parameters& parameters) {
   const LogBase base = read_base(parameters);
   MergeStateConfig config = read_config(parameters, "v");
-  config.masked = parameters.flag("masked", parameters.input("mask") != nullptr);
+  config.masked = parameters.flag("masked", parameters.has("mask"));
   return merge_state_in_place(base, config);
 }
 
@@ -123,15 +112,18 @@ Program merge_state_in_place(LogBase base, const MergeStateConfig& config) {
 
 void merge_state(const TensorView& v_a, const TensorView& s_a, const TensorView& v_b, const TensorView& s_b,
                  const TensorView& v, const std::optional<TensorView>& s, LogBase base, const Where& where) {
-  launch(merge_for(v_a, base, false, s.has_value(), false, where),
-         with_given({v_a, s_a, v_b, s_b, v}, {{"s", s}}), where);
+  demand_rank("merge_state", "v_a", v_a, 3);
+  launch("merge_state", {{"base", name_of(base)}, {"write_s", s.has_value()}},
+         with_given({{"v_a", v_a}, {"s_a", s_a}, {"v_b", v_b}, {"s_b", s_b}, {"v", v}}, {{"s", s}}), where);
 }
 
 void merge_state_in_place(const TensorView& v, const TensorView& s, const TensorView& v_other,
                           const TensorView& s_other, const std::optional<TensorView>& mask, LogBase base,
                           const Where& where) {
-  launch(merge_for(v, base, true, true, mask.has_value(), where),
-         with_given({v, s, v_other, s_other}, {{"mask", mask}}), where);
+  demand_rank("merge_state_in_place", "v", v, 3);
+  launch("merge_state_in_place", {{"base", name_of(base)}},
+         with_given({{"v", v}, {"s", s}, {"v_other", v_other}, {"s_other", s_other}}, {{"mask", mask}}),
+         where);
 }
 
 }  // namespace tl::kernels

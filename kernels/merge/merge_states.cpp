@@ -100,16 +100,9 @@ MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads,
 
 void merge_states(const TensorView& v_parts, const TensorView& s_parts, const TensorView& v,
                   const std::optional<TensorView>& s, LogBase base, const Where& where) {
-  const int64_t head_dim = extent_of("merge_states", "v_parts", v_parts, 4, 3);
-  const auto shape = v_parts.shape();
-  const MergeTile tile = merge_tile(v_parts.dtype(), shape[0], shape[1], shape[2], head_dim);
-  const auto build = [](LogBase base, DType dtype, DType out_dtype, int64_t head_dim, bool write_s,
-                        auto... sides) {
-    return merge_states(base, {dtype, out_dtype, head_dim, write_s, {sides...}});
-  };
-  launch(program_for(where, build, base, v_parts.dtype(), v.dtype(), head_dim, s.has_value(), tile.tokens,
-                     tile.states, tile.heads, tile.columns),
-         with_given({v_parts, s_parts, v}, {{"s", s}}), where);
+  demand_rank("merge_states", "v_parts", v_parts, 4);
+  launch("merge_states", {{"base", name_of(base)}, {"write_s", s.has_value()}},
+         with_given({{"v_parts", v_parts}, {"s_parts", s_parts}, {"v", v}}, {{"s", s}}), where);
 }
 
 namespace {
@@ -117,12 +110,15 @@ namespace {
 Program from_parameters(Parameters& parameters) {
   const LogBase base = read_base(parameters);
   MergeStatesConfig config{.dtype = parameters.dtype("dtype", f16, "v_parts")};
-  config.out_dtype = parameters.dtype("out_dtype", config.dtype);
+  config.out_dtype = parameters.dtype("out_dtype", config.dtype, "v");
   config.head_dim = parameters.extent("head_dim", config.head_dim, "v_parts", 3);
   config.write_s = parameters.flag("write_s", true);
-  const MergeTile tile = merge_tile(config.dtype, parameters.size("T", "v_parts", 0).value_or(2048),
-                                    parameters.size("N", "v_parts", 1).value_or(8),
-                                    parameters.size("H", "v_parts", 2).value_or(32), config.head_dim);
+  const MergeTile tile =
+      parameters.read([dtype = config.dtype, head_dim = config.head_dim](const CallInfo& call) {
+        return merge_tile(dtype, call.size("T", "v_parts", 0).value_or(2048),
+                          call.size("N", "v_parts", 1).value_or(8), call.size("H", "v_parts", 2).value_or(32),
+                          head_dim);
+      });
   config.tile = {
       parameters.integer("block_tokens", tile.tokens), parameters.integer("block_states", tile.states),
       parameters.integer("block_heads", tile.heads), parameters.integer("block_columns", tile.columns)};

@@ -13,6 +13,14 @@
 namespace tl::kernels {
 namespace {
 
+// `extent(axis)` gives those of x.
+RowShape row_shape(int64_t members, size_t rank, const auto& extent) {
+  RowShape rows{.width = members};
+  for (size_t axis = 2; axis < rank; ++axis)
+    rows.lines = saturated_product(rows.lines, std::exchange(rows.width, extent(axis)));
+  return rows;
+}
+
 RowShape row_shape(const GroupNormConfig& config) {
   const auto& shape = config.shape;
   if (shape.size() < 2) throw Error("group_norm: x must have a batch axis and a channel axis");
@@ -21,10 +29,7 @@ RowShape row_shape(const GroupNormConfig& config) {
     throw Error(fmt::format("group_norm: groups is {}, which does not divide the {} channels of x",
                             config.groups, shape[1]));
   }
-  RowShape rows{.width = shape[1] / config.groups};
-  for (size_t axis = 2; axis < shape.size(); ++axis)
-    rows.lines = saturated_product(rows.lines, std::exchange(rows.width, shape[axis]));
-  return rows;
+  return row_shape(shape[1] / config.groups, shape.size(), [&](size_t axis) { return shape[axis]; });
 }
 
 }  // namespace
@@ -77,14 +82,8 @@ void group_norm(const TensorView& x, const TensorView& gamma, const TensorView& 
     const std::array flat = {flattened(x, 2), flattened(y, 2)};
     if (flat[0] && flat[1]) return group_norm(*flat[0], gamma, beta, *flat[1], options, where);
   }
-  const NormTile tile = norm_tile(
-      x.dtype(), row_shape({.shape = {x.shape().begin(), x.shape().end()}, .groups = options.groups}));
-  // The tile is all that the other extents decide.
-  std::vector<int64_t> shape(x.rank(), 1);
-  shape[1] = x.shape()[1];
-  const auto build = [](const auto&... fields) { return group_norm(GroupNormConfig{fields...}); };
-  launch(program_for(where, build, x.dtype(), gamma.dtype(), shape, options.groups, tile),
-         {x, gamma, beta, y, {"eps", options.eps}}, where);
+  launch("group_norm", {{"groups", options.groups}},
+         {{"x", x}, {"gamma", gamma}, {"beta", beta}, {"y", y}, {"eps", options.eps}}, where);
 }
 
 namespace {
@@ -92,10 +91,19 @@ namespace {
 Program from_parameters(Parameters& parameters) {
   GroupNormConfig config{.dtype = parameters.dtype("dtype", f16, "x")};
   config.weight_dtype = parameters.dtype("weight_dtype", config.dtype, "gamma");
-  config.shape = read_shape(parameters, config.shape);
-  if (config.shape.size() > 1) config.shape[1] = parameters.integer(size_name(1), config.shape[1]);
+  config.shape = with_rank_of_x(parameters, config.shape);
+  for (size_t axis = 0; axis < config.shape.size(); ++axis) {
+    int64_t& extent = config.shape[axis];
+    extent = axis == 1 ? read_fixed_extent(parameters, axis, extent)
+                       : read_typical_extent(parameters, axis, extent);
+  }
   config.groups = parameters.integer("groups", config.groups);
-  config.tile = read_norm_tile(parameters, config.dtype, row_shape(config));
+  const RowShape rows = row_shape(config);
+  config.tile = read_norm_tile(
+      parameters, config.dtype, rows, [shape = config.shape, groups = config.groups](const CallInfo& call) {
+        return row_shape(shape[1] / groups, shape.size(),
+                         [&](size_t axis) { return extent_of_x(call, axis).value_or(shape[axis]); });
+      });
   config.grid = read_grid(parameters);
   return group_norm(config);
 }

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "kernels/norm/normalize.h"
@@ -88,11 +87,9 @@ Program layer_norm(const LayerNormConfig& config) {
 
 namespace {
 
-std::vector<int> last_axes(size_t count) {
-  std::vector<int> axes(count);
-  std::iota(axes.begin(), axes.end(), -static_cast<int>(count));
-  return axes;
-}
+// The parameters that say whether an axis of x is one of a row's.
+constexpr std::array<const char*, TensorView::kMaxRank> kAxes = {"axis0", "axis1", "axis2", "axis3",
+                                                                 "axis4", "axis5", "axis6", "axis7"};
 
 }  // namespace
 
@@ -110,37 +107,36 @@ void layer_norm(const TensorView& x, const TensorView& gamma, const TensorView& 
   if (options.axes.empty() && (first < 0 || gamma.rank() == 0))
     throw Error(fmt::format("layer_norm: gamma is {}, which is not the end of x, {}", gamma.describe(),
                             x.describe()));
-  LayerNormConfig config{.shape = {x.shape().begin(), x.shape().end()},
-                         .axes = options.axes.empty() ? last_axes(gamma.rank()) : options.axes};
-  const NormTile tile = norm_tile(x.dtype(), row_shape(config));
-  // The tile is all that the other extents decide.
-  const std::vector<bool> in_row = row_axes(config);
-  for (size_t axis = 0; axis < in_row.size(); ++axis)
-    if (!in_row[axis]) config.shape[axis] = 1;
-  const auto build = [](const auto&... fields) { return layer_norm(LayerNormConfig{fields...}); };
-  launch(program_for(where, build, x.dtype(), gamma.dtype(), config.shape, config.axes, tile),
-         {x, gamma, beta, y, {"eps", options.eps}}, where);
+  std::vector<Setting> axes;
+  if (!options.axes.empty()) {
+    for (const bool in_row : row_axes({.shape = {x.shape().begin(), x.shape().end()}, .axes = options.axes}))
+      axes.emplace_back(kAxes.at(axes.size()), in_row);
+  }
+  launch("layer_norm", axes, {{"x", x}, {"gamma", gamma}, {"beta", beta}, {"y", y}, {"eps", options.eps}},
+         where);
 }
 
 namespace {
 
 std::vector<int> read_axes(Parameters& parameters, size_t rank) {
-  const Parameters::Input* gamma = parameters.input("gamma");
-  const size_t count = std::min(gamma != nullptr ? gamma->shape.size() : 1, rank);
+  const size_t count = std::min<size_t>(parameters.rank("gamma").value_or(1), rank);
   std::vector<int> axes;
   for (size_t axis = 0; axis < rank; ++axis)
-    if (parameters.flag("axis" + std::to_string(axis), axis + count >= rank))
-      axes.push_back(static_cast<int>(axis));
+    if (parameters.flag(kAxes.at(axis), axis + count >= rank)) axes.push_back(static_cast<int>(axis));
   return axes;
 }
 
 Program from_parameters(Parameters& parameters) {
   LayerNormConfig config{.dtype = parameters.dtype("dtype", f16, "x")};
   config.weight_dtype = parameters.dtype("weight_dtype", config.dtype, "gamma");
-  config.shape = read_shape(parameters, config.shape);
+  config.shape = with_rank_of_x(parameters, config.shape);
   config.axes = read_axes(parameters, config.shape.size());
-  for (const int axis : config.axes)
-    config.shape[axis] = parameters.integer(size_name(axis), config.shape[axis]);
+  const std::vector<bool> in_row = row_axes(config);
+  for (size_t axis = 0; axis < in_row.size(); ++axis) {
+    int64_t& extent = config.shape[axis];
+    extent = in_row[axis] ? read_fixed_extent(parameters, axis, extent)
+                          : read_typical_extent(parameters, axis, extent);
+  }
   config.tile = read_norm_tile(parameters, config.dtype, row_shape(config));
   config.grid = read_grid(parameters);
   return layer_norm(config);

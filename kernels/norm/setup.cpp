@@ -110,12 +110,17 @@ NormTile for_short_rows(NormTile tile, int64_t bytes, const RowShape& shape) {
 // A gamma and a beta for each element make a row three times the work for L2, unless rows share them in L1.
 int64_t held_bytes(const RowShape& shape) { return shape.has_weight_for_each ? kSplitBytes : kBlockBytes; }
 
-NormTile tile_within(DType dtype, RowShape shape, Budget budget, std::optional<bool> split) {
+bool exceeds(DType dtype, const RowShape& shape, int64_t block_bytes) {
+  return saturated_product(std::max<int64_t>(shape.lines, 1), std::max<int64_t>(shape.width, 1)) >
+         block_bytes / dtype_bytes(dtype);
+}
+
+NormTile tile_within(DType dtype, RowShape shape, Budget budget, bool split) {
   shape.lines = std::max<int64_t>(shape.lines, 1);
   shape.width = std::max<int64_t>(shape.width, 1);
   const int64_t bytes = dtype_bytes(dtype);
   const int64_t elements = saturated_product(shape.lines, shape.width);
-  if (!split.value_or(elements > budget.block_bytes / bytes)) {
+  if (!split) {
     // Padding may take a little more.
     budget.block_bytes += budget.block_bytes / 6;
     return for_short_rows(cheapest_tile(bytes, shape, budget), bytes, shape);
@@ -145,7 +150,8 @@ NormTile held_in_registers(NormTile tile) {
 }  // namespace
 
 NormTile norm_tile(DType dtype, const RowShape& shape) {
-  return tile_within(dtype, shape, {held_bytes(shape), kThreadBytes}, std::nullopt);
+  return tile_within(dtype, shape, {held_bytes(shape), kThreadBytes},
+                     exceeds(dtype, shape, held_bytes(shape)));
 }
 
 int blocks_in_flight(const NormTile& tile, DType dtype, int threads) {
@@ -160,7 +166,12 @@ int blocks_in_flight(const NormTile& tile, DType dtype, int threads) {
       std::clamp<int64_t>(std::min(most_bytes / bytes, kMostThreads / threads), 1, kMostBlocks));
 }
 
-NormTile read_norm_tile(Parameters& parameters, DType dtype, const RowShape& shape) {
+NormTile read_norm_tile(Parameters& parameters, DType dtype, const RowShape& shape,
+                        const std::function<RowShape(const CallInfo&)>& of_call) {
+  const auto by_shape = [&](auto decide) {
+    return of_call ? parameters.read([=](const CallInfo& call) { return decide(of_call(call)); })
+                   : decide(shape);
+  };
   const auto bytes = [&](const char* name, int64_t fallback) {
     constexpr int64_t kMostBytes = 196608;
     const int64_t value = parameters.integer(name, fallback);
@@ -171,20 +182,42 @@ NormTile read_norm_tile(Parameters& parameters, DType dtype, const RowShape& sha
   const bool in_registers = parameters.flag("in_registers", false);
   const Budget budget{.block_bytes = bytes("block_bytes", in_registers ? kSplitBytes : held_bytes(shape)),
                       .thread_bytes = bytes("thread_bytes", kThreadBytes)};
-  const bool split = parameters.flag("split", tile_within(dtype, shape, budget, std::nullopt).split);
+  const bool split = parameters.flag(
+      "split", by_shape([=](const RowShape& rows) { return exceeds(dtype, rows, budget.block_bytes); }));
   parameters.candidates("block_bytes", {16384, 32768, 98304});
   parameters.candidates("thread_bytes", {64, 256});
   parameters.candidates("in_registers", {true});
   parameters.candidates("split", {true, false});
-  const NormTile tile = tile_within(dtype, shape, budget, split);
+  const auto [rows, lines, columns, threads, line_steps, column_steps, most_blocks] =
+      by_shape([=](const RowShape& given) {
+        const NormTile tile = tile_within(dtype, given, budget, split);
+        return std::array<int64_t, 7>{tile.rows,       tile.lines,        tile.columns,    tile.threads,
+                                      tile.line_steps, tile.column_steps, tile.most_blocks};
+      });
+  const NormTile tile = {
+      rows,       lines,        columns,    static_cast<int>(threads), split, /*in_registers=*/false,
+      line_steps, column_steps, most_blocks};
   return in_registers ? held_in_registers(tile) : tile;
 }
 
-std::vector<int64_t> read_shape(Parameters& parameters, std::vector<int64_t> fallback) {
-  if (const Parameters::Input* x = parameters.input("x")) return x->shape;
-  for (size_t axis = 0; axis < fallback.size(); ++axis)
-    fallback[axis] = parameters.size(size_name(axis), "x", static_cast<int>(axis)).value_or(fallback[axis]);
-  return fallback;
+std::optional<int64_t> extent_of_x(const CallInfo& call, size_t axis) {
+  return call.size(size_name(axis), "x", static_cast<int>(axis));
+}
+
+int64_t read_fixed_extent(Parameters& parameters, size_t axis, int64_t usual) {
+  return parameters.extent(size_name(axis), usual, "x", static_cast<int>(axis));
+}
+
+// No schedule follows it, so calls that share a program need not agree on it.
+int64_t read_typical_extent(const Parameters& parameters, size_t axis, int64_t usual) {
+  return parameters.is_for_cache()
+             ? usual
+             : parameters.size(size_name(axis), "x", static_cast<int>(axis)).value_or(usual);
+}
+
+std::vector<int64_t> with_rank_of_x(const Parameters& parameters, std::vector<int64_t> usual) {
+  if (const std::optional<int> rank = parameters.rank("x")) usual.resize(*rank, usual.back());
+  return usual;
 }
 
 std::string size_name(size_t axis) { return "D" + std::to_string(axis); }

@@ -31,7 +31,7 @@ std::vector<Argument> arguments_of(const TensorView& q, const TensorView& k, con
 Program with_mask(Parameters& parameters) { return retention_backward(read_retention(parameters)); }
 
 Program chunkwise(Parameters& parameters) {
-  const bool state_out = parameters.input("d_new_state") != nullptr;
+  const bool state_out = parameters.has("d_new_state");
   return retention_chunkwise_backward(read_decay(parameters, DecayForm::chunkwise, state_out));
 }
 
@@ -137,25 +137,20 @@ Program retention_chunkwise_backward(const DecayConfig& config) {
 
 void retention_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& mask,
                         const RetentionGradients& gradients, const Where& where) {
-  const int64_t key_dim = extent_of("retention_backward", "q", q, 4, 3);
-  const int64_t value_dim = extent_of("retention_backward", "v", v, 4, 3);
-  const auto build = [](auto... fields) { return retention_backward(RetentionConfig{fields...}); };
-  launch(program_for(where, build, q.dtype(), key_dim, value_dim),
-         with_given(arguments_of(q, k, v, gradients), {{"mask", mask}}), where);
+  demand_heads("retention_backward", q, v);
+  launch("retention_backward", {},
+         with_given(arguments_of(q, k, v, gradients), {{"mask", std::optional(mask)}}), where);
 }
 
 void retention_chunkwise_backward(const TensorView& q, const TensorView& k, const TensorView& v,
                                   const RetentionGradients& gradients, const DecayOptions& options,
                                   const Where& where) {
-  const int64_t key_dim = extent_of("retention_chunkwise_backward", "q", q, 4, 3);
-  const int64_t value_dim = extent_of("retention_chunkwise_backward", "v", v, 4, 3);
+  demand_heads("retention_chunkwise_backward", q, v);
+  demand_supported("retention_chunkwise_backward", DecayForm::chunkwise, {.normalize = options.normalize});
   std::vector<Argument> arguments = with_given(arguments_of(q, k, v, gradients),
                                                {{"log_decay", options.log_decay}, {"state", options.state}});
   if (options.scale) arguments.emplace_back("scale", *options.scale);
-  const auto build = [](auto... fields) { return retention_chunkwise_backward(DecayConfig{fields...}); };
-  launch(program_for(where, build, q.dtype(), key_dim, value_dim, options.log_decay.has_value(),
-                     options.normalize, options.state.has_value(), gradients.d_new_state.has_value()),
-         arguments, where);
+  launch("retention_chunkwise_backward", {}, arguments, where);
 }
 
 }  // namespace tl::kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/one_call.h"
 #include "kernels/parameters.h"
 
 namespace tl::kernels {
@@ -35,6 +36,15 @@ void demand_valid(const char* program, DecayForm form, const DecayConfig& config
   demand_positive(program, {{"key_dim", config.key_dim}, {"value_dim", config.value_dim}});
   if (config.block_tokens != 0) demand_positive(program, {{"block_tokens", config.block_tokens}});
   if (config.block_values != 0) demand_positive(program, {{"block_values", config.block_values}});
+  demand_supported(program, form, config);
+}
+
+void demand_heads(const char* program, const TensorView& q, const TensorView& v) {
+  demand_rank(program, "q", q, 4);
+  demand_rank(program, "v", v, 4);
+}
+
+void demand_supported(const char* program, DecayForm form, const DecayConfig& config) {
   if (form != DecayForm::parallel && config.normalize)
     throw Error(std::string(program) +
                 ": normalize needs every score of a row, which only retention_parallel has");
@@ -80,11 +90,11 @@ DecayConfig read_decay(Parameters& parameters, DecayForm form, bool usual_state_
   config.dtype = parameters.dtype("dtype", config.dtype, "q");
   config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
   config.value_dim = parameters.extent("value_dim", config.key_dim, "v", 3);
-  config.given_decay = parameters.flag("given_decay", parameters.input("log_decay") != nullptr);
+  config.given_decay = parameters.flag("given_decay", parameters.has("log_decay"));
   if (form == DecayForm::parallel) {
     config.normalize = parameters.flag("normalize", false);
   } else {
-    config.state_in = parameters.flag("state_in", parameters.input("state") != nullptr);
+    config.state_in = parameters.flag("state_in", parameters.has("state"));
     config.state_out = parameters.flag("state_out", usual_state_out);
   }
   config.block_tokens = parameters.integer("block_tokens", 0);

@@ -17,6 +17,10 @@ Expr log_decay_of(const std::optional<Buffer>& given, const Expr& head);
 enum class DecayForm : uint8_t { parallel, chunkwise, recurrent };
 
 void demand_valid(const char* program, DecayForm form, const DecayConfig& config);
+// That the form can normalise, or has a state, if the configuration asks for it.
+void demand_supported(const char* program, DecayForm form, const DecayConfig& config);
+// That a call's q and v have a dimension for the width of a head.
+void demand_heads(const char* program, const TensorView& q, const TensorView& v);
 
 // The arguments of a form with decay. Making them checks the configuration.
 struct DecayArguments {

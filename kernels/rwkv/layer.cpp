@@ -118,10 +118,8 @@ RwkvConfig read_rwkv(Parameters& parameters) {
   config.dtype = parameters.dtype("dtype", config.dtype, "x");
   config.heads = parameters.extent("heads", config.heads, "state", 0);
   config.head_size = parameters.extent("head_size", config.head_size, "state", 1);
-  const Parameters::Input* decay = parameters.input("decay");
-  const char* implied = decay != nullptr && decay->shape.size() == 2 ? "5.2"
-                        : parameters.input("wg") != nullptr          ? "5.1"
-                                                                     : "5";
+  const bool is_gated = parameters.has("wg") || parameters.has("mix_g");
+  const char* implied = parameters.rank("decay") == 2 ? "5.2" : is_gated ? "5.1" : "5";
   const std::string version = parameters.choice("version", {"5", "5.1", "5.2"}, implied);
   config.version = version == "5"     ? RwkvVersion::v5
                    : version == "5.1" ? RwkvVersion::v5_1

@@ -128,7 +128,13 @@ namespace {
 
 Program from_parameters(Parameters& parameters) {
   RwkvConfig config = read_rwkv(parameters);
-  config.tokens = parameters.size("T", "x", 0).value_or(config.tokens);
+  config.tokens =
+      parameters.read([usual = config.tokens, rounds = parameters.is_for_cache()](const CallInfo& call) {
+        // From here on, the products have the same tiles.
+        constexpr int64_t kManyTokens = 4096;
+        const int64_t tokens = call.size("T", "x", 0).value_or(usual);
+        return rounds ? power_of_two_for(std::max(tokens, usual), kManyTokens) : tokens;
+      });
   parameters.candidates("cluster", {1, 2});
   return rwkv5_sequence(config);
 }

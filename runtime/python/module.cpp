@@ -5,7 +5,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <tl/program_cache.h>
 #include <tl/tuning.h>
+#include <unistd.h>
 
 #include "runtime/python/call.h"
 
@@ -17,6 +19,22 @@ namespace {
 using tlc::python::Call;
 using tlc::python::choose;
 using tlc::python::stream_of;
+
+// Python runs its signal handlers, and so raises KeyboardInterrupt, only in the main thread. Another thread
+// must not even ask for the GIL, since that ends it if the interpreter is shutting down.
+void handle_signals() {
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+// That which holds the first tensor on a GPU, or -1.
+int gpu_of(const Call& call) {
+  for (const tl::Argument& argument : call.arguments())
+    if (const auto* view = std::get_if<tl::TensorView>(&argument.value); view != nullptr && view->gpu() >= 0)
+      return view->gpu();
+  return -1;
+}
 
 // The GIL guards the members.
 class Executable {
@@ -32,10 +50,11 @@ class Executable {
     Call call(positional, named, &order);
     last_on_host_ = for_host_ && call.is_on_host();
     if (last_on_host_ && !interpreter_)
-      interpreter_ = tl::CompiledProgram(*for_host_, {.device = tl::Device::ref});
+      interpreter_ = tl::CompiledProgram(*for_host_, {.device = tl::Device::ref, .poll = handle_signals});
     const tl::Executable& code = last_on_host_ ? *interpreter_ : code_;
     const tl::Stream on = last_stream_ = order.stream();
     nb::object outputs = call.add_outputs(code);
+    last_gpu_ = gpu_of(call);
     const tl::Workspace workspace = call.workspace(code, on);
     {
       const nb::gil_scoped_release release;
@@ -48,8 +67,9 @@ class Executable {
   void synchronize(nb::handle stream) const {
     if (stream.is_none() && last_on_host_) return;
     const tl::Stream on = stream.is_none() ? last_stream_ : stream_of(stream);
+    const int gpu = stream.is_none() ? last_gpu_ : -1;
     const nb::gil_scoped_release release;
-    code_.synchronize(on);
+    code_.synchronize(on, gpu);
   }
 
  private:
@@ -57,6 +77,7 @@ class Executable {
   std::optional<tl::Program> for_host_;
   std::optional<tl::Executable> interpreter_;
   tl::Stream last_stream_ = nullptr;
+  int last_gpu_ = -1;
   bool last_on_host_ = false;
 };
 
@@ -96,14 +117,6 @@ tl::Parameters parameters_of(const std::optional<nb::dict>& values, const Call& 
   return tl::Parameters(texts, tensors);
 }
 
-// That of the GPU that holds an input. Loading alone must not open one.
-std::optional<std::string> target_of(const Call& inputs) {
-  for (const tl::Argument& argument : inputs.arguments())
-    if (const int gpu = std::get<tl::TensorView>(argument.value).gpu(); gpu >= 0)
-      return tl::gpu_architecture(gpu);
-  return std::nullopt;
-}
-
 Program load(nb::handle program, const std::optional<nb::dict>& values, const std::optional<nb::dict>& inputs,
              std::optional<std::string_view> device, const std::string& arch, uint64_t seed, bool tuned) {
   const std::string where = nb::str(program).c_str();
@@ -112,26 +125,19 @@ Program load(nb::handle program, const std::optional<nb::dict>& values, const st
   if (inputs) tensors.update(*inputs);
   const Call call(nb::tuple(), tensors);
   tl::Parameters parameters = parameters_of(values, call);
-  if (const std::optional<std::string> target = arch.empty() ? target_of(call) : arch)
-    parameters.set_arch(*target);
+  // Loading alone must not open a GPU.
+  if (const int gpu = gpu_of(call); !arch.empty() || gpu >= 0)
+    parameters.set_arch(arch.empty() ? tl::gpu_architecture(gpu) : arch);
   const tl::CompileOptions options{
       .device = choose<tl::Device>("device", device.value_or("gpu"), {"gpu", "sim", "ref"}),
       .arch = arch,
-      .seed = seed};
+      .seed = seed,
+      .poll = handle_signals};
   const nb::gil_scoped_release release;
   const tl::ProgramSource source = tl::find_program(where);
   const tl::Program built = source.build(parameters);
   const tl::CompiledProgram compiled(built, options);
-  auto unused = parameters.unused();
-  // A size among the parameters is a typical one, which the program may have planned for.
-  for (const tl::Signature::SizeEntry& size : compiled.signature().sizes) unused.erase(size.name);
-  if (!unused.empty()) {
-    std::vector<std::string> known;
-    for (const tl::Parameters::Request& request : parameters.requests()) known.push_back(request.name);
-    throw tl::Error(
-        fmt::format("{} has no parameter '{}' (it has [{}]); sizes and scalars are arguments of a call",
-                    where, unused.begin()->first, fmt::join(known, ", ")));
-  }
+  tl::refuse_unused(where, parameters, compiled.signature());
   const auto for_host = device ? std::nullopt : std::optional(built);
   if (!tuned || options.device != tl::Device::gpu) return {compiled, for_host};
   const tl::TunedProgram loaded = tl::load_tuned(source, parameters, call.arguments(), options);
@@ -141,6 +147,43 @@ Program load(nb::handle program, const std::optional<nb::dict>& values, const st
   }
   return {loaded.compiled, for_host};
 }
+
+// The GIL guards the members.
+class ProgramCache {
+ public:
+  explicit ProgramCache(nb::handle program)
+      : cache_(tl::find_program(nb::str(program).c_str()), {.poll = handle_signals}) {}
+
+  nb::object get(const nb::dict& parameters, const nb::dict& arguments) {
+    const Call call(nb::tuple(), arguments);
+    std::vector<tl::Setting> settings;
+    settings.reserve(parameters.size());
+    for (const auto [name, value] : parameters)
+      settings.push_back(setting(nb::cast<std::string_view>(name), value));
+    const tl::CompiledProgram& compiled =
+        cache_.get(settings, call.arguments(), call.is_on_host() ? tl::Device::ref : tl::Device::gpu);
+    nb::object& program = programs_[&compiled];
+    if (!program.is_valid()) program = nb::cast(Program(compiled, std::nullopt));
+    return program;
+  }
+
+  [[nodiscard]] int64_t builds() const { return cache_.builds(); }
+
+ private:
+  static tl::Setting setting(std::string_view name, nb::handle value) {
+    if (nb::isinstance<nb::bool_>(value)) return {name, nb::cast<bool>(value)};
+    if (nb::isinstance<nb::str>(value)) return {name, nb::cast<std::string_view>(value)};
+    if (int64_t integer = 0; PyIndex_Check(value.ptr()) != 0 && nb::try_cast(value, integer))
+      return {name, integer};
+    if (double real = 0; nb::try_cast(value, real)) return {name, real};
+    throw nb::type_error(fmt::format("parameter '{}' is a {}; expected a number, a bool or a str", name,
+                                     nb::inst_name(value).c_str())
+                             .c_str());
+  }
+
+  tl::ProgramCache cache_;
+  std::map<const tl::CompiledProgram*, nb::object> programs_;
+};
 
 Executable load_bundle(nb::handle bundle) {
   if (!nb::isinstance<nb::bytes>(bundle))
@@ -240,6 +283,13 @@ NB_MODULE(_core, module) {
   define_records(module);
   define_executable(module);
   define_program(module);
+  nb::class_<ProgramCache>(module, "ProgramCache",
+                           "Builds a program once for each kind of call that it tells apart, and keeps it.")
+      .def(nb::init<nb::handle>(), "program"_a)
+      .def("get", &ProgramCache::get, "parameters"_a, "arguments"_a,
+           "The Program for a call with these arguments, by name: for gpu if they are CUDA tensors, else for "
+           "ref.")
+      .def_prop_ro("builds", &ProgramCache::builds, "How often the program has been built.");
   module.def(
       "load", load, "program"_a, "parameters"_a.none() = nb::none(), nb::kw_only(),
       "inputs"_a.none() = nb::none(), "device"_a.none() = nb::none(), "arch"_a = "", "seed"_a = 0,

@@ -62,8 +62,9 @@ void choose_schedules(AttentionBackwardConfig& config) {
 Program from_parameters(Parameters& parameters) {
   AttentionBackwardConfig config{.attention = read_attention(parameters)};
   config.attention.arch = parameters.arch();
-  config.gradient_dtype = parameters.dtype("gradient_dtype", config.attention.dtype);
-  config.d_lse = parameters.flag("d_lse", parameters.input("d_lse") != nullptr);
+  config.gradient_dtype = parameters.dtype("gradient_dtype", config.attention.dtype,
+                                           is_packed(config.attention.options.layout) ? "d_qkv" : "d_q");
+  config.d_lse = parameters.flag("d_lse", parameters.has("d_lse"));
   config.d_bias = parameters.flag("d_bias", parameters.wants("d_bias"));
   config.deterministic = parameters.flag("deterministic", false);
   choose_tiles(config);
@@ -80,29 +81,15 @@ Program from_parameters(Parameters& parameters) {
 
 TL_PROGRAM(attention_backward, "the gradients of attention in all its forms", from_parameters);
 
-void call(std::vector<Argument> inputs, const TensorView& o, const AttentionGradients& gradients,
-          const AttentionOptions& options, AttentionTensors more, const Where& where) {
+void call(Arguments tensors, const AttentionGradients& gradients, const AttentionOptions& options,
+          AttentionTensors more, const Where& where) {
   more.probs.reset();
-  const AttentionConfig config = configure_call(inputs, o, options, more);
-  const auto build = [](DType dtype, int64_t head_dim, int64_t value_dim, DType out_dtype,
-                        const AttentionOptions& form, const AttentionArguments& takes,
-                        const std::string& arch, auto... fields) {
-    AttentionConfig forward{dtype, head_dim, value_dim, out_dtype, form, takes};
-    forward.arch = arch;
-    return attention_backward({forward, fields...});
-  };
-  launch(program_for(where, build, config.dtype, config.head_dim, config.value_dim, config.out_dtype,
-                     config.options, config.arguments,
-                     where.device == Device::gpu ? gpu_architecture(o.gpu()) : config.arch,
-                     gradients.d_q.dtype(), gradients.d_lse.has_value(), gradients.d_bias.has_value(),
-                     gradients.deterministic),
-         with_given(inputs, {{"d_o", gradients.d_o},
-                             {is_packed(options.layout) ? "d_qkv" : "d_q", gradients.d_q},
-                             {"d_k", gradients.d_k},
-                             {"d_v", gradients.d_v},
-                             {"d_lse", gradients.d_lse},
-                             {"d_bias", gradients.d_bias}}),
-         where);
+  launch_attention("attention_backward",
+                   with_given(tensors, {{"d_k", gradients.d_k},
+                                        {"d_v", gradients.d_v},
+                                        {"d_lse", gradients.d_lse},
+                                        {"d_bias", gradients.d_bias}}),
+                   options, more, where, {{"deterministic", gradients.deterministic}});
 }
 
 }  // namespace
@@ -143,14 +130,16 @@ void attention_backward(const TensorView& q, const TensorView& k, const TensorVi
                         const AttentionGradients& gradients, const AttentionOptions& options,
                         const AttentionTensors& more, const Where& where) {
   demand(!is_packed(options.layout), "a packed layout has one input; call attention_packed_backward");
-  call({{"q", q}, {"k", k}, {"v", v}}, o, gradients, options, more, where);
+  call({{"q", q}, {"k", k}, {"v", v}, {"o", o}, {"d_o", gradients.d_o}, {"d_q", gradients.d_q}}, gradients,
+       options, more, where);
 }
 
 void attention_packed_backward(const TensorView& qkv, const TensorView& o,
                                const AttentionGradients& gradients, const AttentionOptions& options,
                                const AttentionTensors& more, const Where& where) {
   demand(is_packed(options.layout), "the layout of 'qkv' must be bsn3h or bs3nh");
-  call({{"qkv", qkv}}, o, gradients, options, more, where);
+  call({{"qkv", qkv}, {"o", o}, {"d_o", gradients.d_o}, {"d_qkv", gradients.d_q}}, gradients, options, more,
+       where);
 }
 
 }  // namespace tl::kernels

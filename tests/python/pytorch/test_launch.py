@@ -1,5 +1,6 @@
 """Programs called directly on PyTorch's tensors."""
 
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -61,3 +62,13 @@ def test_bundle_runs(gpu: str, tmp_path: Path) -> None:
     a = integers(64, 64, device=gpu)
     (tmp_path / "gemm.tlcb").write_bytes(tlc.load("gemm", inputs={"a": a, "b": a}).emit("bundle"))
     assert torch.equal(tlc.load_bundle(tmp_path / "gemm.tlcb")(a, a), (a.float() @ a.float()).bfloat16())
+
+
+def test_first_call_does_not_fix_the_tiles_of_attention() -> None:
+    cache = import_module("tlc.torch._library")._programs["attention"]
+    built = []
+    for queries, keys in ((16, 16), (16, 1400), (24, 24), (16, 1300)):
+        q, k = (torch.zeros(1, tokens, 1, 24, dtype=torch.float16) for tokens in (queries, keys))
+        import_module("tlc.torch").attention(q, k, k, causal="bottom_right")
+        built.append(cache.builds)
+    assert [count - built[0] for count in built] == [0, 1, 1, 1]

@@ -8,9 +8,6 @@ import torch
 from tlc.torch._library import define, demand_rank, dense_like, launch, refuse_gradient, with_dense_rows
 from torch import Tensor
 
-# A scale that may round to zero in float32 is not a positive one.
-_LEAST_POSITIVE = torch.finfo(torch.float32).tiny
-
 
 class Problem(NamedTuple):
     """The arguments of the operator."""
@@ -40,24 +37,13 @@ class Problem(NamedTuple):
     def launch(
         self, name: str, parameters: dict[str, Any], more: dict[str, Any], outputs: dict[str, Any]
     ) -> None:
-        """Numbers that a launch can set stay out of the parameters, so that one program serves them all."""
+        """The program has an option if it is passed its number."""
         parameters |= {"causal": self.causal, "softcap": self.softcap, "alibi": self.alibi}
-        scalars: dict[str, float] = {}
-        for option, off, on in (
-            ("offset", 0, 0),
-            ("window_left", -1, 0),
-            ("window_right", -1, 0),
-            ("dropout", 0, 0.5),
-        ):
-            if getattr(self, option) != off:
-                parameters[option], scalars[option] = on, getattr(self, option)
-        if self.scale is not None:
-            parameters["any_scale"], scalars["scale"] = self.scale < _LEAST_POSITIVE, self.scale
-        one_row = self.bias is not None and self.bias.shape[-2:-1] == (1,)
-        fixed = (self.q.shape[-1], self.v.shape[-1], self.q.shape[-2] == self.k.shape[-2], one_row)
-        launch(name, parameters, fixed, dict(zip(_TENSORS, self, strict=False)) | more, outputs, scalars)
+        scalars = {option: getattr(self, option) for option, off in _OFF if getattr(self, option) != off}
+        launch(name, parameters, dict(zip(_TENSORS, self, strict=False)) | more, outputs, scalars)
 
 
+_OFF = (("offset", 0), ("window_left", -1), ("window_right", -1), ("dropout", 0), ("scale", None))
 _TENSORS = Problem._fields[: Problem._fields.index("causal")]
 _SCHEMA = (
     f"Tensor q, Tensor k, Tensor v, {''.join(f'Tensor? {name}, ' for name in _TENSORS[3:])}str causal, "
@@ -83,9 +69,7 @@ def _allocate(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 def _compute(outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
-    problem = Problem(*arguments)
-    parameters = {"out_dtype": "f32"} if problem.float32_results else {}
-    problem.launch("attention", parameters, {}, {"o": outputs[0], "lse": outputs[1]})
+    Problem(*arguments).launch("attention", {}, {}, {"o": outputs[0], "lse": outputs[1]})
 
 
 def _allocate_gradients(
@@ -106,12 +90,7 @@ def _compute_gradients(
     *arguments: Any,
 ) -> None:
     problem = Problem(*arguments)
-    parameters: dict[str, Any] = {
-        "d_bias": d_bias,
-        "deterministic": torch.are_deterministic_algorithms_enabled(),
-    }
-    if problem.float32_results:
-        parameters["gradient_dtype"] = "f32"
+    parameters = {"deterministic": torch.are_deterministic_algorithms_enabled()}
     more = {"o": o, "lse": lse, "d_o": with_dense_rows(d_o.to(problem.q.dtype)), "d_lse": d_lse}
     outputs = dict(zip(("d_q", "d_k", "d_v", "d_bias"), gradients, strict=False))
     problem.launch("attention_backward", parameters, more, outputs)
@@ -188,10 +167,8 @@ def _compute_decode(outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
     *tensors, scale, softcap, window_left = arguments
     names = ("q", "k_cache", "v_cache", "lengths", "page_table", "alibi_slopes")
     inputs = dict(zip(names, tensors, strict=True))
-    page_size = inputs["page_table"] is not None and inputs["k_cache"].shape[1]
-    fixed = (inputs["q"].shape[2], inputs["v_cache"].shape[3], page_size)
     scalars = {"window_left": window_left} | ({} if scale is None else {"scale": scale})
-    launch("decode", {"softcap": softcap}, fixed, inputs, {"o": outputs[0], "lse": outputs[1]}, scalars)
+    launch("decode", {"softcap": softcap}, inputs, {"o": outputs[0], "lse": outputs[1]}, scalars)
 
 
 define(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from tlc.torch._library import define, demand_rank, dense_like, launch, size_class, with_dense_rows
+from tlc.torch._library import define, demand_rank, dense_like, launch, with_dense_rows
 from torch import Tensor
 
 
@@ -17,7 +17,7 @@ def _compute_product(c: Tensor, a: Tensor, b: Tensor) -> None:
     # The program plans its padding for rows that are contiguous.
     flips = {f"transpose_{name}": x.stride(1) != 1 for name, x in (("a", a), ("b", b))}
     inputs = {name: x.T if flips[f"transpose_{name}"] else x for name, x in (("a", a), ("b", b))}
-    launch("gemm", flips, size_class(*a.shape, b.shape[1]), inputs, {"c": c})
+    launch("gemm", flips, inputs, {"c": c})
 
 
 def _differentiate_product(ctx: Any, d_c: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -68,20 +68,11 @@ def _define_norm(name: str, options: str, compute: Callable[..., None], view: Ca
 
 
 def _compute_layer_norm(y: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> None:
-    fixed = (size_class(*x.shape), gamma.shape)
-    launch("layer_norm", {}, fixed, {"x": x, "gamma": gamma, "beta": beta}, {"y": y}, {"eps": eps})
+    launch("layer_norm", {}, {"x": x, "gamma": gamma, "beta": beta}, {"y": y}, {"eps": eps})
 
 
 def _compute_group_norm(y: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, groups: int, eps: float) -> None:
-    fixed = (size_class(*x.shape), gamma.shape)
-    launch(
-        "group_norm",
-        {"groups": groups},
-        fixed,
-        {"x": x, "gamma": gamma, "beta": beta},
-        {"y": y},
-        {"eps": eps},
-    )
+    launch("group_norm", {"groups": groups}, {"x": x, "gamma": gamma, "beta": beta}, {"y": y}, {"eps": eps})
 
 
 _define_norm(
@@ -115,9 +106,8 @@ def _compute_rwkv(
     eps: float,
 ) -> None:
     inputs = {"x": x, "sx": sx, "state": state} | dict(zip(names.split(), weights, strict=True))
-    fixed = (size_class(*x.shape), state.shape, tuple(weight.dim() for weight in weights))
     written = dict(zip(("out", "xx", "new_state"), outputs, strict=True))
-    launch("rwkv5_step" if x.dim() == 1 else "rwkv5_sequence", {}, fixed, inputs, written, {"eps": eps})
+    launch("rwkv5_step" if x.dim() == 1 else "rwkv5_sequence", {}, inputs, written, {"eps": eps})
 
 
 define(

@@ -1,6 +1,6 @@
 """How a shipped program becomes an operator in `torch.ops.tlc`."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,32 +12,21 @@ Tensors = Mapping[str, Tensor | None]
 
 _AUTOCAST = torch.library.Library("tlc", "IMPL")
 # Kept for the life of the process, since a CUDA graph may hold their code.
-_programs: dict[Hashable, tlc.Program] = {}
+_programs = {name: tlc.ProgramCache(name) for name in tlc.programs()}
 
 
 def launch(
     name: str,
     parameters: dict[str, Any],
-    fixed: Hashable,
     inputs: Tensors,
     outputs: Tensors,
     scalars: Mapping[str, float] | None = None,
 ) -> None:
-    """`fixed` is all that the program takes from its inputs' shapes. Tensors that are None are left out."""
-    given = {key: tensor for key, tensor in inputs.items() if tensor is not None}
-    form = (name, fixed, *parameters.items(), *given, *(tensor.dtype for tensor in given.values()))
-    program = _programs.get(form)
-    if program is None:
-        program = _programs.setdefault(form, tlc.load(name, parameters, inputs=given, tuned=False))
-    written = {key: tensor for key, tensor in outputs.items() if tensor is not None}
-    arguments: dict[str, Any] = {**given, **written, **(scalars or {})}
-    with torch.cuda.device_of(next(iter(given.values()))):
-        program(**arguments)
-
-
-def size_class(*sizes: int) -> tuple[tuple[int, bool], ...]:
-    """For a program that is right at any size, but picks its tiles by magnitude and alignment."""
-    return tuple(((size - 1).bit_length(), size % 8 == 0) for size in sizes)
+    """Tensors that are None are left out."""
+    arguments: dict[str, Any] = {key: x for key, x in {**inputs, **outputs}.items() if x is not None}
+    with torch.cuda.device_of(next(iter(arguments.values()))):
+        arguments.update(scalars or ())
+        _programs[name].get(parameters, arguments)(**arguments)
 
 
 def dense_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

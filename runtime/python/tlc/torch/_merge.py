@@ -4,7 +4,7 @@ from typing import Any
 
 import tlc
 import torch
-from tlc.torch._library import define, demand_rank, dense_like, launch, size_class, with_dense_rows
+from tlc.torch._library import define, demand_rank, dense_like, launch, with_dense_rows
 from torch import Tensor
 
 _STATES = ("v_a", "s_a", "v_b", "s_b")
@@ -19,14 +19,14 @@ def _allocate(v_a: Tensor, s_a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 def _compute(merged: tuple[Tensor, Tensor], *arguments: Any) -> None:
     *states, base = arguments
     inputs = dict(zip(_STATES, states, strict=True))
-    launch("merge_state", {"base": base}, states[0].shape[1:], inputs, {"v": merged[0], "s": merged[1]})
+    launch("merge_state", {"base": base}, inputs, {"v": merged[0], "s": merged[1]})
 
 
 def _compute_gradients(gradients: list[Tensor], d_v: Tensor, d_s: Tensor, *arguments: Any) -> None:
     *states, base = arguments
     inputs = dict(zip(_STATES, states, strict=True)) | {"d_v": with_dense_rows(d_v), "d_s": d_s}
     outputs = {f"d_{name}": gradient for name, gradient in zip(_STATES, gradients, strict=True)}
-    launch("merge_state_backward", {"base": base}, d_v.shape[2], inputs, outputs)
+    launch("merge_state_backward", {"base": base}, inputs, outputs)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -63,9 +63,8 @@ def _allocate_many(v_parts: Tensor, s_parts: Tensor, base: str) -> tuple[Tensor,
 
 
 def _compute_many(merged: tuple[Tensor, Tensor], v_parts: Tensor, s_parts: Tensor, base: str) -> None:
-    fixed = (size_class(*v_parts.shape[:2]), v_parts.shape[2:])
     inputs = {"v_parts": v_parts, "s_parts": s_parts}
-    launch("merge_states", {"base": base}, fixed, inputs, {"v": merged[0], "s": merged[1]})
+    launch("merge_states", {"base": base}, inputs, {"v": merged[0], "s": merged[1]})
 
 
 define(

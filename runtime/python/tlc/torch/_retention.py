@@ -16,20 +16,14 @@ def _allocate(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor:
 
 
 def _compute(o: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> None:
-    launch("retention", {}, (q.shape[3], v.shape[3]), {"q": q, "k": k, "v": v, "mask": mask}, {"o": o})
+    launch("retention", {}, {"q": q, "k": k, "v": v, "mask": mask}, {"o": o})
 
 
 def _compute_gradients(
     gradients: list[Tensor], d_o: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor
 ) -> None:
     inputs = {"q": q, "k": k, "v": v, "mask": mask, "d_o": with_dense_rows(d_o)}
-    launch(
-        "retention_backward",
-        {},
-        (q.shape[3], v.shape[3]),
-        inputs,
-        dict(zip(_GRADIENTS, gradients, strict=False)),
-    )
+    launch("retention_backward", {}, inputs, dict(zip(_GRADIENTS, gradients, strict=False)))
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -61,8 +55,7 @@ _DECAY_SCHEMA = "Tensor q, Tensor k, Tensor v, Tensor? log_decay, Tensor? state,
 def _launch_decay(name: str, more: dict[str, Any], outputs: dict[str, Any], *arguments: Any) -> None:
     *tensors, scale = arguments
     inputs = dict(zip(_DECAY_INPUTS, tensors, strict=True)) | more
-    fixed = (inputs["q"].shape[3], inputs["v"].shape[3])
-    launch(name, {}, fixed, inputs, outputs, {} if scale is None else {"scale": scale})
+    launch(name, {}, inputs, outputs, {} if scale is None else {"scale": scale})
 
 
 def _allocate_decay(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
