@@ -2,19 +2,25 @@
 
 #include <fmt/format.h>
 
-#include <map>
+#include <algorithm>
 
 namespace tl::kernels {
 namespace {
 
 ProgramCache& cache_of(std::string_view program) {
+  using Entry = std::pair<std::string, ProgramCache*>;
   // Never destroyed, since the driver may be gone by then.
-  static auto* const kCaches = [] {
-    auto* caches = new std::map<std::string, ProgramCache, std::less<>>;
-    for (const ProgramSource& source : shipped_programs()) caches->try_emplace(source.name, source);
+  static const auto* const kCaches = [] {
+    auto* caches = new std::vector<Entry>;
+    for (const ProgramSource& source : shipped_programs())
+      caches->emplace_back(source.name, new ProgramCache(source));
     return caches;
   }();
-  return kCaches->find(program)->second;
+  // Few names have the same length and last letter, which spares a call of memcmp for the others.
+  const auto is_named = [&](const Entry& entry) {
+    return entry.first.back() == program.back() && entry.first == program;
+  };
+  return *std::ranges::find_if(*kCaches, is_named)->second;
 }
 
 }  // namespace
@@ -23,18 +29,15 @@ void launch(std::string_view program, SettingList settings, Arguments arguments,
   cache_of(program).get(settings, arguments, where.device).launch(arguments, where.stream, where.workspace);
 }
 
-std::vector<Argument> with_given(
+ArgumentList::ArgumentList(
     Arguments arguments,
     std::initializer_list<std::pair<const char*, const std::optional<TensorView>&>> optional) {
-  // Leaves room for the scalars that a caller adds.
-  constexpr size_t kScalars = 8;
-  std::vector<Argument> all;
-  all.reserve(arguments.size() + optional.size() + kScalars);
-  all.assign(arguments.begin(), arguments.end());
+  for (const Argument& argument : arguments) add(argument);
   for (const auto& [name, tensor] : optional)
-    if (tensor) all.emplace_back(name, *tensor);
-  return all;
+    if (tensor) add({name, *tensor});
 }
+
+void ArgumentList::add(const Argument& argument) { std::construct_at(&items_.at(size_++), argument); }
 
 void demand_rank(const char* program, std::string_view name, const TensorView& tensor, int rank) {
   if (tensor.rank() != rank) {

@@ -9,10 +9,22 @@ namespace tl::kernels {
 // Launches the shipped program of that name, as its parameters make it of these settings and arguments.
 void launch(std::string_view program, SettingList settings, Arguments arguments, const Where& where);
 
-// The arguments, and those of the optional tensors that are given.
-std::vector<Argument> with_given(
-    Arguments arguments,
-    std::initializer_list<std::pair<const char*, const std::optional<TensorView>&>> optional);
+// The arguments of a call, on the stack, since to allocate would take as long as to find the program.
+class ArgumentList {
+ public:
+  // These, and those of the optional tensors that are given.
+  ArgumentList(Arguments arguments,
+               std::initializer_list<std::pair<const char*, const std::optional<TensorView>&>> optional);
+
+  void add(const Argument& argument);
+  operator Arguments() const { return std::span<const Argument>(items_.data(), size_); }
+
+ private:
+  union {
+    std::array<Argument, 32> items_;
+  };
+  size_t size_ = 0;
+};
 
 // For a tensor whose extents the program is built for. The error names the program and the tensor.
 void demand_rank(const char* program, std::string_view name, const TensorView& tensor, int rank);

@@ -198,12 +198,10 @@ class Jit final : public Dispatcher {
       return launch_on_ref(source_->program(), signature(), launch, console);
     }
     Variant& chosen = lowered(specialization(launch));
-    {
-      const auto lock = source_->lock(poll);
-      check_tile_bounds(source_->program(), signature(), launch, console);
-    }
-    const auto lock = chosen.lowered().lock(poll);
-    launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, console);
+    with_tile_bounds_checked(*source_, signature(), launch, console, [&] {
+      const auto lock = chosen.lowered().lock(poll);
+      launch_on_sim(chosen.lowered().program(), chosen.plan(), launch, options_.seed, console);
+    });
   }
 
   const tl::Program program_;

@@ -12,6 +12,7 @@
 
 #include "runtime/append_list.h"
 #include "runtime/fail.h"
+#include "runtime/launch/names.h"
 
 namespace tl {
 namespace {
@@ -27,6 +28,18 @@ std::optional<double> number_of(const Argument& argument) {
   return std::nullopt;
 }
 
+template <class Entry>
+const Entry* find_named(std::span<const Entry> entries, std::string_view name) {
+  for (const Entry& entry : entries)
+    if (tlc::same_name(entry.name, name)) return &entry;
+  return nullptr;
+}
+
+// A word at a time, as it was just written: memcmp's wide reads would wait for those writes.
+bool same_answer(const Reading::Answer& first, const Reading::Answer& second) {
+  return std::ranges::mismatch(first, second).in1 == first.end();
+}
+
 std::string text_of(const Setting& setting) {
   return std::visit([](auto value) { return fmt::to_string(value); }, setting.value);
 }
@@ -37,14 +50,14 @@ class LaunchCall final : public CallInfo {
       : settings(settings), arguments(arguments), device(device), arch_(arch) {}
 
   [[nodiscard]] std::optional<std::span<const int64_t>> shape(std::string_view tensor) const override {
-    const auto found = std::ranges::find(arguments, tensor, &Argument::name);
-    const TensorView* view = found != arguments.end() ? tensor_of(*found) : nullptr;
+    const auto* found = find_named(arguments, tensor);
+    const TensorView* view = found != nullptr ? tensor_of(*found) : nullptr;
     return view != nullptr ? std::optional(view->shape()) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<double> number(std::string_view name) const override {
-    const auto found = std::ranges::find(arguments, name, &Argument::name);
-    return found != arguments.end() ? number_of(*found) : std::nullopt;
+    const auto* found = find_named(arguments, name);
+    return found != nullptr ? number_of(*found) : std::nullopt;
   }
 
   [[nodiscard]] std::string arch() const override {
@@ -78,8 +91,8 @@ class LaunchCall final : public CallInfo {
 
  private:
   [[nodiscard]] std::optional<int64_t> integer(std::string_view name) const override {
-    const auto found = std::ranges::find(settings, name, &Setting::name);
-    const auto* value = found != settings.end() ? std::get_if<int64_t>(&found->value) : nullptr;
+    const auto* found = find_named(settings, name);
+    const auto* value = found != nullptr ? std::get_if<int64_t>(&found->value) : nullptr;
     return value != nullptr ? std::optional(*value) : std::nullopt;
   }
 
@@ -120,13 +133,10 @@ struct Node {
 struct CallForm {
   [[nodiscard]] bool is_that_of(const LaunchCall& call) const {
     auto part = parts.begin();
-    return visit_form(call,
-                      [&](std::string_view text, uint64_t bits) {
-                        if (part == parts.end() || part->second != bits || part->first != text) return false;
-                        ++part;
-                        return true;
-                      }) &&
-           part == parts.end();
+    const auto is_next = [&](std::string_view text, uint64_t bits) {
+      return part != parts.end() && part->second == bits && tlc::same_name((part++)->first, text);
+    };
+    return visit_form(call, is_next) && part == parts.end();
   }
 
   std::vector<std::pair<std::string, uint64_t>> parts;
@@ -146,7 +156,7 @@ class ProgramCache::State {
     const Node* node = form != nullptr ? &form->root : nullptr;
     while (node != nullptr && node->program == nullptr) {
       const Reading::Answer answer = node->question(call);
-      node = node->next.find([&](const Node& next) { return next.answer == answer; });
+      node = node->next.find([&](const Node& next) { return same_answer(next.answer, answer); });
     }
     return node != nullptr ? *node->program : add(call);
   }
@@ -162,7 +172,7 @@ class ProgramCache::State {
 
   // Threads that miss at once each build the program, which is quick. They then share it, and its code.
   const CompiledProgram& add(const LaunchCall& call) {
-    if (std::ranges::find(call.arguments, std::string_view(), &Argument::name) != call.arguments.end())
+    if (find_named(call.arguments, "") != nullptr)
       tlc::throw_error("{}: a ProgramCache needs the name of every argument", source_.name);
     Parameters parameters = call.parameters();
     const CompiledProgram& program = compiled(source_.build(parameters), call.device);

@@ -58,20 +58,20 @@ void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_
   demand_rank("decode", "q", q, 3);
   demand_rank("decode", "k_cache", k_cache, 4);
   demand_rank("decode", "v_cache", v_cache, 4);
-  std::vector<Argument> arguments = with_given({{"q", q},
-                                                {"k_cache", k_cache},
-                                                {"v_cache", v_cache},
-                                                {"o", o},
-                                                {"window_left", options.window_left},
-                                                {"splits", options.splits}},
-                                               {{"lse", more.lse},
-                                                {"lengths", more.lengths},
-                                                {"page_table", more.page_table},
-                                                {"page_indptr", more.page_indptr},
-                                                {"page_indices", more.page_indices},
-                                                {"last_page_len", more.last_page_len},
-                                                {"alibi_slopes", more.alibi_slopes}});
-  if (options.scale) arguments.emplace_back("scale", *options.scale);
+  ArgumentList arguments({{"q", q},
+                          {"k_cache", k_cache},
+                          {"v_cache", v_cache},
+                          {"o", o},
+                          {"window_left", options.window_left},
+                          {"splits", options.splits}},
+                         {{"lse", more.lse},
+                          {"lengths", more.lengths},
+                          {"page_table", more.page_table},
+                          {"page_indptr", more.page_indptr},
+                          {"page_indices", more.page_indices},
+                          {"last_page_len", more.last_page_len},
+                          {"alibi_slopes", more.alibi_slopes}});
+  if (options.scale) arguments.add({"scale", *options.scale});
   launch("decode",
          {{"layout", name_of(options.layout, kLayouts)},
           {"softcap", options.softcap},

@@ -144,24 +144,24 @@ void launch_attention(std::string_view program, Arguments tensors, const Attenti
   const int rank = rank_of(options.layout, more.cu_seqlens_q || more.cu_seqlens_k);
   for (const Argument& input : tensors.first(is_packed(options.layout) ? 1 : 3))
     demand_rank("attention", input.name, std::get<TensorView>(input.value), rank);
-  std::vector<Argument> arguments = with_given(tensors, {{"lse", more.lse},
-                                                         {"cu_seqlens_q", more.cu_seqlens_q},
-                                                         {"cu_seqlens_k", more.cu_seqlens_k},
-                                                         {"bias", more.bias},
-                                                         {"key_mask", more.key_mask},
-                                                         {"key_lengths", more.key_lengths},
-                                                         {"alibi_slopes", more.alibi_slopes},
-                                                         {"keep", more.keep},
-                                                         {"probs", more.probs},
-                                                         {"seed_tensor", more.seed_tensor}});
-  if (options.scale) arguments.emplace_back("scale", *options.scale);
-  if (options.offset) arguments.emplace_back("offset", *options.offset);
-  if (options.window_left != -1) arguments.emplace_back("window_left", options.window_left);
-  if (options.window_right != -1) arguments.emplace_back("window_right", options.window_right);
-  if (options.dropout != 0) arguments.emplace_back("dropout", options.dropout);
+  ArgumentList arguments(tensors, {{"lse", more.lse},
+                                   {"cu_seqlens_q", more.cu_seqlens_q},
+                                   {"cu_seqlens_k", more.cu_seqlens_k},
+                                   {"bias", more.bias},
+                                   {"key_mask", more.key_mask},
+                                   {"key_lengths", more.key_lengths},
+                                   {"alibi_slopes", more.alibi_slopes},
+                                   {"keep", more.keep},
+                                   {"probs", more.probs},
+                                   {"seed_tensor", more.seed_tensor}});
+  if (options.scale) arguments.add({"scale", *options.scale});
+  if (options.offset) arguments.add({"offset", *options.offset});
+  if (options.window_left != -1) arguments.add({"window_left", options.window_left});
+  if (options.window_right != -1) arguments.add({"window_right", options.window_right});
+  if (options.dropout != 0) arguments.add({"dropout", options.dropout});
   if (options.dropout != 0 && !more.keep) {
-    if (!more.seed_tensor) arguments.emplace_back("seed", options.seed);
-    arguments.emplace_back("philox_offset", options.philox_offset);
+    if (!more.seed_tensor) arguments.add({"seed", options.seed});
+    arguments.add({"philox_offset", options.philox_offset});
   }
   std::vector<Setting> settings = {{"layout", name_of(options.layout, kLayouts)},
                                    {"causal", name_of(options.causal, kCausals)},

@@ -72,16 +72,16 @@ void merge_state_backward(const TensorView& v_a, const TensorView& s_a, const Te
   const auto& [d_v, d_s, d_v_a, d_s_a, d_v_b, d_s_b] = gradients;
   demand_rank("merge_state_backward", "v_a", v_a, 3);
   launch("merge_state_backward", {{"base", name_of(base)}},
-         with_given({{"v_a", v_a},
-                     {"s_a", s_a},
-                     {"v_b", v_b},
-                     {"s_b", s_b},
-                     {"d_v", d_v},
-                     {"d_v_a", d_v_a},
-                     {"d_s_a", d_s_a},
-                     {"d_v_b", d_v_b},
-                     {"d_s_b", d_s_b}},
-                    {{"d_s", d_s}}),
+         ArgumentList({{"v_a", v_a},
+                       {"s_a", s_a},
+                       {"v_b", v_b},
+                       {"s_b", s_b},
+                       {"d_v", d_v},
+                       {"d_v_a", d_v_a},
+                       {"d_s_a", d_s_a},
+                       {"d_v_b", d_v_b},
+                       {"d_s_b", d_s_b}},
+                      {{"d_s", d_s}}),
          where);
 }
 

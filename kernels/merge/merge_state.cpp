@@ -114,7 +114,7 @@ void merge_state(const TensorView& v_a, const TensorView& s_a, const TensorView&
                  const TensorView& v, const std::optional<TensorView>& s, LogBase base, const Where& where) {
   demand_rank("merge_state", "v_a", v_a, 3);
   launch("merge_state", {{"base", name_of(base)}, {"write_s", s.has_value()}},
-         with_given({{"v_a", v_a}, {"s_a", s_a}, {"v_b", v_b}, {"s_b", s_b}, {"v", v}}, {{"s", s}}), where);
+         ArgumentList({{"v_a", v_a}, {"s_a", s_a}, {"v_b", v_b}, {"s_b", s_b}, {"v", v}}, {{"s", s}}), where);
 }
 
 void merge_state_in_place(const TensorView& v, const TensorView& s, const TensorView& v_other,
@@ -122,7 +122,7 @@ void merge_state_in_place(const TensorView& v, const TensorView& s, const Tensor
                           const Where& where) {
   demand_rank("merge_state_in_place", "v", v, 3);
   launch("merge_state_in_place", {{"base", name_of(base)}},
-         with_given({{"v", v}, {"s", s}, {"v_other", v_other}, {"s_other", s_other}}, {{"mask", mask}}),
+         ArgumentList({{"v", v}, {"s", s}, {"v_other", v_other}, {"s_other", s_other}}, {{"mask", mask}}),
          where);
 }
 

@@ -102,7 +102,7 @@ void merge_states(const TensorView& v_parts, const TensorView& s_parts, const Te
                   const std::optional<TensorView>& s, LogBase base, const Where& where) {
   demand_rank("merge_states", "v_parts", v_parts, 4);
   launch("merge_states", {{"base", name_of(base)}, {"write_s", s.has_value()}},
-         with_given({{"v_parts", v_parts}, {"s_parts", s_parts}, {"v", v}}, {{"s", s}}), where);
+         ArgumentList({{"v_parts", v_parts}, {"s_parts", s_parts}, {"v", v}}, {{"s", s}}), where);
 }
 
 namespace {

@@ -21,9 +21,9 @@ Config with_dims_swapped(Config config) {
   return config;
 }
 
-std::vector<Argument> arguments_of(const TensorView& q, const TensorView& k, const TensorView& v,
-                                   const RetentionGradients& of) {
-  return with_given(
+ArgumentList arguments_of(const TensorView& q, const TensorView& k, const TensorView& v,
+                          const RetentionGradients& of) {
+  return ArgumentList(
       {{"q", q}, {"k", k}, {"v", v}, {"d_o", of.d_o}, {"d_q", of.d_q}, {"d_k", of.d_k}, {"d_v", of.d_v}},
       {{"d_new_state", of.d_new_state}, {"d_state", of.d_state}});
 }
@@ -139,7 +139,7 @@ void retention_backward(const TensorView& q, const TensorView& k, const TensorVi
                         const RetentionGradients& gradients, const Where& where) {
   demand_heads("retention_backward", q, v);
   launch("retention_backward", {},
-         with_given(arguments_of(q, k, v, gradients), {{"mask", std::optional(mask)}}), where);
+         ArgumentList(arguments_of(q, k, v, gradients), {{"mask", std::optional(mask)}}), where);
 }
 
 void retention_chunkwise_backward(const TensorView& q, const TensorView& k, const TensorView& v,
@@ -147,9 +147,9 @@ void retention_chunkwise_backward(const TensorView& q, const TensorView& k, cons
                                   const Where& where) {
   demand_heads("retention_chunkwise_backward", q, v);
   demand_supported("retention_chunkwise_backward", DecayForm::chunkwise, {.normalize = options.normalize});
-  std::vector<Argument> arguments = with_given(arguments_of(q, k, v, gradients),
-                                               {{"log_decay", options.log_decay}, {"state", options.state}});
-  if (options.scale) arguments.emplace_back("scale", *options.scale);
+  ArgumentList arguments(arguments_of(q, k, v, gradients),
+                         {{"log_decay", options.log_decay}, {"state", options.state}});
+  if (options.scale) arguments.add({"scale", *options.scale});
   launch("retention_chunkwise_backward", {}, arguments, where);
 }
 

@@ -12,10 +12,9 @@ void with_decay(const char* name, DecayForm form, const TensorView& q, const Ten
   demand_supported(
       name, form,
       {.normalize = normalize, .state_in = state.has_value(), .state_out = new_state.has_value()});
-  std::vector<Argument> arguments =
-      with_given({{"q", q}, {"k", k}, {"v", v}, {"o", o}},
-                 {{"log_decay", log_decay}, {"state", state}, {"new_state", new_state}});
-  if (scale) arguments.emplace_back("scale", *scale);
+  ArgumentList arguments({{"q", q}, {"k", k}, {"v", v}, {"o", o}},
+                         {{"log_decay", log_decay}, {"state", state}, {"new_state", new_state}});
+  if (scale) arguments.add({"scale", *scale});
   launch(name,
          {form == DecayForm::parallel ? Setting("normalize", normalize)
                                       : Setting("state_out", new_state.has_value())},

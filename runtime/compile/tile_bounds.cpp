@@ -28,29 +28,44 @@ bool always_fits(Ranges& ranges, Operation* op) {
       .Default(true);
 }
 
-}  // namespace
-
-void check_tile_bounds(tile::ProgramOp program, const plan::Signature& signature, const Launch& launch,
-                       const cpu::Console& console) {
+bool always_fits(ParsedModule& source, cpu::Console& console) {
+  const auto lock = source.lock([&] { console.poll(); });
   Ranges ranges;
-  if (!program.walk([&](Operation* op) { return mlir::WalkResult(success(always_fits(ranges, op))); })
-           .wasInterrupted())
-    return;
-  Launch trial = launch;
-  std::deque<tl::HostTensor> copies;
-  for (auto [declared, tensor] : llvm::zip(signature.tensors, trial.tensors))
-    if (declared.use != plan::Use::Input && tensor.given) tensor.view = copies.emplace_back(tensor.view);
-  std::string printed;
-  cpu::Console silent = console.printing_to(printed);
+  const auto visit = [&](Operation* op) { return mlir::WalkResult(success(always_fits(ranges, op))); };
+  return !source.program().walk(visit).wasInterrupted();
+}
+
+void check_on_ref(ParsedModule& source, const plan::Signature& signature, Launch& launch,
+                  cpu::Console& console) {
+  const auto lock = source.lock([&] { console.poll(); });
+  std::string printed_again;
+  cpu::Console silent = console.printing_to(printed_again);
   try {
-    launch_on_ref(program, signature, trial, silent);
+    launch_on_ref(source.program(), signature, launch, silent);
   } catch (const ref::OutOfRange&) {
-    console.print(printed);
     throw;
   } catch (const tl::Error&) {
-    // Other faults are for the simulator to find, in its own terms, unless they come from the caller's poll.
+    // The program's other faults are for the simulator to report, in its own terms.
     if (silent.was_interrupted()) throw;
   }
+}
+
+}  // namespace
+
+void with_tile_bounds_checked(ParsedModule& source, const plan::Signature& signature, const Launch& launch,
+                              cpu::Console& console, llvm::function_ref<void()> simulate) {
+  if (always_fits(source, console)) return simulate();
+  Launch as_before = launch;
+  std::deque<tl::HostTensor> copies;
+  for (auto [declared, tensor] : llvm::zip(signature.tensors, as_before.tensors))
+    if (declared.use != plan::Use::Input && tensor.given) tensor.view = copies.emplace_back(tensor.view);
+  try {
+    simulate();
+  } catch (const tl::Error&) {
+    if (!console.was_interrupted()) check_on_ref(source, signature, as_before, console);
+    throw;
+  }
+  check_on_ref(source, signature, as_before, console);
 }
 
 }  // namespace tlc

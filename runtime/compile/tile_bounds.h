@@ -4,15 +4,16 @@
 // tile, where it looks like a race or like nothing at all. So the reference interpreter has to find it.
 #pragma once
 
-#include "compiler/tile/ops.h"
+#include "runtime/compile/module.h"
 #include "runtime/cpu/console.h"
 #include "runtime/launch/binding.h"
 
 namespace tlc {
 
-// Throws tl::Error if an index or a slice of this launch leaves its tile. No pass has touched `program`. The
-// launch's tensors stay as they are, and nothing runs if the ranges of all subscripts are proved to fit.
-void check_tile_bounds(tile::ProgramOp program, const plan::Signature& signature, const Launch& launch,
-                       const cpu::Console& console);
+// Calls `simulate`, and then throws tl::Error, in place of any of its own, if an index or a slice of this
+// launch leaves its tile. No pass has touched `source`. That costs nothing if all subscripts are proved to
+// fit.
+void with_tile_bounds_checked(ParsedModule& source, const plan::Signature& signature, const Launch& launch,
+                              cpu::Console& console, llvm::function_ref<void()> simulate);
 
 }  // namespace tlc

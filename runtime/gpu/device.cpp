@@ -51,12 +51,13 @@ std::string_view Device::architecture_among(std::span<const std::string_view> ar
 }
 
 const Target& Device::target() const {
-  static const std::vector<std::string_view> kNames = [] {
-    std::vector<std::string_view> names;
-    for (const Target& target : targets()) names.push_back(target.name);
-    return names;
-  }();
-  return *find_target(architecture_among(kNames, "tlc compiles"));
+  // A cached program asks at every call.
+  thread_local std::pair<int, const Target*> last;
+  if (last.first == compute_capability_ && last.second != nullptr) return *last.second;
+  std::vector<std::string_view> names;
+  for (const Target& target : targets()) names.push_back(target.name);
+  last = {compute_capability_, find_target(architecture_among(names, "tlc compiles"))};
+  return *last.second;
 }
 
 }  // namespace tlc::gpu

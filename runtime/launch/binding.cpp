@@ -6,6 +6,7 @@
 
 #include "compiler/target/target.h"
 #include "runtime/fail.h"
+#include "runtime/launch/names.h"
 #include "runtime/launch/overlap.h"
 #include "runtime/tensor/elements.h"
 
@@ -16,7 +17,8 @@ using plan::Number;
 
 template <typename Entry>
 std::optional<size_t> index_of(const std::vector<Entry>& entries, std::string_view name) {
-  const auto found = std::ranges::find(entries, name, &Entry::name);
+  const auto found =
+      std::ranges::find_if(entries, [&](const Entry& entry) { return same_name(entry.name, name); });
   return found == entries.end() ? std::nullopt : std::optional<size_t>(found - entries.begin());
 }
 

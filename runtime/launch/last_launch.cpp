@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "runtime/launch/names.h"
+
 namespace tlc {
 namespace {
 
@@ -21,7 +23,7 @@ bool same_value(const Value& first, const Value& second) {
 bool LastLaunch::has(tl::Arguments arguments, const tl::Workspace& workspace) const {
   return code_ != nullptr && workspace.data == workspace_.data && workspace.bytes == workspace_.bytes &&
          std::ranges::equal(arguments, arguments_, [](const tl::Argument& given, const Argument& kept) {
-           return given.name == kept.name && same_value(given.value, kept.value);
+           return same_name(given.name, kept.name) && same_value(given.value, kept.value);
          });
 }
 

@@ -28,12 +28,18 @@ void handle_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-// That which holds the first tensor on a GPU, or -1.
+const tl::TensorView* first_on_gpu(const Call& call) {
+  for (const tl::Argument& argument : call.arguments()) {
+    const auto* view = std::get_if<tl::TensorView>(&argument.value);
+    if (view != nullptr && view->memory() == tl::Memory::gpu) return view;
+  }
+  return nullptr;
+}
+
+// The ordinal of the GPU that holds the tensors, or -1 if that is not known.
 int gpu_of(const Call& call) {
-  for (const tl::Argument& argument : call.arguments())
-    if (const auto* view = std::get_if<tl::TensorView>(&argument.value); view != nullptr && view->gpu() >= 0)
-      return view->gpu();
-  return -1;
+  const tl::TensorView* view = first_on_gpu(call);
+  return view != nullptr ? view->gpu() : -1;
 }
 
 // The GIL guards the members.
@@ -160,8 +166,8 @@ class ProgramCache {
     settings.reserve(parameters.size());
     for (const auto [name, value] : parameters)
       settings.push_back(setting(nb::cast<std::string_view>(name), value));
-    const tl::CompiledProgram& compiled =
-        cache_.get(settings, call.arguments(), call.is_on_host() ? tl::Device::ref : tl::Device::gpu);
+    const tl::CompiledProgram& compiled = cache_.get(
+        settings, call.arguments(), first_on_gpu(call) != nullptr ? tl::Device::gpu : tl::Device::ref);
     nb::object& program = programs_[&compiled];
     if (!program.is_valid()) program = nb::cast(Program(compiled, std::nullopt));
     return program;

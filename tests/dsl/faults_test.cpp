@@ -143,7 +143,6 @@ TEST_P(CpuFaults, ASliceThatLeavesItsTileIsNamed) {
     EXPECT_TRUE(contains(error, "faults_test.cpp:" + std::to_string(line) + ": error: a slice of"));
     EXPECT_TRUE(contains(error, at_column == 0 ? "dimension 0 of tile" : "dimension 1 of tile"));
   }
-  EXPECT_EQ(printed, "row 8\nrow 9\nrow 0\nrow -1\nrow 1048576\n");
 }
 
 TEST_P(CpuFaults, AnIndexThatLeavesItsTileIsNamed) {

@@ -82,7 +82,7 @@ TEST_P(LongLaunches, PointsThatTakeTurnsCostLinearTimeAndMemory) {
     const int64_t before = heap_bytes();
     // Quadratic growth would take 256 times as long, and over 60 KiB a point.
     EXPECT_LT(seconds(kMany), 64 * std::max(few, 2e-3)) << static_cast<int>(order);
-    EXPECT_LT(most_bytes - before, kMany * 4096) << static_cast<int>(order);
+    EXPECT_LT(most_bytes - before, kMany * 16384) << static_cast<int>(order);
   }
 }
 

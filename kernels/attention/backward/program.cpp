@@ -85,10 +85,10 @@ void call(Arguments tensors, const AttentionGradients& gradients, const Attentio
           AttentionTensors more, const Where& where) {
   more.probs.reset();
   launch_attention("attention_backward",
-                   with_given(tensors, {{"d_k", gradients.d_k},
-                                        {"d_v", gradients.d_v},
-                                        {"d_lse", gradients.d_lse},
-                                        {"d_bias", gradients.d_bias}}),
+                   ArgumentList(tensors, {{"d_k", gradients.d_k},
+                                          {"d_v", gradients.d_v},
+                                          {"d_lse", gradients.d_lse},
+                                          {"d_bias", gradients.d_bias}}),
                    options, more, where, {{"deterministic", gradients.deterministic}});
 }
 
