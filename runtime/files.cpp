@@ -139,6 +139,8 @@ void write_whole_files(const std::vector<OutputFile>& files) {
 }  // namespace tlc
 
 bool tl::is_standard_output(const std::string& path) {
+  // If it is closed, that name is a link to nothing, which a draft must not replace.
+  if (path == "/dev/stdout") return true;
   // std::filesystem::equivalent refuses to compare pipes and devices.
   struct stat named{};
   struct stat output{};

@@ -24,14 +24,14 @@ enum class Order : uint8_t {
 };
 
 // sum is that of x's rows.
-Program ordered_sum(Order order) {
+Program ordered_sum(Order order, Persistence persistence) {
   Kernel k("ordered_sum");
   const Expr G = k.dims("G");
   auto X = k.input("x", f32, {G, 32});
   auto Flags = k.inout("flags", i64, {G});
   auto Sum = k.inout("sum", f32, {32});
   auto Seen = k.output("seen", f32, {G});
-  const Expr g = k.grid(G, {.threads = 32});
+  const Expr g = k.grid(G, {.threads = 32, .persistence = persistence});
   auto row = alloc_fragment(f32, {32});
   copy(X(g, all), row);
   if (order == Order::flags) {
@@ -58,11 +58,15 @@ int64_t heap_bytes() {
 }
 
 TEST_P(LongLaunches, PointsThatTakeTurnsCostLinearTimeAndMemory) {
-  for (const Order order : {Order::turns, Order::turns_with_reads, Order::flags, Order::count}) {
+  std::vector<std::pair<Order, Persistence>> cases;
+  for (const Order order : {Order::turns, Order::turns_with_reads, Order::flags, Order::count})
+    for (const Persistence persistence : {Persistence::off, Persistence::queue})
+      cases.emplace_back(order, persistence);
+  for (const auto& [order, persistence] : cases) {
     int64_t most_bytes = 0;
-    const CompiledProgram program(ordered_sum(order), {.device = GetParam(), .poll = [&] {
-                                                         most_bytes = std::max(most_bytes, heap_bytes());
-                                                       }});
+    const CompiledProgram program(
+        ordered_sum(order, persistence),
+        {.device = GetParam(), .poll = [&] { most_bytes = std::max(most_bytes, heap_bytes()); }});
     const auto seconds = [&](int64_t points) {
       const HostTensor x(f32, {points, 32});
       const HostTensor flags(i64, {points});

@@ -126,3 +126,11 @@ def test_page_on_standard_output_is_a_clean_file() -> None:
     tlc("explain", "copy.mlir", "-o", "page.html")
     done = subprocess.run([TLC, "explain", "copy.mlir", "-o", "-"], capture_output=True, check=True)
     assert done.stdout == Path("page.html").read_bytes()
+
+
+def test_closed_standard_output_is_an_error() -> None:
+    done = subprocess.run(
+        [TLC, "compile", "copy.mlir"], stderr=subprocess.PIPE, preexec_fn=lambda: os.close(1)
+    )
+    assert done.returncode == 1
+    assert b"cannot write to standard output" in done.stderr

@@ -44,7 +44,7 @@ ReservedOutput::ReservedOutput(const std::vector<std::string>& destinations) {
   std::fflush(stdout);
   saved_ = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   if (saved_ < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-    throw std::system_error(errno, std::generic_category(), "cannot send the report to standard error");
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
 }
 
 void ReservedOutput::refuse_terminal(const std::string& message) const {

@@ -10,7 +10,7 @@ target_link_libraries(fake_driver PUBLIC tlc_options tlc_cuda_headers)
 target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic)
 
 tlc_test(driver_test tlc_internal)
-target_link_libraries(driver_test PRIVATE fake_driver)
+target_link_libraries(driver_test PRIVATE fake_driver tlc_kernels)
 
 set(example ${PROJECT_SOURCE_DIR}/docs/examples/embedding/driver_api.cpp)
 target_sources(driver_test PRIVATE ${example})
