@@ -158,7 +158,7 @@ Program load(nb::handle program, const std::optional<nb::dict>& values, const st
 class ProgramCache {
  public:
   explicit ProgramCache(nb::handle program)
-      : cache_(tl::find_program(nb::str(program).c_str()), {.poll = handle_signals}) {}
+      : cache_(find(nb::str(program).c_str()), {.poll = handle_signals}) {}
 
   nb::object get(const nb::dict& parameters, const nb::dict& arguments) {
     const Call call(nb::tuple(), arguments);
@@ -176,6 +176,11 @@ class ProgramCache {
   [[nodiscard]] int64_t builds() const { return cache_.builds(); }
 
  private:
+  static tl::ProgramSource find(const std::string& where) {
+    const nb::gil_scoped_release release;
+    return tl::find_program(where);
+  }
+
   static tl::Setting setting(std::string_view name, nb::handle value) {
     if (nb::isinstance<nb::bool_>(value)) return {name, nb::cast<bool>(value)};
     if (nb::isinstance<nb::str>(value)) return {name, nb::cast<std::string_view>(value)};

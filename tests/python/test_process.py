@@ -31,7 +31,8 @@ Program constants() {
   k.grid(1);
   const Config& config = *new Config;
   int at = 0;
-  for (const int* value : {&Config::kMember, &std::as_const(variable), &std::as_const(daylight)}) Y(at++) = *value;
+  for (const int* value : {&Config::kMember, &std::as_const(variable), &std::as_const(daylight)})
+    Y(at++) = *value;
   for (int value : {config.method(), function(), local(), Table<0>::entry, instance<int>()}) Y(at++) = value;
   return k.finish();
 }
@@ -64,6 +65,14 @@ def test_each_load_gets_the_definitions_of_its_own_files(tmp_path: Path) -> None
         y = np.zeros(8, np.int32)
         program(y)
         assert y.tolist() == [value] * 8
+
+
+def test_error_that_a_loaded_file_throws_keeps_its_type(tmp_path: Path) -> None:
+    (tmp_path / "k.cpp").write_text(
+        '#include <tl/dsl.h>\ntl::Program no() { throw tl::Error("not today"); }\nTL_PROGRAM(no, "", no);\n'
+    )
+    with pytest.raises(tlc.Error, match="not today"):
+        tlc.load(tmp_path / "k.cpp")
 
 
 def start_endless(folder: Path, device: str, script: str) -> "subprocess.Popen[str]":
