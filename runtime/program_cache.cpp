@@ -134,7 +134,9 @@ struct CallForm {
   [[nodiscard]] bool is_that_of(const LaunchCall& call) const {
     auto part = parts.begin();
     const auto is_next = [&](std::string_view text, uint64_t bits) {
-      return part != parts.end() && part->second == bits && tlc::same_name((part++)->first, text);
+      if (part == parts.end() || part->second != bits || !tlc::same_name(part->first, text)) return false;
+      ++part;
+      return true;
     };
     return visit_form(call, is_next) && part == parts.end();
   }

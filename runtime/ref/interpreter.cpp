@@ -156,13 +156,13 @@ class Interpreter {
     for (auto [axis, extent, stride] : llvm::zip(view.axes, storage.shape, storage.strides)) {
       std::array<uint64_t, kLanes> index{};
       Mask undefined = 0;
-      const auto note = [&](const Lanes& part) -> const Lanes& {
+      const auto add = [&](const Lanes& part) {
+        for (int lane = 0; lane < count; ++lane) index[lane] += part.bits[lane];
         undefined |= part.poisoned & lanes;
         for (const int lane : LanesOf{part.poisoned & lanes})
           places.poisons[lane] = part.poison(lane).spread();
-        return part;
       };
-      if (axis.dim >= 0) index = note(index_into(view, indices[axis.dim], at)).bits;
+      if (axis.dim >= 0) add(index_into(view, indices[axis.dim], at));
       if (axis.dim >= 0 && !view.whole_tensor) {
         if (const Mask outside = lanes & ~undefined & ~below(index, view.shape[axis.dim], count);
             outside != 0) {
@@ -173,10 +173,7 @@ class Interpreter {
                           axis.offsets.empty() ? "" : "a slice of ", storage.name, view.shape[axis.dim]));
         }
       }
-      for (const cpu::Slot slot : axis.offsets) {
-        const Lanes& offset = note(executor_[slot]);
-        for (int lane = 0; lane < count; ++lane) index[lane] += offset.bits[lane];
-      }
+      for (const cpu::Slot slot : axis.offsets) add(executor_[slot]);
       if (storage.tensor != nullptr) places.inside &= below(index, extent, count) | undefined;
       places.undefined |= undefined;
       for (int lane = 0; lane < count; ++lane)
@@ -295,9 +292,8 @@ class Interpreter {
     return poison.spread();
   }
 
-  const View& written(const View& box, const Instruction& at) {
+  void demand_defined_offsets(const View& box, const Instruction& at) {
     if (const cpu::Poison poison = poison_of_offsets(box)) executor_.fail_undefined(poison, at, "an index");
-    return box;
   }
 
   Tile read(const View& box, const Instruction& at) {
@@ -310,7 +306,8 @@ class Interpreter {
   }
 
   void write(const View& box, const Tile& elements, const Instruction& at) {
-    for_each_element(written(box, at), [&](int64_t number, int64_t offset) {
+    demand_defined_offsets(box, at);
+    for_each_element(box, [&](int64_t number, int64_t offset) {
       memory_.write(*box.storage, offset, elements[number], 0, at);
     });
   }
@@ -325,7 +322,8 @@ class Interpreter {
     }
     if (!op.getAdd()) return write(view(at, 1), elements, at);
     Storage& storage = *view(at, 1).storage;
-    for_each_element(written(view(at, 1), at), [&](int64_t number, int64_t offset) {
+    demand_defined_offsets(view(at, 1), at);
+    for_each_element(view(at, 1), [&](int64_t number, int64_t offset) {
       memory_.atomic(storage, offset, 0, tile::Order::Relaxed, at, [&](cpu::Element found) {
         return cpu::after_atomic(tile::Atomic::Add, storage.type, false, found, elements[number]);
       });

@@ -113,7 +113,7 @@ class Parameters {
     static_assert(
         std::has_unique_object_representations_v<Result> && sizeof(Result) <= sizeof(Reading::Answer),
         "an answer is a bool, an integer, an enumerator, or a struct or array of up to 9 int64_t");
-    const Reading::Answer answer = record([question](const CallInfo& call) {
+    const Reading::Answer answer = record([question = std::move(question)](const CallInfo& call) {
       const Result result = question(call);
       Reading::Answer bytes{};
       std::memcpy(bytes.data(), &result, sizeof result);
