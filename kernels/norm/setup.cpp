@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
 
 #include "kernels/parameters.h"
 
@@ -25,6 +26,8 @@ struct Budget {
   int64_t block_bytes;
   int64_t thread_bytes;
   int64_t most_warps = kMostWarps;
+
+  bool operator==(const Budget&) const = default;
 };
 
 // The size of the fewest equal pieces of `total` that are no larger than `most`.
@@ -140,6 +143,17 @@ NormTile tile_within(DType dtype, RowShape shape, Budget budget, bool split) {
   return tile;
 }
 
+// The search takes a microsecond, and a cached program repeats it at every call, mostly for the same rows.
+NormTile tile_as_before(DType dtype, const RowShape& shape, const Budget& budget, bool split) {
+  thread_local std::optional<std::tuple<DType, RowShape, Budget, bool>> last;
+  thread_local NormTile tile;
+  if (const std::tuple asked(dtype, shape, budget, split); last != asked) {
+    tile = tile_within(dtype, shape, budget, split);
+    last = asked;
+  }
+  return tile;
+}
+
 // Registers have no run-time index, and so no steps.
 NormTile held_in_registers(NormTile tile) {
   tile.in_registers = true;
@@ -190,7 +204,7 @@ NormTile read_norm_tile(Parameters& parameters, DType dtype, const RowShape& sha
   parameters.candidates("split", {true, false});
   const auto [rows, lines, columns, threads, line_steps, column_steps, most_blocks] =
       by_shape([=](const RowShape& given) {
-        const NormTile tile = tile_within(dtype, given, budget, split);
+        const NormTile tile = tile_as_before(dtype, given, budget, split);
         return std::array<int64_t, 7>{tile.rows,       tile.lines,        tile.columns,    tile.threads,
                                       tile.line_steps, tile.column_steps, tile.most_blocks};
       });

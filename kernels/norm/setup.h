@@ -11,6 +11,8 @@ struct RowShape {
   int64_t lines = 1;
   int64_t width = 1;
   bool has_weight_for_each = false;  // of a row's elements
+
+  bool operator==(const RowShape&) const = default;
 };
 
 NormTile norm_tile(DType dtype, const RowShape& shape);
