@@ -24,9 +24,17 @@ Range hull(std::initializer_list<Wide> values, Type type) {
                                           : Range{static_cast<int64_t>(low), static_cast<int64_t>(high)};
 }
 
+// A loop that runs has not chosen an end at which it is empty.
+Value end_if_running(scf::ForOp loop) {
+  auto choice = loop.getUpperBound().getDefiningOp<arith::SelectOp>();
+  const std::optional<int64_t> other = choice ? mlir::getConstantIntValue(choice.getFalseValue()) : std::nullopt;
+  const std::optional<int64_t> start = mlir::getConstantIntValue(loop.getLowerBound());
+  return other && start && *other <= *start ? choice.getTrueValue() : loop.getUpperBound();
+}
+
 // The exclusive upper bound of a grid index or loop index, if `value` is one.
 Value bound_of(Value value) {
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value)) return loop.getUpperBound();
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value)) return end_if_running(loop);
   auto argument = dyn_cast<mlir::BlockArgument>(value);
   if (!argument) return {};
   Operation* owner = argument.getOwner()->getParentOp();

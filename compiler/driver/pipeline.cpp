@@ -45,7 +45,13 @@ MakePass pass(StringRef argument, StringRef description) {
 
 std::vector<MakePass> sequence() {
   const MakePass cse = [] { return mlir::createCSEPass(); };
-  const MakePass canonicalize = [] { return mlir::createCanonicalizerPass(); };
+  const MakePass canonicalize = [] {
+    // These skip a rounding on the way from an integer to a narrow float.
+    return mlir::createCanonicalizerPass(
+        mlir::GreedyRewriteConfig().setUseTopDownTraversal().setRegionSimplificationLevel(
+            mlir::GreedySimplifyRegionLevel::Normal),
+        {"(anonymous namespace)::TruncFSIToFPToSIToFP", "(anonymous namespace)::TruncFUIToFPToUIToFP"});
+  };
   return {
       pass<read_schedules>("tl-read-schedules", "Write each explicit schedule onto its statements"),
       pass<fold_control>("tl-fold-control", "Remove the loops and branches that constants decide"),

@@ -16,7 +16,7 @@ using Formula = std::function<Expr(const Expr&, const Expr&)>;
 
 class Ranges : public OnDevice {
  protected:
-  static Numbers apply(const Formula& formula, const Numbers& x, const Numbers& y, GridOptions options = {}) {
+  static Numbers apply(const Formula& formula, const Numbers& x, const Numbers& y, const GridOptions& options = {}) {
     Kernel k("formula");
     const Expr N = k.dims("N");
     auto X = k.input("x", f32, {N});
@@ -77,6 +77,14 @@ TEST_P(Ranges, WithoutFusedMathAnExponentialMayBeSubnormal) {
   const Numbers z = apply([](const Expr& a, const Expr& b) { return exp2(a) * b; }, {-130}, {0x1p100},
                           {.fused_math = false});
   EXPECT_EQ(z, Numbers{0x1p-30});
+}
+
+// 1153 is 1152 in bf16, which lies halfway between two numbers of e5m2.
+TEST_P(Ranges, EachCastOfAnIntegerRounds) {
+  for (const DType integer : {i32, u32}) {
+    const auto casts = [&](const Expr& x, const Expr&) { return cast(f32, cast(e5m2, cast(bf16, cast(integer, x)))); };
+    EXPECT_EQ(apply(casts, {1153}, {0}), Numbers{1024});
+  }
 }
 
 TEST_P(Ranges, EqualProductsCancel) {

@@ -18,6 +18,9 @@ def assert_close(got: Tensor, want: Tensor, tolerance: float, name: str = "") ->
     assert got.shape == want.shape, name
     squares = want.nan_to_num(0, 0, 0).square()
     scale = torch.maximum(squares.mean(-1, keepdim=True), squares.mean()).sqrt()
+    if not squares.any():
+        # Terms of the inputs' size cancel, as in the gradient of a query that sees one key.
+        scale = scale + 2**-10
     error = torch.where(got == want, 0, (got - want).abs() / (want.abs() + scale))
     assert (error <= tolerance).all(), f"{name}: the error is {error.max()}"
 
