@@ -128,13 +128,22 @@ Body detail::open(const ParallelHeader& header) {
   return open_body(Scope::Kind::loop, header.where, *loop.getBody());
 }
 
-Body detail::open_branch(const Operand& condition) {
+namespace {
+
+detail::Body open_if(const Operand& condition, bool is_rare) {
   const SourceLocation where = condition.where();
   Builder& builder = Builder::current(where);
   auto branch =
       builder.statement<scf::IfOp>(where, builder.values(where, as_condition(condition)).front(), false);
+  if (is_rare) branch->setAttr(tile::kRare, mlir::UnitAttr::get(branch.getContext()));
   return open_body(Scope::Kind::branch, where, *branch.thenBlock());
 }
+
+}  // namespace
+
+Body detail::open_branch(const Operand& condition) { return open_if(condition, false); }
+
+Body detail::open_rare_branch(const Operand& condition) { return open_if(condition, true); }
 
 Body detail::open_while(SourceLocation where) {
   return open(SerialHeader{{0, where}, {tile::kEndless, where}, 1, std::nullopt});

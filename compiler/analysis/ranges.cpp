@@ -27,7 +27,8 @@ Range hull(std::initializer_list<Wide> values, Type type) {
 // A loop that runs has not chosen an end at which it is empty.
 Value end_if_running(scf::ForOp loop) {
   auto choice = loop.getUpperBound().getDefiningOp<arith::SelectOp>();
-  const std::optional<int64_t> other = choice ? mlir::getConstantIntValue(choice.getFalseValue()) : std::nullopt;
+  const std::optional<int64_t> other =
+      choice ? mlir::getConstantIntValue(choice.getFalseValue()) : std::nullopt;
   const std::optional<int64_t> start = mlir::getConstantIntValue(loop.getLowerBound());
   return other && start && *other <= *start ? choice.getTrueValue() : loop.getUpperBound();
 }

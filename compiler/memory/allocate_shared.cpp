@@ -38,7 +38,7 @@ int64_t piece_width(tile::CopyOp store) {
 }
 
 // Which tiles may take the memory of others that are dead.
-enum class Reuse : uint8_t { None, NotOfChannels, NotOfSmall, All };
+enum class Reuse : uint8_t { None, OfNeither, NotOfChannels, NotOfSmall, All };
 
 class Allocator {
  public:
@@ -145,9 +145,10 @@ class Allocator {
     pieces_.clear();
     for (auto [tile, interval] : tiles_) {
       // The producer fills a channel for the next point while the consumers finish this one.
-      const bool pinned = reuse == Reuse::None ||
-                          (reuse == Reuse::NotOfSmall && ring_bytes(tile) <= kSmallBytes) ||
-                          (is_channel(tile) && (reuse == Reuse::NotOfChannels || is_persistent(kernel_)));
+      const bool pinned =
+          reuse == Reuse::None ||
+          ((reuse == Reuse::OfNeither || reuse == Reuse::NotOfSmall) && ring_bytes(tile) <= kSmallBytes) ||
+          (is_channel(tile) && (reuse <= Reuse::NotOfChannels || is_persistent(kernel_)));
       pieces_.push_back(
           {tile, ring_bytes(tile), shared_alignment(layout_of(tile)), pinned ? always : interval});
     }
@@ -251,7 +252,8 @@ class Allocator {
 
   // Reuse costs barriers, and gains nothing for a block that has the multiprocessor to itself.
   void place_finally() {
-    if (is_alone() && (place(Reuse::None) <= limit_ || place(Reuse::NotOfChannels) <= limit_)) return;
+    for (const Reuse reuse : {Reuse::None, Reuse::OfNeither, Reuse::NotOfChannels})
+      if (is_alone() && place(reuse) <= limit_) return;
     const int64_t most = std::min(limit_, place() + kBytesForSmallTiles);
     if (place(Reuse::NotOfSmall) > most) place();
   }

@@ -42,6 +42,8 @@ void TileDialect::initialize() {
 LogicalResult TileDialect::verifyOperationAttribute(Operation* op, mlir::NamedAttribute attribute) {
   if (attribute.getName() == kPipeline && !(isa<scf::ForOp>(op) && isa<PipelineAttr>(attribute.getValue())))
     return op->emitError("tl.pipeline must be a #tl.pipeline on an scf.for");
+  if (attribute.getName() == kRare && !(isa<scf::IfOp>(op) && isa<mlir::UnitAttr>(attribute.getValue())))
+    return op->emitError("tl.rare must be a unit attribute of an scf.if");
   return success();
 }
 

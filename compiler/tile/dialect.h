@@ -25,6 +25,8 @@ inline constexpr int64_t kMaxStages = 16;
 inline constexpr int64_t kEndless = int64_t{1} << 60;
 // The name of the PipelineAttr on a pipelined scf.for.
 inline constexpr llvm::StringLiteral kPipeline = "tl.pipeline";
+// A unit attribute of an scf.if that ordinary data never enter.
+inline constexpr llvm::StringLiteral kRare = "tl.rare";
 
 inline bool is_fp8(Type type) { return isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type>(type); }
 // Whether it is one of the language's float types.

@@ -56,6 +56,10 @@ Expr Scoring::first_diagonal(const QueryTile& tile) const {
 Expr Scoring::diagonal(const QueryTile& tile) const { return tile.first_query + first_diagonal(tile); }
 
 // An edge that a scalar moves is kept near the keys, so that indices stay within 32 bits.
+std::optional<Expr> Scoring::reach_right() const {
+  return operands_.config.options.causal != Causal::none ? std::optional(Expr(0)) : window_right_;
+}
+
 std::optional<Expr> Scoring::left_edge(const QueryTile& tile) const {
   if (!window_left_) return std::nullopt;
   return clamp(diagonal(tile) - *window_left_, -operands_.config.block_m, tile.keys);
@@ -83,14 +87,14 @@ std::pair<Expr, Expr> Scoring::queries_seeing(const QueryTile& tile, const Expr&
                                               int64_t keys) const {
   const Expr queries = if_then_else(first_key < tile.keys, tile.queries - tile.first_query, 0);
   const Expr on_diagonal = first_key - diagonal(tile);
-  const auto right = operands_.config.options.causal != Causal::none ? std::optional(Expr(0)) : window_right_;
+  const std::optional<Expr> right = reach_right();
   return {right ? clamp(on_diagonal - *right, 0, queries) : Expr(0),
           window_left_ ? clamp(on_diagonal + keys + *window_left_, 0, queries) : queries};
 }
 
 std::pair<std::optional<Expr>, std::optional<Expr>> Scoring::keys_of_any_query(const QueryTile& tile) const {
   const Causal causal = operands_.config.options.causal;
-  const auto right = causal != Causal::none ? std::optional(Expr(0)) : window_right_;
+  const std::optional<Expr> right = reach_right();
   const bool can_end_early = right && (causal == Causal::top_left || offset_);
   return {window_left_ ? std::optional(first_diagonal(tile) - *window_left_) : std::nullopt,
           can_end_early ? std::optional(first_diagonal(tile) + tile.queries + *right) : std::nullopt};
@@ -101,6 +105,19 @@ Expr Scoring::is_in_band(const QueryTile& tile, const Expr& row, const Expr& key
   const std::optional<Expr> right = right_edge(tile);
   const Expr not_past = right ? key < tile.keys && key <= *right + row : key < tile.keys;
   return left ? not_past && key >= *left + row : not_past;
+}
+
+// A walk over queries has one comparison left to make at each step, which matters to narrow heads.
+Expr Scoring::is_all_in_band(const QueryTile& tile, const Expr& first_key, const PairTile& pairs) const {
+  const Expr last_key = first_key + pairs.keys() - 1;
+  const std::optional<Expr> right = reach_right();
+  const Expr first_to_see_all =
+      if_then_else(last_key < tile.keys, right ? last_key - first_diagonal(tile) - *right : Expr(0),
+                   tile.queries + pairs.queries());
+  const Expr not_past =
+      tile.first_query >= clamp(first_to_see_all, 0, operands_.sizes.query_rows + pairs.queries());
+  const std::optional<Expr> left = left_edge(tile);
+  return left ? not_past && first_key >= *left + pairs.queries() - 1 : not_past;
 }
 
 Position Scoring::position(const QueryTile& tile, const Expr& row, const Expr& key) const {

@@ -54,6 +54,8 @@ class Scoring {
   [[nodiscard]] std::pair<std::optional<Expr>, std::optional<Expr>> keys_of_any_query(
       const QueryTile& tile) const;
   [[nodiscard]] Expr is_in_band(const QueryTile& tile, const Expr& row, const Expr& key) const;
+  [[nodiscard]] Expr is_all_in_band(const QueryTile& tile, const Expr& first_key,
+                                    const PairTile& pairs) const;
   // The masks that follow no such rule: key_mask and the user's.
   [[nodiscard]] bool has_free_mask() const;
   [[nodiscard]] Expr passes_free_mask(const QueryTile& tile, const Expr& row, const Expr& key) const;
@@ -70,6 +72,8 @@ class Scoring {
   // Of the sequence's first query, and of the tile's.
   [[nodiscard]] Expr first_diagonal(const QueryTile& tile) const;
   [[nodiscard]] Expr diagonal(const QueryTile& tile) const;
+  // How far past its diagonal a query sees, if there is a limit.
+  [[nodiscard]] std::optional<Expr> reach_right() const;
   // The first and last key that the tile's first row sees, if there is such a limit.
   [[nodiscard]] std::optional<Expr> left_edge(const QueryTile& tile) const;
   [[nodiscard]] std::optional<Expr> right_edge(const QueryTile& tile) const;

@@ -47,7 +47,8 @@ class Counter {
   bool has_cost(mlir::Region& region) const {
     return llvm::any_of(region.getOps(), [&](Operation& op) {
       if (!isa<scf::ForOp, scf::IfOp>(op)) return cost_(&op) != 0;
-      return llvm::any_of(op.getRegions(), [&](mlir::Region& inner) { return has_cost(inner); });
+      return !op.hasAttr(tile::kRare) &&
+             llvm::any_of(op.getRegions(), [&](mlir::Region& inner) { return has_cost(inner); });
     });
   }
 
@@ -84,7 +85,7 @@ class Counter {
                           formula(serial.getUpperBound()), formula(serial.getStep()));
         read(serial.getRegion(), inner);
         nest.inner.push_back(finish(std::move(inner)));
-      } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+      } else if (auto branch = dyn_cast<scf::IfOp>(op); branch && !op.hasAttr(tile::kRare)) {
         read_arm(branch.getThenRegion(), branch.getCondition(), one_, zero_, nest);
         read_arm(branch.getElseRegion(), branch.getCondition(), zero_, one_, nest);
       }

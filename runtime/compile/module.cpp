@@ -60,7 +60,7 @@ LogicalResult admit(Operation* op) {
                              << " is for the compiler to fill in";
   }
   for (const mlir::NamedAttribute attribute : op->getDiscardableAttrs()) {
-    if (attribute.getName() != tile::kPipeline)
+    if (attribute.getName() != tile::kPipeline && attribute.getName() != tile::kRare)
       return op->emitError() << op->getName() << " has no attribute " << attribute.getName();
   }
   return success();

@@ -16,7 +16,8 @@ using Formula = std::function<Expr(const Expr&, const Expr&)>;
 
 class Ranges : public OnDevice {
  protected:
-  static Numbers apply(const Formula& formula, const Numbers& x, const Numbers& y, const GridOptions& options = {}) {
+  static Numbers apply(const Formula& formula, const Numbers& x, const Numbers& y,
+                       const GridOptions& options = {}) {
     Kernel k("formula");
     const Expr N = k.dims("N");
     auto X = k.input("x", f32, {N});
@@ -82,7 +83,9 @@ TEST_P(Ranges, WithoutFusedMathAnExponentialMayBeSubnormal) {
 // 1153 is 1152 in bf16, which lies halfway between two numbers of e5m2.
 TEST_P(Ranges, EachCastOfAnIntegerRounds) {
   for (const DType integer : {i32, u32}) {
-    const auto casts = [&](const Expr& x, const Expr&) { return cast(f32, cast(e5m2, cast(bf16, cast(integer, x)))); };
+    const auto casts = [&](const Expr& x, const Expr&) {
+      return cast(f32, cast(e5m2, cast(bf16, cast(integer, x))));
+    };
     EXPECT_EQ(apply(casts, {1153}, {0}), Numbers{1024});
   }
 }

@@ -1,5 +1,5 @@
-// A check at a random place of a random program changes nothing if it passes. If it fails, the launch ends with
-// its message, and with no report of the simulator.
+// A check at a random place of a random program changes nothing if it passes. If it fails, the launch ends
+// with its message, and with no report of the simulator.
 #include <gtest/gtest.h>
 
 #include <random>
@@ -20,7 +20,8 @@ tl::Program with_check(const tl::Program& program, uint64_t seed) {
   std::mt19937_64 random(seed);
   SmallVector<Operation*> places;
   parsed.program().walk([&](Operation* op) {
-    if (op->getParentOfType<tile::KernelOp>() && !has_explicit_schedule(op->getParentOp())) places.push_back(op);
+    if (op->getParentOfType<tile::KernelOp>() && !has_explicit_schedule(op->getParentOp()))
+      places.push_back(op);
   });
   const Location location = parsed.program().getLoc();
   auto builder = OpBuilder::atBlockBegin(parsed.program().getBody());

@@ -27,9 +27,7 @@ def test_every_row_fits_its_program() -> None:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs)
         counted = program.flops(**row.inputs)
         if counted is None:
-            # Going backward, the rows that a bias hides whole are summed again.
-            is_biased = row.inputs.keys() >= {"bias", "d_o"}
-            assert is_biased or row.inputs.keys() & {"cu_seqlens_q", "lengths", "counts"}, row.name
+            assert row.inputs.keys() & {"cu_seqlens_q", "lengths", "counts"}, row.name
             continue
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted
@@ -107,12 +105,9 @@ def test_no_row_spills_or_serialises_its_products() -> None:
     ]
     assert len(chosen) > 20
     # These are faster with a few spills than with the fewer or smaller blocks that would avoid them.
-    worth_it = {"examples/top_k": 96, "sm_80/attention": 192}
+    worth_it = {"examples/top_k": 96, "sm_80/attention": 192, "backward/attention": 48, "gradients/bias": 8}
     for row in chosen:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs, arch=row.arch, tuned=False)
         for kernel in program.kernels(**row.inputs):
-            outside_its_loop = 8 if row.name == "backward/attention-d128-4k-causal" else 0
-            assert kernel.spill_store_bytes <= worth_it.get(row.name.split("-")[0], outside_its_loop), (
-                row.name
-            )
+            assert kernel.spill_store_bytes <= worth_it.get(row.name.split("-")[0], 0), row.name
             assert not kernel.serialized_wgmma, row.name

@@ -52,6 +52,7 @@ Program triangle(bool limited) {
   clear(a);
   clear(acc);
   for ([[maybe_unused]] const Expr step : serial(limited ? min(m + 1, limit(0)) : m + 1)) gemm(a, a, acc);
+  when_rare(limit(0) < 0, [&] { gemm(a, a, acc); });
   return k.finish();
 }
 

@@ -6,13 +6,18 @@ namespace {
 
 void delete_in_attention(bool deterministic, std::vector<Exception> exceptions) {
   constexpr double kDeviation = 0.3;
+  const auto with_huge_lse = [](std::string_view tensor, std::vector<double>& values) {
+    if (tensor == "lse") std::ranges::fill(values, 1000);
+  };
   delete_each(kernels::attention_backward({.attention = {.options = {.causal = kernels::Causal::top_left}},
                                            .deterministic = deterministic}),
               {{{{"B", 1}, {"H", 13}, {"Sq", 8}, {"Sk", 8}}, kDeviation},
                {{{"B", 1}, {"H", 1}, {"Sq", 400}, {"Sk", 8}}, kDeviation},
                {{{"B", 1}, {"H", 1}, {"Sq", 8}, {"Sk", 400}}, kDeviation},
                {{{"B", 1}, {"H", 3}, {"Sq", 64}, {"Sk", 400}}, kDeviation},
-               {{{"B", 1}, {"H", 9}, {"Sq", 136}, {"Sk", 8}}, kDeviation}},
+               {{{"B", 1}, {"H", 9}, {"Sq", 136}, {"Sk", 8}}, kDeviation},
+               {{{"B", 1}, {"H", 1}, {"Sq", 264}, {"Sk", 264}}, kDeviation, 0, with_huge_lse},
+               {{{"B", 1}, {"H", 5}, {"Sq", 8}, {"Sk", 8}}, kDeviation, 0, with_huge_lse}},
               std::move(exceptions));
 }
 

@@ -25,6 +25,17 @@ std::optional<Buffer> declare_sums(Kernel& k, const AttentionBackwardConfig& con
                       tile_width(config.attention.head_dim)});
 }
 
+// They go through shared memory, which takes the least code: each step has to jump over it.
+void subtract_tops(const BackwardProblem& problem, const QueryTile& tile, const PairTile& scores) {
+  const int64_t rows = problem.config.attention.block_m;
+  const auto [batch, row] = place_of(tile, problem.config.attention);
+  const Expr first = min(row % rows, rows - scores.queries());
+  const Buffer tops = problem.tops(batch, tile.head, row / rows, range(first, scores.queries()));
+  auto negated = alloc_shared(f32, {scores.queries()}, "negated_tops");
+  for (const Expr i : parallel(scores.queries())) negated(i) = -tops(i);
+  scores.for_each([&](const Expr& i, const Expr& j) { scores(i, j) = min(scores(i, j) + negated(i), 0); });
+}
+
 }  // namespace
 
 bool has_narrow_heads(const AttentionConfig& config) {
@@ -108,17 +119,9 @@ std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr
   }
   scoring.apply_but_band(tile, first_key, scores);
   // Most steps need neither the band nor the tops, and skip both with one jump.
-  const Expr is_inside_band = scoring.is_in_band(tile, 0, first_key + scores.keys() - 1) &&
-                              scoring.is_in_band(tile, scores.queries() - 1, first_key);
-  when(has_tops || !is_inside_band, [&] {
+  when(has_tops || !scoring.is_all_in_band(tile, first_key, scores), [&] {
+    when_rare(has_tops, [&] { subtract_tops(*this, tile, scores); });
     scoring.apply_band(tile, first_key, scores);
-    when(has_tops, [&] {
-      const auto [batch, row] = place_of(tile, forward);
-      const Expr first = min(row % forward.block_m, forward.block_m - scores.queries());
-      const Buffer of_step = tops(batch, tile.head, row / forward.block_m, range(first, scores.queries()));
-      scores.for_each(
-          [&](const Expr& i, const Expr& j) { scores(i, j) = min(scores(i, j) - of_step(i), 0); });
-    });
   });
   const Expr factor = scoring.late_scale() * std::numbers::log2e;
   scores.for_each([&](const Expr& i, const Expr& j) {

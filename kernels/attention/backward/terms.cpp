@@ -95,8 +95,8 @@ void find_terms(Kernel& k, const BackwardProblem& problem) {
     is_huge(i) = is_live && abs(lse) > kLargestExactLse;
   }
   reduce_max(is_huge, any_is_huge, 0);
-  when(any_is_huge(0),
-       [&] { find_top_and_shift(problem, tile, natural_lse, problem.tops(b, h, index, all), terms); });
+  when_rare(any_is_huge(0),
+            [&] { find_top_and_shift(problem, tile, natural_lse, problem.tops(b, h, index, all), terms); });
 }
 
 }  // namespace tl::kernels

@@ -59,6 +59,7 @@ struct ParallelHeader {
 Body open(const SerialHeader& header);
 Body open(const ParallelHeader& header);
 Body open_branch(const Operand& condition);
+Body open_rare_branch(const Operand& condition);
 Body open_while(SourceLocation where);
 // Opens the part of a while loop that runs only if the loop goes on.
 Body open_repetition(const Operand& condition);
@@ -140,6 +141,14 @@ void when(const Operand& condition, Then then, Otherwise otherwise) {
   detail::run_side(then);
   body.otherwise();
   detail::run_side(otherwise);
+  body.close();
+}
+
+// A `when` for a case that ordinary data never meet. Counts of operations and bytes leave it out.
+template <class Then>
+void when_rare(const Operand& condition, Then then) {
+  detail::Body body = detail::open_rare_branch(condition);
+  detail::run_side(then);
   body.close();
 }
 
