@@ -8,6 +8,8 @@ foreach(dialect tile thread)
 endforeach()
 tlc_tablegen(tile/dialect.td attributes.h.inc -gen-attrdef-decls)
 tlc_tablegen(tile/dialect.td attributes.cpp.inc -gen-attrdef-defs)
+tlc_tablegen(tile/dialect.td interfaces.h.inc -gen-op-interface-decls)
+tlc_tablegen(tile/dialect.td interfaces.cpp.inc -gen-op-interface-defs)
 foreach(ops tile/ops tile/schedule_ops thread/ops)
   cmake_path(GET ops FILENAME name)
   tlc_tablegen(${ops}.td ${name}.h.inc -gen-op-decls)
@@ -19,5 +21,4 @@ add_custom_target(tlc_generated DEPENDS ${generated})
 tlc_component(tlc_compiler MLIR)
 
 # The stable_sort of libstdc++ 12 calls a function that it deprecates itself.
-set_source_files_properties(infer/check_registers.cpp infer/infer_layouts.cpp layout/fragment_layouts.cpp
-  memory/allocate_shared.cpp schedule/dependences.cpp PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
+target_compile_options(tlc_compiler PRIVATE -Wno-deprecated-declarations)

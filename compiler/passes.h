@@ -1,11 +1,17 @@
-// The passes that turn a tl.kernel into a thread.kernel, in the order in which they run. Each is described
-// at the top of the file that is named for it.
+// The passes that turn a tl.kernel into a thread.kernel. Each is described at the top of the file that is
+// named for it, and driver/steps.cpp has their order and the phase that each needs.
 #pragma once
 
 #include "compiler/thread/ops.h"
 #include "compiler/tile/ops.h"
+#include "compiler/tile/remarks.h"
 
 namespace tlc {
+
+class Budget;
+
+// budget/
+LogicalResult check_budget(tile::KernelOp kernel, const Budget& budget);
 
 // prepare/
 LogicalResult fold_control(tile::KernelOp kernel);
@@ -16,22 +22,25 @@ LogicalResult drop_bounds_checks(tile::KernelOp kernel);
 LogicalResult stop_at_checks(tile::KernelOp kernel);
 LogicalResult wrap_in_points(tile::KernelOp kernel);
 LogicalResult read_schedules(tile::KernelOp kernel);
+LogicalResult fit_target(tile::KernelOp kernel, const Budget& budget);
 
 // select/
 LogicalResult choose_threads(tile::KernelOp kernel);
 LogicalResult partition_products(tile::KernelOp kernel);
-LogicalResult hold_operands(tile::KernelOp kernel);
-LogicalResult split_products(tile::KernelOp kernel);
+LogicalResult hold_operands(tile::KernelOp kernel, const Budget& budget);
+LogicalResult split_products(tile::KernelOp kernel, const Budget& budget);
 LogicalResult find_gathers(tile::KernelOp kernel);
-LogicalResult split_stores(tile::KernelOp kernel);
-LogicalResult stage_loads(tile::KernelOp kernel);
+LogicalResult split_stores(tile::KernelOp kernel, const Budget& budget);
+LogicalResult stage_loads(tile::KernelOp kernel, const Budget& budget);
 LogicalResult choose_shared_layouts(tile::KernelOp kernel);
 LogicalResult confirm_products(tile::KernelOp kernel);
 
 // schedule/
 LogicalResult open_channels(tile::KernelOp kernel);
 LogicalResult choose_copy_units(tile::KernelOp kernel);
-LogicalResult plan_stages(tile::KernelOp kernel);
+LogicalResult check_schedules(tile::KernelOp kernel);
+LogicalResult overlap_products(tile::KernelOp kernel, const Budget& budget);
+LogicalResult plan_stages(tile::KernelOp kernel, const Budget& budget);
 LogicalResult expand_pipelines(tile::KernelOp kernel);
 LogicalResult plan_grid(tile::KernelOp kernel);
 LogicalResult specialize_warps(tile::KernelOp kernel);
@@ -43,16 +52,13 @@ LogicalResult guard_masks(tile::KernelOp kernel);
 LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
-LogicalResult check_registers(tile::KernelOp kernel);
 LogicalResult fuse_terms(tile::KernelOp kernel);
 
 // memory/
 LogicalResult allocate_shared(tile::KernelOp kernel);
-LogicalResult defer_stores(tile::KernelOp kernel);
+LogicalResult defer_stores(tile::KernelOp kernel, const Budget& budget);
 LogicalResult split_operand_loops(tile::KernelOp kernel);
 LogicalResult await_products(tile::KernelOp kernel);
-LogicalResult cover_waits(tile::KernelOp kernel);
-LogicalResult anchor_operands(tile::KernelOp kernel);
 LogicalResult insert_barriers(tile::KernelOp kernel);
 LogicalResult take_turns(tile::KernelOp kernel);
 LogicalResult wait_ahead(tile::KernelOp kernel);
@@ -63,6 +69,13 @@ LogicalResult lower_kernel(tile::KernelOp kernel);
 // optimize/
 LogicalResult select_arithmetic(thread::KernelOp kernel);
 LogicalResult narrow_integers(thread::KernelOp kernel);
+
+// errata/
+LogicalResult cover_waits(tile::KernelOp kernel);
+LogicalResult wait_for_nothing(tile::KernelOp kernel);
+LogicalResult anchor_operands(tile::KernelOp kernel);
+LogicalResult hide_constant_factors(thread::KernelOp kernel);
 LogicalResult rejoin_warps(thread::KernelOp kernel);
+LogicalResult hide_steps(thread::KernelOp kernel);
 
 }  // namespace tlc

@@ -71,7 +71,7 @@ void atomic_add(const Buffer& destination, const Buffer& source, SourceLocation 
   const SmallVector<Value> values = builder.values(where, {source.node(), destination.node()});
   if (tile::space_of(values[0]) == tile::Space::Global || tile::space_of(values[1]) != tile::Space::Global)
     return update_each(Atomic::Add, destination, source, where);
-  builder.statement<tile::CopyOp>(where, values[0], values[1], nullptr, true);
+  builder.statement<tile::CopyOp>(where, values[0], values[1], nullptr, nullptr, true);
 }
 
 void atomic_min(const Buffer& destination, const Buffer& source, SourceLocation where) {

@@ -1,15 +1,10 @@
 find_path(TLC_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 # What launches compiled code. It is part of libtlc and, with the plan and the targets, all of libtlc_launcher.
-set(launch_sources
-  "/runtime/(gpu/.*|launch/.*|files|tensor/(dlpack|elements|owners|values|view))[.]cpp$")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources INCLUDE REGEX ${launch_sources})
-add_library(tlc_launch OBJECT ${sources})
-target_include_directories(tlc_launch PUBLIC include ${PROJECT_SOURCE_DIR}/dsl/include)
+tlc_component(tlc_launch FOLDERS launcher)
+target_include_directories(tlc_launch PUBLIC ${PROJECT_SOURCE_DIR}/dsl/include)
 target_include_directories(tlc_launch SYSTEM PRIVATE ${TLC_DLPACK_INCLUDE_DIR})
-target_link_libraries(tlc_launch PUBLIC tlc_options tlc_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
-set_property(GLOBAL APPEND PROPERTY TLC_COMPONENTS tlc_launch)
+target_link_libraries(tlc_launch PUBLIC tlc_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 set(plan ${PROJECT_SOURCE_DIR}/compiler/plan)
 add_library(tlc_launcher SHARED
@@ -23,7 +18,7 @@ target_include_directories(tlc_launcher PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/dsl/include>)
 target_compile_features(tlc_launcher PUBLIC cxx_std_20)
 
-tlc_component(tlc_runtime MLIR EXCLUDE "/runtime/python/[^/]*$|${launch_sources}")
+tlc_component(tlc_runtime MLIR FOLDERS cpu jit inspect)
 target_include_directories(tlc_runtime PUBLIC ${PROJECT_SOURCE_DIR}/dsl/include)
 target_include_directories(tlc_runtime SYSTEM PRIVATE ${TLC_DLPACK_INCLUDE_DIR})
 target_link_libraries(tlc_runtime PUBLIC tlc_cuda_headers tlc_nvrtc ${CMAKE_DL_LIBS})

@@ -62,8 +62,7 @@ SmallVector<Access> accesses_to(Value root) {
   SmallVector<Access> found;
   for (size_t next = 0; next < users.size(); ++next) {
     Operation* user = users[next];
-    if (isa<tile::SliceOp, tile::SlotOp, tile::PeerOp, tile::GatherOp, tile::ClipOp>(user))
-      users.insert(user->user_begin(), user->user_end());
+    if (isa<mlir::ViewLikeOpInterface>(user)) users.insert(user->user_begin(), user->user_end());
     add_own_accesses(user, found);
   }
   llvm::erase_if(found, [&](const Access& access) { return access.root != root; });

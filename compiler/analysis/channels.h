@@ -5,19 +5,8 @@
 
 namespace tlc {
 
-// Unit attributes of a channel's tl.alloc.
-inline constexpr llvm::StringLiteral kChannel = "tl.channel";
-inline constexpr llvm::StringLiteral kMulticast = "tl.multicast";  // the blocks of a cluster share its loads
-
-// A unit attribute of a load outside loops that may run at any time: its tile has memory to itself, and no
-// write of its tensor precedes it.
-inline constexpr llvm::StringLiteral kEarly = "tl.early";
-// Unit attributes of a tl.channel_wait that comes in halves.
-inline constexpr llvm::StringLiteral kAhead = "tl.ahead";      // only waits, for the next slot
-inline constexpr llvm::StringLiteral kArrived = "tl.arrived";  // only rotates
-
-inline bool is_channel(Value buffer) { return tile::root_of(buffer).getDefiningOp()->hasAttr(kChannel); }
-inline bool is_multicast(Value channel) { return alloc_of(channel)->hasAttr(kMulticast); }
+inline bool is_channel(Value buffer) { return is_in(buffer, tile::Space::Channel); }
+inline bool is_multicast(Value channel) { return alloc_of(channel).getMulticast(); }
 
 SmallVector<Value> channels_of(tile::KernelOp kernel);
 // The copies that write a tile.

@@ -1,9 +1,9 @@
-// The threads and registers that a kernel has to work with.
+// The target, threads and blocks that a kernel has to work with.
 #pragma once
 
 #include "compiler/analysis/accesses.h"
-#include "compiler/target/registers.h"
 #include "compiler/target/target.h"
+#include "compiler/tile/engines.h"
 
 namespace tlc {
 
@@ -27,13 +27,9 @@ inline bool is_persistent(tile::KernelOp kernel) {
 // The threads that run `op` together.
 int threads_at(Operation* op);
 
-bool is_wgmma(Operation* op);
 bool uses_tensor_cores(tile::KernelOp kernel);
-RegisterPlan register_plan(tile::KernelOp kernel);
-
-// Roughly what is left of shared memory once each tile that a loop loads has the slots that the loop asks
-// for, or else `slots`.
-int64_t spare_shared_bytes(tile::KernelOp kernel, int64_t slots);
+// The blocks that its grid has at the example sizes, or more than `most`.
+int64_t typical_blocks(tile::KernelOp kernel, int64_t most);
 
 // How many elements share a register: two of 16 bits or four of 8, if the layout of a fragment groups them
 // so.
@@ -41,9 +37,5 @@ int packing(Value buffer);
 inline bool is_packed(Value buffer) { return packing(buffer) > 1; }
 // Whether it is, or holds, a while loop that may wait for other grid points.
 bool waits_for_points(Operation* op);
-// The 32-bit registers that a fragment takes in each thread. Without a layout, if spread evenly.
-int64_t register_count(Value fragment, int threads);
-// Those of all the matrices that `scope` uses, each laid out for the products in it.
-int64_t matrix_registers(Operation* scope);
 
 }  // namespace tlc

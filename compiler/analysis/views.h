@@ -26,7 +26,7 @@ struct View {
 
 inline bool is_in(Value buffer, tile::Space space) { return tile::space_of(buffer) == space; }
 inline bool is_fragment(Value buffer) { return is_in(buffer, tile::Space::Fragment); }
-inline bool is_shared(Value buffer) { return is_in(buffer, tile::Space::Shared); }
+inline bool is_shared(Value buffer) { return tile::is_shared_memory(tile::space_of(buffer)); }
 inline bool is_global(Value buffer) { return is_in(buffer, tile::Space::Global); }
 inline bool is_in_memory(Value buffer) { return is_shared(buffer) || is_global(buffer); }
 inline Type element_of(Value buffer) { return tile::buffer_type(buffer).getElement(); }

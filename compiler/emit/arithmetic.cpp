@@ -1,7 +1,6 @@
 // Prints the scalar operations of `arith` and `math`, without undefined behaviour for any operand.
 //
 // Integers narrower than 32 bits are extended, worked on and cut back; so are narrow floats, through float.
-#include "compiler/emit/extrema.h"
 #include "compiler/emit/printer.h"
 #include "compiler/tile/dialect.h"
 
@@ -40,12 +39,6 @@ const std::map<StringRef, Helper>& helpers() {
   static const std::map<StringRef, Helper> table = {
       {"select",
        {"template <class T> TL_INLINE T select(bool condition, T a, T b) { return condition ? a : b; }"}},
-      {"unfused", {R"(// Moves nothing, but keeps ptxas from joining two minima or maxima.
-template <class T> TL_INLINE T unfused(T a) {
-  u32 low;
-  asm("prmt.b32 %0, %1, 0, 0x3210;" : "=r"(low) : "r"(u32(a)));
-  return T(u64(a) >> 32 << 32 | low);
-})"}},
       {"divide", {R"(// Defined for all operands: a / 0 is 0, and the lowest integer over -1 wraps.
 template <class T> TL_INLINE T divide(T a, T b) {
   const bool special = (b == 0) | (i64(b) == -1 & T(-1) < T(1));
@@ -139,16 +132,8 @@ class Arithmetic {
   std::optional<Expression> expression() {
     if (auto result = moved()) return result;
     if (auto result = real_result()) return rounded(*result);
-    if (auto result = integer_result()) return narrowed(kept_apart(*result), type_);
+    if (auto result = integer_result()) return narrowed(*result, type_);
     return std::nullopt;
-  }
-
-  // Of the operands' type, in a word. A comparison hides its left side, and an extremum both and its result.
-  Expression kept_apart(const Expression& word) {
-    if (!printer_.workarounds().extrema_apart || !may_become_extremum(op_)) return word;
-    const int width = word_width(op_->getOperand(0).getType());
-    return call(fmt::format("{}<{}>", helper("unfused"), integer_type(width, word.is_signed)), word,
-                word.is_signed);
   }
 
   std::string helper(StringRef name) {
@@ -251,7 +236,7 @@ class Arithmetic {
                                   {"le", "<="}, {"gt", ">"},  {"ge", ">="}};
     const StringRef name = arith::stringifyCmpIPredicate(predicate);
     const bool is_signed = name.size() == 2 ? either_sign() : name[0] == 's';
-    const Expression left = kept_apart(integer(0, is_signed));
+    const Expression left = integer(0, is_signed);
     Expression result = binary(left, symbols.at(name.take_back(2)), integer(1, is_signed));
     result.is_signed = false;
     return result;
@@ -364,10 +349,7 @@ class Arithmetic {
   }
 
   Expression extremum(StringRef function, bool is_signed) {
-    const auto side = [&](int operand) {
-      return constant(operand) ? integer(operand, is_signed) : kept_apart(integer(operand, is_signed));
-    };
-    return call(function, {side(0), side(1)}, is_signed);
+    return call(function, {integer(0, is_signed), integer(1, is_signed)}, is_signed);
   }
 
   Expression counted_bits() {

@@ -18,8 +18,7 @@ std::string register_type(Type type) {
 // The text of one wrapper, built up operand by operand, results first.
 class Wrapper {
  public:
-  Wrapper(const Assembly& assembly, mlir::TypeRange results, bool whole_addresses)
-      : assembly_(assembly), whole_addresses_(whole_addresses) {
+  Wrapper(const Assembly& assembly, mlir::TypeRange results) : assembly_(assembly) {
     for (auto [index, type] : llvm::enumerate(results)) add_result(type, index, results.size());
     for (const Operand& operand : assembly.operands)
       for (auto [index, value] : llvm::enumerate(operand.values))
@@ -72,13 +71,7 @@ class Wrapper {
     parameters_.push_back((is_map ? "const TensorMap&" : scalar_type(type)) + " " + name);
     if (type.isInteger(1))
       before_ += fmt::format(".reg .pred {0}; setp.ne.u32 {0}, {1}, 0; ", name, next_register());
-    std::string held = type.isInteger(1) ? name : next_register();
-    if (whole_addresses_ && type.isInteger(32) &&
-        StringRef(assembly_.ptx).contains("[$" + operand.str() + "]")) {
-      before_ += fmt::format(".reg .b32 whole_{0}; prmt.b32 whole_{0}, {1}, 0, 0x3210; ", name, held);
-      held = "whole_" + name;
-    }
-    registers_[operand].push_back(held);
+    registers_[operand].push_back(type.isInteger(1) ? name : next_register());
     std::string value = is_map ? "&" + name : name;
     if (bit_width(type) < 16) value = fmt::format("{}({})", register_type(type), name);
     inputs_.push_back(fmt::format(R"("{}"({}))", constraint(type), value));
@@ -96,7 +89,6 @@ class Wrapper {
   }
 
   const Assembly& assembly_;
-  bool whole_addresses_;
   llvm::StringMap<SmallVector<std::string>> registers_;
   SmallVector<std::string> parameters_, outputs_, inputs_;
   std::string return_type_ = "void";
@@ -113,7 +105,7 @@ char constraint(Type type) {
 }
 
 void print_assembly(Printer& printer, Operation* op, const Assembly& assembly) {
-  const Wrapper wrapper(assembly, op->getResultTypes(), printer.workarounds().whole_addresses);
+  const Wrapper wrapper(assembly, op->getResultTypes());
   const std::string function = printer.wrapper(assembly.name, wrapper.definition());
   SmallVector<Expression> arguments;
   if (op->getNumResults() > 1) {

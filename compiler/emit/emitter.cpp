@@ -1,7 +1,6 @@
 // Prints the translation unit, its kernels and their control flow.
 #include "compiler/emit/emitter.h"
 
-#include "compiler/emit/loop_steps.h"
 #include "compiler/emit/printer.h"
 #include "compiler/tile/ops.h"
 
@@ -75,12 +74,11 @@ void alias(Printer& printer, ValueRange values, ValueRange variables) {
 }
 
 std::string unroll_pragma(Operation* loop) {
-  auto count = loop->getAttrOfType<mlir::IntegerAttr>(thread::kUnroll);
-  if (count && count.getValue().isZero()) return "#pragma unroll";
-  return fmt::format("#pragma unroll {}", count ? count.getValue().getSExtValue() : 1);
+  const int64_t copies = thread::copies_of(loop);
+  return copies == 0 ? "#pragma unroll" : fmt::format("#pragma unroll {}", copies);
 }
 
-// NVRTC takes the result for a new value each time. ptxas sees a move.
+// As a thread.opaque gives it.
 Expression hidden(Printer& printer, Value step) {
   const std::string function = printer.wrapper("hide", R"(template <class T> TL_INLINE T hide(T step) {
   if constexpr (sizeof step == 8) {
@@ -97,17 +95,6 @@ Expression hidden(Printer& printer, Value step) {
   return result;
 }
 
-// Prints arithmetic, with its step hidden if it has one.
-LogicalResult print_in_loop(Printer& printer, Operation* op) {
-  const Value step = step_to_hide(op);
-  if (!step) return print_arithmetic(printer, op);
-  Expression plain = printer[step];
-  printer.bind(step, hidden(printer, step));
-  const LogicalResult result = print_arithmetic(printer, op);
-  printer.bind(step, std::move(plain));
-  return result;
-}
-
 LogicalResult print_for(Printer& printer, scf::ForOp loop) {
   declare(printer, loop.getLoc(), loop.getRegionIterArgs(), loop.getInitArgs());
   const bool is_signed = !loop.getUnsignedCmp();
@@ -115,7 +102,8 @@ LogicalResult print_for(Printer& printer, scf::ForOp loop) {
   const auto bound = [&](const Expression& value) {
     return value.is_signed == is_signed ? value.text : call(type, value).text;
   };
-  const Expression step = step_to_hide(loop) ? hidden(printer, loop.getStep()) : printer[loop.getStep()];
+  const Expression step =
+      loop->hasAttr(thread::kOpaqueStep) ? hidden(printer, loop.getStep()) : printer[loop.getStep()];
   const std::string index = printer.name(loop.getInductionVar(), "i", is_signed);
   printer.statement(loop.getLoc(), unroll_pragma(loop));
   printer.line(fmt::format("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", type, index,
@@ -172,7 +160,11 @@ LogicalResult print_operation(Printer& printer, Operation* op) {
   if (auto loop = dyn_cast<scf::WhileOp>(op)) return print_while(printer, loop);
   if (auto branch = dyn_cast<scf::IfOp>(op)) return print_if(printer, branch);
   if (llvm::isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
-    return print_in_loop(printer, op);
+    return print_arithmetic(printer, op);
+  if (auto opaque = dyn_cast<thread::OpaqueOp>(op)) {
+    printer.define(opaque, hidden(printer, opaque.getValue()));
+    return success();
+  }
   return isa<tile::InlinePtxOp>(op) ? print_inline_ptx(printer, op) : print_instruction(printer, op);
 }
 
@@ -204,11 +196,11 @@ LogicalResult print_kernel(Printer& printer, thread::KernelOp kernel) {
 }  // namespace
 }  // namespace emit
 
-FailureOr<Listing> emit_cuda(mlir::ModuleOp module, Workarounds workarounds) {
+FailureOr<Listing> emit_cuda(mlir::ModuleOp module) {
   emit::Wrappers wrappers;
   Listing kernels;
   const mlir::WalkResult walk = module.walk<mlir::WalkOrder::PreOrder>([&](thread::KernelOp kernel) {
-    emit::Printer printer(wrappers, kernels, workarounds);
+    emit::Printer printer(wrappers, kernels);
     return failed(emit::print_kernel(printer, kernel)) ? mlir::WalkResult::interrupt()
                                                        : mlir::WalkResult::skip();
   });

@@ -26,10 +26,10 @@ struct Access {
 };
 
 // Thread IR outside a program may use every instruction.
-bool has_sm90_instructions(Operation* op) {
+bool target_has(Operation* op, Feature feature) {
   auto program = op->getParentOfType<tile::ProgramOp>();
   const Target* target = program ? find_target(program.getTarget().value_or("")) : nullptr;
-  return target == nullptr || target->has_sm90_instructions();
+  return target == nullptr || target->has(feature);
 }
 
 // As in `add.noftz.v2.f16`.
@@ -221,7 +221,7 @@ class Instructions {
         op.getFunction() == PairOperation::Maximum || op.getFunction() == PairOperation::Minimum;
     std::string ptx =
         fmt::format("{}.{}.{}x2 $result, $lhs, $rhs;", function, chooses ? "NaN" : "rn", element);
-    if (op.getElement().isBF16() && !chooses && !has_sm90_instructions(op)) {
+    if (op.getElement().isBF16() && !chooses && !target_has(op, kBf16Arithmetic)) {
       // lhs * rhs - 0, or lhs + rhs * 1 or -1.
       const bool multiplies = op.getFunction() == PairOperation::Multiply;
       ptx = fmt::format(".reg .b32 known; mov.b32 known, {}; fma.rn.bf16x2 $result, $rhs, {};",
@@ -249,7 +249,7 @@ class Instructions {
   }
 
   LogicalResult print(ElectOp) {
-    if (!has_sm90_instructions(op_)) return define({"threadIdx.x % 32 == 0", Precedence::kOther});
+    if (!target_has(op_, kElect)) return define({"threadIdx.x % 32 == 0", Precedence::kOther});
     return assembly({"elect", "elect.sync _|$result, 0xffffffff;", {}, Effects::kInPlace});
   }
 
@@ -511,7 +511,7 @@ class Instructions {
          fmt::format(
              ".reg .pred done; again: mbarrier.{}_wait.parity.shared::cta.b64 done, [$mbarrier], $parity; "
              "@!done bra again;",
-             has_sm90_instructions(op) ? "try" : "test"),
+             target_has(op, kTryWait) ? "try" : "test"),
          {{"mbarrier", op.getMbarrier()}, {"parity", op.getParity()}}});
   }
 

@@ -12,10 +12,7 @@ using Wrappers = llvm::MapVector<std::string, std::string, std::map<std::string,
 
 class Printer {
  public:
-  Printer(Wrappers& wrappers, Listing& listing, Workarounds workarounds)
-      : wrappers_(wrappers), listing_(listing), workarounds_(workarounds) {}
-
-  [[nodiscard]] Workarounds workarounds() const { return workarounds_; }
+  Printer(Wrappers& wrappers, Listing& listing) : wrappers_(wrappers), listing_(listing) {}
 
   // Defines the wrapper if this is its first use, and gives the name to call it by.
   std::string wrapper(StringRef name, StringRef definition);
@@ -43,7 +40,6 @@ class Printer {
  private:
   Wrappers& wrappers_;
   Listing& listing_;
-  Workarounds workarounds_;
   Names names_;
   DenseMap<Value, Expression> values_;
   // Expressions that wait for their user, with the source lines that they are made from.

@@ -11,7 +11,7 @@
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/infer/staging.h"
 #include "compiler/passes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {
@@ -42,9 +42,8 @@ void decompose_copy(tile::CopyOp copy) {
 void share_result(tile::AtomicOp atomic) {
   const Value variable = atomic.getOld();
   if (!variable || atomic->getParentOfType<tile::ParallelOp>()) return;
-  const Value posted =
-      tile::allocate_for(atomic, tile::BufferType::get({1}, element_of(variable), Space::Shared),
-                         tile::name_of(atomic.getBuffer()) + "_old");
+  const Value posted = tile::allocate_for(
+      atomic, tile::BufferType::get({1}, element_of(variable), Space::Shared), atomic.getBuffer(), "_old");
   atomic.getOldMutable().assign(posted);
   OpBuilder builder(atomic->getBlock(), std::next(atomic->getIterator()));
   const Location location = atomic.getLoc();
@@ -137,8 +136,8 @@ bool fold_large_source(tile::ReduceOp reduce, Type working) {
   const Type term = element_of(reduce.getDestination());
   const tile::Reduction kind = reduce.getKind();
   const bool takes_magnitude = kind == tile::Reduction::AbsSum || kind == tile::Reduction::AbsMax;
-  const Value folded = tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment),
-                                          tile::name_of(source) + "_folded");
+  const Value folded =
+      tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment), source, "_folded");
   auto add_part = [&](Value start, bool is_first) {
     tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
       SmallVector<Value> at = indices;
@@ -179,17 +178,15 @@ void decompose_reduction(tile::ReduceOp reduce) {
   // Terms take the destination's type before they are widened again to be combined.
   const Type term = folded || working == element ? element_of(source) : element;
   if (!is_fragment(source) || !View(source).is_whole() || term != element_of(source)) {
-    const Value held =
-        tile::allocate_for(reduce, tile::BufferType::get(shape_of(source), term, Space::Fragment),
-                           tile::name_of(source) + "_held");
+    const Value held = tile::allocate_for(
+        reduce, tile::BufferType::get(shape_of(source), term, Space::Fragment), source, "_held");
     tile::build_copy_loop(builder, location, std::exchange(source, held), held);
   }
   const uint64_t axis = reduce.getAxis();
   SmallVector<int64_t> shape(shape_of(source));
   shape[axis] = 1;
-  const Value reduced =
-      tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment),
-                         tile::name_of(source) + "_" + stringifyReduction(reduce.getKind()));
+  const Value reduced = tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment),
+                                           source, "_" + stringifyReduction(reduce.getKind()));
   tile::PartialReduceOp::create(builder, location, reduce.getKind(), source, reduced, axis);
   tile::build_parallel(builder, location, shape_of(destination), [&](ValueRange indices) {
     SmallVector<Value> kept = indices;
@@ -222,7 +219,7 @@ void stage_irregular_accesses(tile::KernelOp kernel) {
     if (!is_regular(access, loop)) irregular.insert({loop ? loop : access.op, access.root});
   }
   for (auto [statement, fragment] : irregular) {
-    mlir::emitRemark(statement->getLoc())
+    remark(statement->getLoc(), "layouts")
         << "'" << tile::name_of(fragment) << "' goes through shared memory here: it is "
         << "not indexed by the plain indices of a parallel loop of its shape";
     stage_through_shared(statement, fragment);

@@ -13,7 +13,7 @@
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/signs.h"
 #include "compiler/passes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {
@@ -101,7 +101,7 @@ Layout parts_layout(const Layout& source) {
 Value allocate_parts(Operation* user, Value whole, const Layout& layout) {
   const auto type =
       tile::BufferType::get({shape_of(whole)[0], layout.extent(1)}, element_of(whole), tile::Space::Fragment);
-  const Value fragment = tile::allocate_for(user, type, tile::name_of(whole) + "_parts");
+  const Value fragment = tile::allocate_for(user, type, whole, "_parts");
   set_layout(fragment, layout, "a sum in parts, one for each lane");
   return fragment;
 }
@@ -179,7 +179,8 @@ void defer(tile::PartialReduceOp reduce) {
   const ArrayRef<Value> totals = closure.fragments.getArrayRef().drop_front();
   if (!llvm::all_of(closure.loops, is_plain) || !llvm::all_of(totals, is_row)) return;
   if (const std::optional<StringRef> reason = range_obstacle(reduce, scope, closure)) {
-    mlir::emitRemark(reduce.getLoc()) << "this sum is combined across threads in each iteration: " << *reason;
+    remark(reduce.getLoc(), "defer_sums")
+        << "this sum is combined across threads in each iteration: " << *reason;
     return;
   }
 

@@ -4,7 +4,7 @@
 //   tl.partial_reduce sum %t, %s        ->    tl.partial_reduce sum %t times %u, %s
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {

@@ -9,7 +9,7 @@
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/prover.h"
 #include "compiler/passes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {

@@ -11,13 +11,13 @@
 #include <deque>
 
 #include "compiler/analysis/linear.h"
-#include "compiler/analysis/liveness.h"
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/vectors.h"
+#include "compiler/budget/registers.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/select/products.h"
 
 namespace tlc {
 namespace {
@@ -79,8 +79,8 @@ Preference preference_of(ParallelOp loop) {
 
 class Inference {
  public:
-  Inference(tile::KernelOp kernel, bool is_frugal)
-      : kernel_(kernel), is_frugal_(is_frugal), loops_(all_in<ParallelOp>(kernel)) {
+  Inference(tile::KernelOp kernel, bool saves_registers)
+      : kernel_(kernel), saves_registers_(saves_registers), loops_(all_in<ParallelOp>(kernel)) {
     for (const ParallelOp loop : loops_) {
       uses_[loop] = fragment_uses(loop);
       for (const FragmentUse& use : uses_[loop])
@@ -170,8 +170,8 @@ class Inference {
     std::ranges::stable_sort(open, std::greater(), rank);
     for (auto& [loop, preference] : open) {
       if (loop.getLayout()) continue;
-      if (is_frugal_)
-        assign(loop, frugal_layout(loop.getExtents(), threads_at(loop), preference.dim),
+      if (saves_registers_)
+        assign(loop, layout_of_fewest_registers(loop.getExtents(), threads_at(loop), preference.dim),
                "to fit the registers");
       else
         assign(loop, blocked_layout(loop.getExtents(), threads_at(loop), preference.dim, preference.vector),
@@ -181,7 +181,7 @@ class Inference {
   }
 
   tile::KernelOp kernel_;
-  bool is_frugal_;
+  bool saves_registers_;
   SmallVector<ParallelOp> loops_;
   DenseMap<Operation*, SmallVector<FragmentUse>> uses_;
   DenseMap<Value, std::vector<std::pair<ParallelOp, FragmentUse>>> spanned_;
@@ -191,11 +191,6 @@ class Inference {
   std::deque<std::pair<Value, Layout>> projections_;
 };
 
-bool fits_registers(tile::KernelOp kernel) {
-  const auto count = [&](Value fragment) { return register_count(fragment, consumer_threads(kernel)); };
-  return peak_pressure(kernel, count).weight <= register_plan(kernel).consumer;
-}
-
 }  // namespace
 
 LogicalResult infer_layouts(tile::KernelOp kernel) {
@@ -203,11 +198,11 @@ LogicalResult infer_layouts(tile::KernelOp kernel) {
   llvm::erase_if(fragments, [](tile::AllocOp alloc) { return !is_fragment(alloc) || has_layout(alloc); });
   SmallVector<ParallelOp> loops = all_in<ParallelOp>(kernel);
   llvm::erase_if(loops, [](ParallelOp loop) { return loop.getLayout().has_value(); });
-  Inference(kernel, /*is_frugal=*/false).run();
-  if (!fits_registers(kernel)) {
+  Inference(kernel, /*saves_registers=*/false).run();
+  if (least_registers(kernel).weight > register_plan(kernel).consumer) {
     for (tile::AllocOp alloc : fragments) alloc.removeLayoutAttr();
     for (ParallelOp loop : loops) loop.removeLayoutAttr();
-    Inference(kernel, /*is_frugal=*/true).run();
+    Inference(kernel, /*saves_registers=*/true).run();
   }
   resolve_conflicts(kernel);
   return choose_shared_layouts(kernel);

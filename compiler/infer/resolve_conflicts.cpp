@@ -1,11 +1,12 @@
 // Inserts the conversions that inference has left necessary. Layouts that differ only in register order
 // need none in a loop, and a copy that is a mere renaming before a product. Otherwise the fragment goes
 // through shared memory. So does the part of a reduction that crosses warps.
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/infer/staging.h"
-#include "compiler/select/products.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/remarks.h"
 
 namespace tlc {
 namespace {
@@ -33,10 +34,10 @@ void resolve_loop(ParallelOp loop) {
   DenseSet<Value> staged;
   auto stage = [&](Value fragment) {
     if (!staged.insert(fragment).second) return;
-    mlir::emitRemark(loop.getLoc()) << "'" << tile::name_of(fragment)
-                                    << "' is converted to another layout here, through "
-                                    << tile::buffer_type(fragment).elements() * element_bytes(fragment)
-                                    << " bytes of shared memory";
+    remark(loop.getLoc(), "layouts") << "'" << tile::name_of(fragment)
+                                     << "' is converted to another layout here, through "
+                                     << tile::buffer_type(fragment).elements() * element_bytes(fragment)
+                                     << " bytes of shared memory";
     stage_through_shared(loop, fragment);
   };
   for (const FragmentUse& use : uses) {
@@ -75,9 +76,8 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
   SmallVector<int64_t> shape(shape_of(result));
   shape[axis] = parts;
   const Type element = element_of(result);
-  const Value partial =
-      tile::allocate_for(reduce, tile::BufferType::get(shape, element, tile::Space::Fragment),
-                         tile::name_of(result) + "_partial");
+  const Value partial = tile::allocate_for(
+      reduce, tile::BufferType::get(shape, element, tile::Space::Fragment), result, "_partial");
   set_layout(partial, Layout::fragment(holders.digits(Axis::Register), holders.digits(Axis::Lane), warps),
              "one result for each warp");
   reduce.getDestinationMutable().assign(partial);

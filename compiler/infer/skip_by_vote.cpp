@@ -9,7 +9,7 @@
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/linear.h"
 #include "compiler/passes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {
@@ -79,8 +79,9 @@ void skip(ParallelOp loop, bool forced) {
 
   OpBuilder builder(loop);
   const Location location = loop.getLoc();
-  const Value needed = tile::allocate_for(
-      loop, tile::BufferType::get(shape, builder.getI1Type(), tile::Space::Fragment), "needed");
+  const Value needed =
+      tile::allocate_for(loop, tile::BufferType::get(shape, builder.getI1Type(), tile::Space::Fragment),
+                         accesses(loop).back().root, "_needed");
   set_layout(needed, rows, "the rows of a loop that a warp may skip");
   tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
     mlir::IRMapping mapping;

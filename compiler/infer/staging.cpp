@@ -1,7 +1,7 @@
 #include "compiler/infer/staging.h"
 
 #include "compiler/analysis/liveness.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 

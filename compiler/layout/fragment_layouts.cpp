@@ -121,7 +121,7 @@ Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector) {
   return best.value_or(Layout());
 }
 
-Layout frugal_layout(Shape shape, int threads, int inner_dim) {
+Layout layout_of_fewest_registers(Shape shape, int threads, int inner_dim) {
   constexpr int64_t kVectorsOfADimension = 4;
   const auto registers = [&](const Layout& layout) {
     int64_t total = layout.size(Axis::Register);

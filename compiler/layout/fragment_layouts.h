@@ -36,6 +36,6 @@ std::optional<MatrixDims> matrix_dims(const Layout& layout);
 // neighbouring runs. Warps go to the other dimensions first, so that a row stays in one warp.
 Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector);
 // The one of those that takes the fewest registers, together with a few vectors along each dimension.
-Layout frugal_layout(Shape shape, int threads, int inner_dim);
+Layout layout_of_fewest_registers(Shape shape, int threads, int inner_dim);
 
 }  // namespace tlc

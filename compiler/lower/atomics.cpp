@@ -1,6 +1,6 @@
 // Lowers an atomic to one instruction or, where the hardware has none, to a loop around compare-and-swap.
 #include "compiler/lower/addresses.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {
@@ -50,7 +50,7 @@ Value by_swapping(Lowering& code, tile::AtomicOp atomic, const Address& address,
 }  // namespace
 
 int64_t atomic_run(tile::AtomicOp atomic) {
-  const bool has_vectors = target_of(atomic).has_sm90_instructions() && is_global(atomic.getBuffer()) &&
+  const bool has_vectors = target_of(atomic).has(kVectorAtomics) && is_global(atomic.getBuffer()) &&
                            isa<mlir::FloatType>(element_of(atomic.getBuffer()));
   return has_vectors && atomic.getKind() == Atomic::Add && !atomic.getOld() ? 4 : 1;
 }
@@ -60,7 +60,7 @@ Value lower_atomic(Lowering& code, tile::AtomicOp atomic, const Address& address
   const Type element = element_of(address.buffer);
   if (is_global(address.buffer)) active = code.both(code.both(active, code.point_is_real), address.inside);
   const bool chooses = atomic.getKind() == Atomic::Min || atomic.getKind() == Atomic::Max;
-  if ((chooses && element.isF32()) || (element.isBF16() && !target_of(atomic).has_sm90_instructions()))
+  if ((chooses && element.isF32()) || (element.isBF16() && !target_of(atomic).has(kBf16Atomics)))
     return by_swapping(code, atomic, address, operands.front(), active);
   return instruction(code, atomic.getKind(), atomic.getOrder(), address, operands, active,
                      static_cast<bool>(atomic.getOld()));

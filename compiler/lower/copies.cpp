@@ -188,7 +188,7 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   const int64_t pieces = layout.size(Axis::Register) / piece_registers;
   const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle(),
                        store.getAdd());
-  const bool in_use = store->hasAttr(kStagingInUse);
+  const bool in_use = store.getStagingInUse();
 
   auto await_buffer = [&](int64_t pending) {
     code.make<thread::WaitOp>(thread::Queue::TmaStore, pending);

@@ -6,6 +6,7 @@
 //     tl.role consumer { ... }             scf.if %is_consumer { ... } else { ... }
 //   }                                    }
 #include "compiler/analysis/channels.h"
+#include "compiler/budget/registers.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/grid.h"
 #include "compiler/lower/rings.h"
@@ -30,18 +31,24 @@ void lower_turn(Lowering& code, bool pass) {
                                pass);
 }
 
-// The halves of a barrier are a ring of one slot, whose cursor is kept under no tile.
-void lower_barrier(Lowering& code, tile::BarrierOp barrier) {
-  if (!barrier->hasAttr(kArrives) && !barrier->hasAttr(kWaits)) {
-    code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
-    return;
-  }
-  Ring ring(code, code.cursors.lookup({}), 1, code.control.meeting.value_or(0));
-  if (barrier->hasAttr(kWaits)) return ring.wait_until_full();
+// The halves of a barrier are a ring of one slot, and so are the handovers.
+Ring meeting_of(Lowering& code) { return {code, code.meeting_cursor, 1, code.control.meeting.value_or(0)}; }
+
+void arrive(Lowering& code, Ring ring, int blocks = 1) {
   ring.rotate();
-  code.make<thread::SyncWarpOp>();
-  const Int full = ring.full();
-  code.make<thread::MbarrierArriveOp>(full, code.lane().equals(0), Value());
+  if (!code.single_thread) code.make<thread::SyncWarpOp>();
+  arrive_by_warp(code, ring.full(), blocks);
+}
+
+// Blocks that load for each other must all have finished with the memory.
+int blocks_at_handover(tile::KernelOp kernel) {
+  return llvm::any_of(channels_of(kernel), is_multicast) ? cluster_size(kernel) : 1;
+}
+
+void lower_handover(Lowering& code) {
+  Ring ring(code, code.handover_cursor, 1, code.control.handover.value_or(0));
+  arrive(code, ring, blocks_at_handover(code.kernel));
+  ring.wait_until_full();
 }
 
 // A loop that would change the fragments, and that ptxas cannot know never runs. Their values must be
@@ -139,11 +146,12 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::PartialReduceOp op) { lower_partial_reduce(code, op); })
       .Case([&](tile::WarpAnyOp op) { lower_warp_any(code, op); })
       .Case([&](tile::CopyOp op) {
-        const bool has_choice = is_channel_load(op) && is_filled_by_both(tile::root_of(op.getDestination()));
-        (has_choice ? lower_either_load : lower_copy)(code, op);
+        if (is_channel_load(op) && op.getUnit() == tile::CopyUnit::Tma)
+          announce_tma_load(code, op.getDestination());
+        lower_copy(code, op);
       })
       .Case([&](tile::StagedStoreOp op) { lower_staged_store(code, op); })
-      .Case([&](tile::RotateOp op) { Ring::of(code, op.getTile()).rotate(); })
+      .Case<tile::RotateOp, tile::AdvanceOp>([&](auto op) { Ring::of(code, op.getTile()).rotate(); })
       .Case([&](tile::AcquireOp op) {
         // With one slot, a load cannot start early, but its data can come as far as L2.
         if (is_filled_by_tma(op.getTile()) && slots_of(op.getTile()) == 1)
@@ -152,15 +160,24 @@ void lower_statement(Lowering& code, Operation* statement) {
         lower_acquire(code, op);
       })
       .Case([&](tile::PublishOp op) { lower_publish(code, op.getTile()); })
-      .Case([&](tile::ReceiveOp op) { lower_receive(code, op); })
+      .Case([&](tile::DeliverOp op) { lower_deliver(code, op.getTile()); })
+      .Case([&](tile::ReceiveOp op) { Ring::of(code, op.getTile()).advance_and_wait(); })
+      .Case([&](tile::ReceiveAheadOp op) { Ring::of(code, op.getTile()).wait_until_next_is_full(); })
       .Case([&](tile::ReleaseOp op) { lower_release(code, op); })
-      .Case([&](tile::TurnOp op) { lower_turn(code, op.getPass()); })
+      .Case([&](tile::HandoverOp) { lower_handover(code); })
+      .Case<tile::TakeTurnOp, tile::PassTurnOp>(
+          [&](Operation* op) { lower_turn(code, isa<tile::PassTurnOp>(op)); })
       .Case([&](tile::CommitOp op) { code.make<thread::CommitOp>(lower_queue(op.getQueue())); })
       .Case([&](tile::ClusterRankOp op) { code.values.map(op.getResult(), code.cluster_rank().to_i64()); })
       .Case([&](tile::ClusterBarrierOp) { code.make<thread::ClusterSyncOp>(); })
       .Case([&](tile::BoundaryOp op) { lower_boundary(code, op); })
       .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
-      .Case([&](tile::BarrierOp op) { lower_barrier(code, op); })
+      .Case([&](tile::BarrierOp) {
+        code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
+      })
+      .Case([&](tile::ArriveOp) { arrive(code, meeting_of(code)); })
+      .Case([&](tile::MeetOp) { meeting_of(code).wait_until_full(); })
+      .Case([&](tile::WarpBarrierOp) { code.make<thread::SyncWarpOp>(); })
       .Case([&](tile::AwaitOp op) {
         code.make<thread::WaitOp>(lower_queue(op.getQueue()), op.getPending());
         for (const Value fragment : op.getFragments()) code.make<thread::PinOp>(code.registers(fragment));
@@ -199,6 +216,11 @@ class KernelLowering {
         initialize_channels(code_);
         if (const std::optional<int64_t> meeting = code_.control.meeting)
           code_.make<thread::MbarrierInitOp>(code_.shared(*meeting), consumers_ / kWarpSize);
+        if (const std::optional<int64_t> handover = code_.control.handover) {
+          const int warps = producer_is_one_thread_ ? consumers_ / kWarpSize + 1 : threads / kWarpSize;
+          code_.make<thread::MbarrierInitOp>(code_.shared(*handover),
+                                             warps * blocks_at_handover(code_.kernel));
+        }
         grid_.initialize_tickets(producer_is_one_thread_ ? consumers_ : threads);
         if (llvm::any_of(channels_of(code_.kernel), has_tma_loads))
           code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
@@ -236,7 +258,8 @@ class KernelLowering {
   void lower_body(tile::RoleOp role) {
     declare_cursors(code_);
     if (role == consumer_ && code_.control.meeting)
-      code_.cursors[{}] = Ring::declare_cursor(code_, "meeting", 1);
+      code_.meeting_cursor = Ring::declare_cursor(code_, "meeting", 1);
+    if (code_.control.handover) code_.handover_cursor = Ring::declare_cursor(code_, "handover", 1);
     for (Operation& op : *role.getBody()) {
       if (auto points = dyn_cast<tile::PointsOp>(op))
         grid_.lower(points, role == producer_ || !producer_);
@@ -249,7 +272,7 @@ class KernelLowering {
   void lower_consumer() {
     enter(consumer_, 0);
     // The last warpgroup puts the turn into circulation, and the first takes it out again.
-    const bool takes_turns = contains<tile::TurnOp>(consumer_);
+    const bool takes_turns = contains<tile::TakeTurnOp>(consumer_);
     const Int warpgroup = code_.warp() / (kWarpgroupSize / kWarpSize);
     if (takes_turns)
       code_.when(warpgroup.equals(consumers_ / kWarpgroupSize - 1), [&] { lower_turn(code_, true); });
@@ -261,9 +284,6 @@ class KernelLowering {
     enter(producer_, consumers_);
     if (producer_is_one_thread_) return code_.in_one_thread([&] { lower_body(producer_); });
     lower_body(producer_);
-    if (llvm::none_of(channels_of(code_.kernel), is_filled_by_cp_async)) return;
-    code_.make<thread::CommitOp>(thread::Queue::CpAsync);
-    code_.make<thread::WaitOp>(thread::Queue::CpAsync, 0);
   }
 
   Lowering code_;

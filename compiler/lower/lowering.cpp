@@ -1,7 +1,6 @@
 #include "compiler/lower/lowering.h"
 
 #include "compiler/analysis/ranges.h"
-#include "compiler/schedule/grid.h"
 #include "mlir/IR/OperationSupport.h"
 
 namespace tlc {
@@ -92,12 +91,11 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
   auto strings = [&](const std::vector<std::string>& texts) {
     return getStrArrayAttr(SmallVector<StringRef>(texts.begin(), texts.end()));
   };
-  auto lowered = host.make<thread::KernelOp>(
-      points, blocks, arguments_, kernel_name(kernel), strings(names_), threads, control.end,
-      cluster_size(kernel), blocks_per_sm(kernel),
-      entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr, strings(checks));
-  for (const StringRef option : {thread::kFusedMath, thread::kNarrowIndices})
-    if (const mlir::Attribute choice = kernel->getAttr(option)) lowered->setAttr(option, choice);
+  auto lowered =
+      host.make<thread::KernelOp>(points, blocks, arguments_, kernel_name(kernel), strings(names_), threads,
+                                  control.end, cluster_size(kernel), blocks_per_sm(kernel),
+                                  entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr,
+                                  strings(checks), kernel.getFusedMathAttr(), kernel.getNarrowIndicesAttr());
   lowered.getRegion().push_back(body_.release());
   kernel.erase();
 }
@@ -137,7 +135,7 @@ Value Lowering::declare_registers(const llvm::Twine& name, int64_t count, Type e
 Value Lowering::registers(Value buffer) {
   if (values.contains(buffer)) return values.lookup(buffer);
   const InsertionGuard guard(*this);
-  setInsertionPointToStart(alloc_of(buffer)->hasAttr(kOutlivesPoint) ? role_scope_ : point_scope);
+  setInsertionPointToStart(alloc_of(buffer).getOutlivesPoint() ? role_scope_ : point_scope);
 
   const int64_t places = is_fragment(buffer) ? layout_of(buffer).size(Axis::Register) : 1;
   const Value declared =

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/shared_map.h"
 #include "compiler/lower/code.h"
-#include "compiler/memory/shared_map.h"
 
 namespace tlc {
 
@@ -70,6 +70,8 @@ class Lowering : public Code {
   Value point_is_real;
   // The slot and phase of each ring, for this role.
   DenseMap<Value, Value> cursors;
+  Value meeting_cursor;
+  Value handover_cursor;
 
  private:
   Value cached(Operation* host_op, const llvm::Twine& name);

@@ -151,7 +151,7 @@ class LoopLowering {
     const std::optional<MatrixDims> dims = matrix_dims(layout_);
     if (!dims || !is_shared(access.root) || element_bytes(access.root) != 2 ||
         access.op->getParentOp() != loop_ || isa<tile::AtomicOp>(access.op) ||
-        (access.writes && !target_of(loop_).has_sm90_instructions()) ||
+        (access.writes && !target_of(loop_).has(kStoreMatrix)) ||
         llvm::any_of(llvm::seq(rank_), [&](int dim) { return is_padded(dim); }))
       return std::nullopt;
     const std::optional<PlainIndices> plain = plain_indices(access.op);

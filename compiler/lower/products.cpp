@@ -1,5 +1,5 @@
 // Lowers a product to wgmma, or to ldmatrix and mma.sync.
-#include "compiler/select/products.h"
+#include "compiler/analysis/products.h"
 
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
@@ -143,7 +143,7 @@ Layout threads_in(const Operand& operand, const Share& share, const Digits& lane
 
 // Whether a load gives the two words of each 8 columns of B together, as the instruction needs its registers.
 bool is_depth_first(const Operand& operand) {
-  return !operand.is_a && !target_of(operand.view.root.getDefiningOp()).has_wgmma;
+  return !operand.is_a && !target_of(operand.view.root.getDefiningOp()).has(kWgmma);
 }
 
 // The words that ldmatrix would give, where it cannot read the operand.
@@ -229,13 +229,6 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
   auto multiply = [&](SmallVector<Value> inputs, Int first) {
     for (Value& word : inputs)
       if (word.getType().isF32()) word = code.make<arith::BitcastOp>(code.getI32Type(), word);
-    // Where mma.sync has no 8-bit floats, ptxas 13.0 widens them, and can get a word wrong that it finds to
-    // be constant.
-    if (tile::is_fp8(element_of(gemm.getA())) &&
-        llvm::is_contained({90, 100}, target_of(gemm).compute_capability)) {
-      const Value unknown_zero = code.make<thread::SpecialOp>(thread::Special::BlockRow);
-      for (Value& word : inputs) word = code.make<arith::XOrIOp>(word, unknown_zero);
-    }
     for (int place = 0; place < kBlockRegisters; ++place)
       inputs.push_back(code.make<thread::GetOp>(sum, accumulator, first + place));
     auto product = code.make<thread::MmaSyncOp>(SmallVector<Type>(kBlockRegisters, sum), inputs,
@@ -264,7 +257,7 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
 }  // namespace
 
 void lower_gemm(Lowering& code, tile::GemmOp gemm) {
-  is_wgmma(gemm) ? lower_wgmma(code, gemm) : lower_mma_sync(code, gemm);
+  gemm.getUnit() == tile::GemmUnit::Wgmma ? lower_wgmma(code, gemm) : lower_mma_sync(code, gemm);
 }
 
 }  // namespace tlc

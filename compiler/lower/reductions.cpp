@@ -1,6 +1,6 @@
 // Lowers what combines the elements of a warp: each thread's own first, then butterfly shuffles or a vote.
 #include "compiler/lower/addresses.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
 
 namespace tlc {
 namespace {

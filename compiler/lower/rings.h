@@ -24,6 +24,7 @@ class Ring {
   void rotate();
   void wait_until_empty();
   void wait_until_full();
+  void advance_and_wait();
   void wait_until_next_is_full();
 
  private:
@@ -44,10 +45,12 @@ void initialize_channels(Lowering& code);
 void declare_cursors(Lowering& code);
 
 void lower_acquire(Lowering& code, tile::AcquireOp acquire);
-// Into a channel that both engines fill. Beside the arrivals of all threads, either kind of load makes one.
-void lower_either_load(Lowering& code, tile::CopyOp load);
+// Beside the arrivals of all threads, each load into a channel that both engines fill makes one more.
+void announce_tma_load(Lowering& code, Value channel);
+void lower_deliver(Lowering& code, Value channel);
 void lower_publish(Lowering& code, Value channel);
-void lower_receive(Lowering& code, tile::ReceiveOp receive);
+// One arrival for the warp, or for a thread that runs alone, in each of so many blocks of the cluster.
+void arrive_by_warp(Lowering& code, Int mbarrier, int blocks = 1);
 void lower_release(Lowering& code, tile::ReleaseOp release);
 
 }  // namespace tlc

@@ -2,9 +2,9 @@
 // before the first statement that conflicts with it, leaving later ones running. A release sinks below
 // the wait for the products that read its slot.
 //
-//   tl.gemm %q, %k, %s                 tl.gemm %q, %k, %s;  tl.commit wgmma
-//   tl.channel_release %k              tl.gemm %p, %v, %o;  tl.commit wgmma
-//   tl.gemm %p, %v, %o          ->     tl.await wgmma pending 1 frees %s
+//   tl.gemm %q, %k, %s                 tl.gemm %q, %k, %s;  %first = tl.commit
+//   tl.channel_release %k              tl.gemm %p, %v, %o;  %second = tl.commit
+//   tl.gemm %p, %v, %o          ->     tl.await wgmma pending 1 frees %s for %first
 //   tl.parallel { ... s ... }          tl.channel_release %k
 //                                      tl.parallel { ... s ... }
 //
@@ -13,25 +13,29 @@
 #include <deque>
 
 #include "compiler/analysis/resources.h"
-#include "compiler/memory/shared_map.h"
+#include "compiler/budget/shared_map.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
 
+using tile::is_asynchronous_product;
+
 struct Token {
   tile::GemmOp gemm;
-  Operation* commit;  // until a wait counts it among the pending
+  tile::CommitOp commit;
+  tile::Queue queue = commit.getQueue();
+  bool is_counted = false;  // by a wait, among the pending
   SmallVector<Operation*> releases;
 };
 
 bool conflicts(tile::GemmOp running, const Access& access) {
   // The tensor cores chain products on one accumulator by themselves.
   if (access.root == running.getC())
-    return !is_wgmma(access.op) || cast<tile::GemmOp>(access.op).getC() != access.root;
+    return !is_asynchronous_product(access.op) || cast<tile::GemmOp>(access.op).getC() != access.root;
   // Nothing else may even read the registers of a running product.
-  if (access.root == running.getA() && is_fragment(access.root)) return !is_wgmma(access.op);
+  if (access.root == running.getA() && is_fragment(access.root)) return !is_asynchronous_product(access.op);
   return access.writes &&
          llvm::any_of(std::array<Value, 2>{running.getA(), running.getB()}, [&](Value operand) {
            if (tile::root_of(operand) == access.root) return View(operand).age == View(access.buffer).age;
@@ -45,6 +49,7 @@ bool reads_tile(tile::GemmOp gemm, Value tile) {
 
 bool must_finish_before(tile::GemmOp running, Operation* op, ArrayRef<Access> accessed) {
   if (isa<tile::ReceiveOp, tile::RotateOp>(op)) return reads_tile(running, op->getOperand(0));
+  if (isa<tile::HandoverOp>(op)) return true;
   const bool is_control = isa<scf::ForOp, scf::IfOp>(op);
   if (is_control && contains<scf::ForOp, tile::GemmOp, tile::ReceiveOp, tile::ReleaseOp, tile::RotateOp>(op))
     return true;
@@ -60,12 +65,13 @@ void await_oldest(std::deque<Token>& tokens, size_t count, OpBuilder builder, Lo
   }
   for (Token& token : llvm::drop_begin(tokens, count)) {
     freed.remove_if([&](Value fragment) { return llvm::is_contained(token.gemm->getOperands(), fragment); });
-    token.commit = nullptr;
+    token.is_counted = true;
   }
   // Products that end together are one group.
   for (const Token& token : llvm::drop_end(tokens, tokens.size() - count + 1))
-    if (token.commit != nullptr) token.commit->erase();
-  tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, tokens.size() - count, freed.getArrayRef());
+    if (!token.is_counted) token.commit->erase();
+  tile::AwaitOp::create(builder, location, tokens.front().queue, tokens.size() - count,
+                        tokens[count - 1].commit, freed.getArrayRef());
   for (; count > 0; --count, tokens.pop_front())
     for (Operation* release : tokens.front().releases)
       release->moveBefore(builder.getBlock(), builder.getInsertionPoint());
@@ -110,20 +116,18 @@ bool carry_over(scf::ForOp loop, std::deque<Token>& tokens) {
   auto release_all = [&](OpBuilder builder) {
     for (Operation* release : releases) {
       const Value channel = release->getOperand(0);
-      tile::ReleaseOp::create(
-          builder, release->getLoc(),
-          tile::SlotOp::create(builder, location, channel.getType(), channel, ages.lookup(channel)));
+      tile::ReleaseOp::create(builder, release->getLoc(), channel, ages.lookup(channel));
     }
   };
   OpBuilder builder(op);
-  tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, newer, ValueRange());
+  tile::AwaitOp::create(builder, location, tokens.front().queue, newer);
   release_all(if_past_start(builder, loop.getInductionVar()).getThenBodyBuilder());
 
   // A path that skips the loop must skip the last wait too, or ptxas loses track of the accumulators.
   scf::IfOp runs = if_past_start(OpBuilder(loop), loop.getUpperBound());
   loop->moveBefore(runs.thenYield());
   builder.setInsertionPointAfter(loop);
-  tile::AwaitOp::create(builder, location, tile::Queue::Wgmma, 0, accumulators.getArrayRef());
+  tile::AwaitOp::create(builder, location, tokens.front().queue, 0, Value(), accumulators.getArrayRef());
   ages.clear();
   release_all(builder);
   for (Operation* release : releases) release->erase();
@@ -136,7 +140,7 @@ bool can_carry_over(Block& block, const std::deque<Token>& tokens) {
     return !is_fragment(token.gemm.getA()) &&
            llvm::all_of(accesses_to(token.gemm.getC()), [&](const Access& access) {
              return !loop->isAncestor(access.op) ||
-                    (is_wgmma(access.op) && !cast<tile::GemmOp>(access.op).getClear());
+                    (is_asynchronous_product(access.op) && !cast<tile::GemmOp>(access.op).getClear());
            });
   };
   return pipeline_of(loop) && kernel_of(loop).getOverlap().value_or(true) &&
@@ -157,10 +161,10 @@ void await_in(Block& block) {
     size_t count = tokens.size();
     while (count > 0 && !must_finish_before(tokens[count - 1].gemm, op, accessed)) --count;
     await_oldest(tokens, count, OpBuilder(op), op->getLoc());
-    if (!is_wgmma(op)) continue;
+    const std::optional<tile::Queue> queue = tile::queue_of(op);
+    if (!queue || !isa<tile::GemmOp>(op)) continue;
     OpBuilder builder(&block, std::next(op->getIterator()));
-    tokens.push_back(
-        {cast<tile::GemmOp>(op), tile::CommitOp::create(builder, op->getLoc(), tile::Queue::Wgmma)});
+    tokens.push_back({cast<tile::GemmOp>(op), tile::CommitOp::create(builder, op->getLoc(), *queue)});
   }
   if (tokens.empty()) return;
   if (can_carry_over(block, tokens) && carry_over(cast<scf::ForOp>(block.getParentOp()), tokens)) return;
@@ -169,36 +173,13 @@ void await_in(Block& block) {
   await_oldest(tokens, tokens.size(), end, tokens.back().gemm.getLoc());
 }
 
-// ptxas takes an accumulator that a loop carries to be in flight until it has passed a wait in the text. If
-// one is used before the kernel's first wait, it waits for every running product there (C7517). A wait for
-// nothing, before the loop, keeps it from that.
-void reassure_ptxas(tile::KernelOp kernel) {
-  DenseSet<Value> accumulators;
-  for (tile::GemmOp gemm : all_in<tile::GemmOp>(kernel))
-    if (is_wgmma(gemm)) accumulators.insert(gemm.getC());
-  const auto commits = all_in<tile::CommitOp>(kernel);
-  const auto* first =
-      llvm::find_if(commits, [](tile::CommitOp op) { return op.getQueue() == tile::Queue::Wgmma; });
-  const auto loop = first == commits.end() ? nullptr : (*first)->getParentOfType<scf::ForOp>();
-  if (!loop) return;
-  for (Operation* op = *first; op != nullptr && !isa<tile::AwaitOp>(op); op = op->getNextNode()) {
-    if (is_wgmma(op) ||
-        llvm::none_of(accesses(op), [&](const Access& access) { return accumulators.contains(access.root); }))
-      continue;
-    OpBuilder builder(loop);
-    tile::AwaitOp::create(builder, op->getLoc(), tile::Queue::Wgmma, 0, ValueRange());
-    return;
-  }
-}
-
 }  // namespace
 
 LogicalResult await_products(tile::KernelOp kernel) {
   llvm::SetVector<Block*> blocks;
   for (const tile::GemmOp gemm : all_in<tile::GemmOp>(kernel))
-    if (is_wgmma(gemm)) blocks.insert(gemm->getBlock());
+    if (is_asynchronous_product(gemm)) blocks.insert(gemm->getBlock());
   for (Block* block : blocks) await_in(*block);
-  reassure_ptxas(kernel);
   return success();
 }
 

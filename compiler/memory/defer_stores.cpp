@@ -9,11 +9,11 @@
 //                                           store the pieces that are left
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
-#include "compiler/memory/shared_map.h"
+#include "compiler/budget/budget.h"
+#include "compiler/budget/shared_map.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/grid.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -72,8 +72,8 @@ class Deferral {
 
  private:
   Value declare(tile::BufferType type, const char* suffix) {
-    const Value buffer = tile::allocate_for(store_, type, tile::name_of(store_.getSource()) + suffix);
-    alloc_of(buffer)->setAttr(kOutlivesPoint, mlir::UnitAttr::get(type.getContext()));
+    const Value buffer = tile::allocate_for(store_, type, store_.getSource(), suffix);
+    alloc_of(buffer).setOutlivesPoint(true);
     return buffer;
   }
   Value constant(OpBuilder& builder, int64_t value) {
@@ -115,11 +115,11 @@ class Deferral {
   SmallVector<Value> offsets_;
 };
 
-// The last wgmma of the first pipelined loop that has one.
+// The last asynchronous product of the first pipelined loop that has one.
 Operation* covering_product(Operation* points) {
   for (scf::ForOp loop : all_in<scf::ForOp>(points)) {
     for (Operation& op : llvm::reverse(*loop.getBody()))
-      if (pipeline_of(loop) && is_wgmma(&op)) return &op;
+      if (pipeline_of(loop) && tile::is_asynchronous_product(&op)) return &op;
   }
   return nullptr;
 }
@@ -131,30 +131,34 @@ std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp ke
     if (alloc.getOffset() && alloc.getResult() != store.getStaging() &&
         share_bytes(alloc, store.getStaging()))
       return "its staging shares memory with other tiles";
-  const int64_t held =
-      layout_of(store.getSource()).size(Axis::Register) * element_bytes(store.getDestination()) / 4;
-  const int64_t needed = matrix_registers(store->getParentOp()) + held + kScratchRegisters;
-  if (needed > register_plan(kernel).consumer)
-    return fmt::format("that would take {} registers a thread, of {}", needed,
-                       register_plan(kernel).consumer);
   return std::nullopt;
 }
 
 }  // namespace
 
-LogicalResult defer_stores(tile::KernelOp kernel) {
+LogicalResult defer_stores(tile::KernelOp kernel, const Budget& budget) {
   // With several products, the warpgroups drift apart and cover each other's stores.
   if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(all_in<tile::GemmOp>(kernel).size() == 1))
     return success();
+  const std::string refusal = "this store does not overlap the next point";
+  SmallVector<Claim> claims;
   for (tile::StagedStoreOp store : all_in<tile::StagedStoreOp>(kernel)) {
     if (!isa<tile::PointsOp>(store->getParentOp()) || View(store.getDestination()).is_whole()) continue;
     Operation* product = covering_product(store->getParentOp());
     if (product == nullptr) continue;
-    if (const std::optional<std::string> reason = obstacle(store, kernel))
-      mlir::emitRemark(store.getLoc()) << "this store does not overlap the next point: " << *reason;
-    else
-      Deferral(store).run(product);
+    if (const std::optional<std::string> reason = obstacle(store, kernel)) {
+      remark(store.getLoc(), "defer_stores") << refusal << ": " << *reason;
+      continue;
+    }
+    claims.push_back(
+        {.change =
+             [=](const mlir::IRMapping& to) { Deferral(mapped(to, store)).run(to.lookupOrDefault(product)); },
+         .location = store.getLoc(),
+         .technique = "defer_stores",
+         .refusal = refusal,
+         .together = store->getParentOp()});
   }
+  budget.grant(claims);
   return success();
 }
 

@@ -1,6 +1,6 @@
 #include "compiler/memory/hazards.h"
 
-#include "compiler/memory/shared_map.h"
+#include "compiler/budget/shared_map.h"
 
 namespace tlc {
 namespace {

@@ -1,32 +1,29 @@
 // Synchronises the consumers with each other and with their own asynchronous copies, from one forward
 // dataflow analysis over byte ranges, ring slots and proxies. Before a statement come, as far as needed:
-// waits for conflicting copies, a proxy fence, and a barrier.
+// waits for conflicting copies, a proxy fence, and a barrier. What channels need beside their mbarriers
+// follows.
 //
-//   tl.copy %A[...], %a by cp_async          tl.copy %A[...], %a by cp_async;  tl.commit cp_async
+//   tl.copy %A[...], %a by cp_async          tl.copy %A[...], %a by cp_async;  tl.commit
 //   tl.gemm %a, %b, %c by wgmma        ->    tl.await cp_async pending 0;  tl.fence;  tl.barrier
 //                                            tl.gemm %a, %b, %c by wgmma
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/shared_map.h"
+#include "compiler/memory/channel_fences.h"
 #include "compiler/memory/hazards.h"
 #include "compiler/memory/owners.h"
-#include "compiler/memory/shared_map.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/dependences.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
 
+using tile::engine_of;
+using tile::is_asynchronous_product;
 using tile::Queue;
+using tile::queue_of;
 
 constexpr std::array kCopyQueues = {Queue::CpAsync, Queue::TmaStore};
-
-std::optional<Queue> queue_of(Operation* op) {
-  if (is_wgmma(op)) return Queue::Wgmma;
-  if (isa<tile::StagedStoreOp>(op)) return Queue::TmaStore;
-  auto copy = dyn_cast<tile::CopyOp>(op);
-  if (!copy) return std::nullopt;
-  return copy.getUnit() == tile::CopyUnit::Tma ? Queue::TmaStore : Queue::CpAsync;
-}
 
 // A guarded copy is committed outside its guard, so that every path has the same number of tokens.
 Operation* with_guard(tile::CopyOp copy) {
@@ -62,9 +59,9 @@ void commit_copies(tile::RoleOp role) {
 Operation* end_of_reads(Value ring, Operation* filler) {
   int64_t newer = -1;
   for (Operation& op : *filler->getBlock()) {
-    if (is_wgmma(&op) && touches(&op, ring) && op.isBeforeInBlock(filler))
+    if (is_asynchronous_product(&op) && touches(&op, ring) && op.isBeforeInBlock(filler))
       newer = 0;
-    else if (is_wgmma(&op) && newer >= 0)
+    else if (is_asynchronous_product(&op) && newer >= 0)
       ++newer;
     if (auto await = dyn_cast<tile::AwaitOp>(op); await && std::cmp_less_equal(await.getPending(), newer))
       return filler->isBeforeInBlock(await) ? await : filler;
@@ -80,15 +77,16 @@ void publish_rings(tile::RoleOp role) {
     const SmallVector<Access> all = accesses(loop);
     const auto* fill = llvm::find_if(all, [](const Access& access) {
       return access.writes && is_shared(access.root) && slots_of(access.root) > 1 &&
-             llvm::any_of(accesses_to(access.root), [](const Access& use) { return is_wgmma(use.op); });
+             llvm::any_of(accesses_to(access.root),
+                          [](const Access& use) { return is_asynchronous_product(use.op); });
     });
     if (fill == all.end()) continue;
-    const bool is_exchanged = alloc_of(fill->root)->hasAttr(kExchanged);
+    const bool is_exchanged = alloc_of(fill->root).getExchanged();
     OpBuilder builder(loop);
     builder.setInsertionPointAfter(is_exchanged ? end_of_reads(fill->root, loop) : loop);
     tile::FenceOp::create(builder, loop.getLoc());
-    Operation* barrier = tile::BarrierOp::create(builder, loop.getLoc());
-    if (is_exchanged) barrier->setAttr(kArrives, builder.getUnitAttr());
+    Operation* barrier = is_exchanged ? tile::ArriveOp::create(builder, loop.getLoc()).getOperation()
+                                      : tile::BarrierOp::create(builder, loop.getLoc());
     // The release of a tile that threads have read needs a fence too, and can share this one. It crosses a
     // wait only if the producer has another slot to fill meanwhile.
     int64_t least_slots = 1;
@@ -128,7 +126,7 @@ class Analysis {
     // A block's shared memory must outlive its copies.
     auto builder = OpBuilder::atBlockEnd(role.getBody());
     for (const Queue queue : kCopyQueues)
-      if (!hazards.is_idle(queue)) tile::AwaitOp::create(builder, role.getLoc(), queue, 0, ValueRange());
+      if (!hazards.is_idle(queue)) tile::AwaitOp::create(builder, role.getLoc(), queue, 0);
   }
 
  private:
@@ -136,12 +134,11 @@ class Analysis {
     OpBuilder builder(op);
     if (needed.commit) tile::CommitOp::create(builder, op->getLoc(), Queue::CpAsync);
     for (auto [queue, pending] : llvm::zip_equal(kCopyQueues, needed.waits))
-      if (pending) tile::AwaitOp::create(builder, op->getLoc(), queue, *pending, ValueRange());
+      if (pending) tile::AwaitOp::create(builder, op->getLoc(), queue, *pending);
     if (needed.fence) tile::FenceOp::create(builder, op->getLoc());
     if (needed.barrier) tile::BarrierOp::create(builder, op->getLoc());
-    if (needed.staging) op->setAttr(kStagingInUse, builder.getUnitAttr());
-    if (needed.meeting)
-      tile::BarrierOp::create(builder, op->getLoc())->setAttr(kWaits, builder.getUnitAttr());
+    if (needed.staging) cast<tile::StagedStoreOp>(op).setStagingInUse(true);
+    if (needed.meeting) tile::MeetOp::create(builder, op->getLoc());
   }
 
   void visit(Block& block, Hazards& hazards) {
@@ -195,11 +192,13 @@ class Analysis {
       hazards.await(await.getQueue(), static_cast<int64_t>(await.getPending()));
     } else if (isa<tile::FenceOp>(op)) {
       hazards.fence();
-    } else if (op->hasAttr(kArrives)) {
+    } else if (isa<tile::ArriveOp>(op)) {
       decisions_[op] = {.meeting = hazards.has_arrived()};
       hazards.arrive();
     } else if (isa<tile::BarrierOp, tile::ClusterBarrierOp>(op)) {
       hazards.barrier();
+    } else if (isa<tile::HandoverOp>(op)) {
+      decisions_[op] = hand_over(hazards);
     } else if (auto rotate = dyn_cast<tile::RotateOp>(op)) {
       hazards.rotate(rotate.getTile());
     } else if (auto release = dyn_cast<tile::ReleaseOp>(op)) {
@@ -247,6 +246,18 @@ class Analysis {
       if (queue == Queue::TmaStore) pending = 0;
       hazards.await(queue, *pending);
     }
+    return needed;
+  }
+
+  // The producer may then overwrite any tile that is dead, by either proxy.
+  static Synchronization hand_over(Hazards& hazards) {
+    SmallVector<Footprint> slots;
+    for (const Value tile : hazards.unsettled_tiles())
+      for (int64_t age = 0; age < slots_of(tile); ++age) slots.push_back({tile, age, /*writes=*/true});
+    Synchronization needed = wait_for_copies(slots, hazards);
+    needed.fence = true;
+    hazards.fence();
+    hazards.barrier();
     return needed;
   }
 
@@ -308,7 +319,7 @@ class Analysis {
     const bool is_staged = isa<tile::StagedStoreOp>(op);
     if (is_staged) footprints.front().family = footprints.front().root.getDefiningOp();
 
-    const bool is_fenced = queue && queue != Queue::CpAsync && !is_staged;
+    const bool is_fenced = engine_of(op).has_own_proxy && !is_staged;
     // The barrier that frees a slot for a load serves the next readers too, if their wait precedes it.
     SmallVector<Footprint> awaited = footprints;
     if (queue == Queue::CpAsync && hazards.barrier_needed(footprints)) awaited.append(footprints_after(op));
@@ -340,6 +351,7 @@ LogicalResult insert_barriers(tile::KernelOp kernel) {
     publish_rings(role);
     Analysis(kernel).run(role);
   }
+  fence_channels(kernel);
   return success();
 }
 

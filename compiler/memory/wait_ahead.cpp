@@ -2,11 +2,11 @@
 // a tile that has long arrived then costs them about a hundred cycles. So it waits for the next iteration's
 // first tiles while its own last product runs.
 //
-//                                      scf.if (0 < n) { tl.channel_wait %a {ahead} }
+//                                      scf.if (0 < n) { tl.channel_wait_ahead %a }
 //   scf.for %i = 0 to %n {             scf.for %i = 0 to %n {
-//     tl.channel_wait %a                 tl.channel_wait %a {arrived}
+//     tl.channel_wait %a                 tl.channel_advance %a
 //     tl.gemm %a, %b, %c        ->       tl.gemm %a, %b, %c
-//                                        scf.if (%i + 1 < n) { tl.channel_wait %a {ahead} }
+//                                        scf.if (%i + 1 < n) { tl.channel_wait_ahead %a }
 //     tl.await wgmma pending 0           tl.await wgmma pending 0
 //     tl.parallel { ... }                tl.parallel { ... }
 //   }                                  }
@@ -24,7 +24,7 @@ namespace {
 Operation* last_drain(scf::ForOp loop) {
   tile::AwaitOp first;
   for (Operation& op : llvm::reverse(*loop.getBody())) {
-    if (contains<tile::ReceiveOp, tile::GemmOp>(&op)) break;
+    if (contains<tile::ReceiveOp, tile::AdvanceOp, tile::GemmOp>(&op)) break;
     if (auto await = dyn_cast<tile::AwaitOp>(op); await && await.getQueue() == tile::Queue::Wgmma)
       first = await;
   }
@@ -35,8 +35,7 @@ Operation* last_drain(scf::ForOp loop) {
 int64_t spare_slots(scf::ForOp loop, Value channel) {
   int64_t held = 1;
   loop.walk([&](tile::ReleaseOp release) {
-    const View slot(release.getTile());
-    if (slot.root == channel) held = std::max(held, slot.age + 1);
+    if (release.getTile() == channel) held = std::max(held, static_cast<int64_t>(release.getAge()) + 1);
   });
   return slots_of(channel) - held;
 }
@@ -44,7 +43,7 @@ int64_t spare_slots(scf::ForOp loop, Value channel) {
 SmallVector<tile::ReceiveOp> leading_waits(scf::ForOp loop, int64_t least_spare_slots) {
   SmallVector<tile::ReceiveOp> waits;
   for (Operation& op : *loop.getBody()) {
-    if (!contains<tile::ReceiveOp, tile::GemmOp>(&op)) continue;
+    if (!contains<tile::ReceiveOp, tile::AdvanceOp, tile::GemmOp>(&op)) continue;
     auto wait = dyn_cast<tile::ReceiveOp>(op);
     if (!wait || spare_slots(loop, wait.getTile()) < least_spare_slots ||
         llvm::any_of(waits, [&](tile::ReceiveOp earlier) { return earlier.getTile() == wait.getTile(); }))
@@ -58,7 +57,7 @@ void wait_for_iteration(OpBuilder& builder, scf::ForOp loop, Value index, ArrayR
   const Value runs = builder.createOrFold<arith::CmpIOp>(loop.getLoc(), arith::CmpIPredicate::slt, index,
                                                          loop.getUpperBound());
   builder.setInsertionPointToStart(scf::IfOp::create(builder, loop.getLoc(), runs).thenBlock());
-  for (const tile::ReceiveOp wait : waits) builder.clone(*wait)->setAttr(kAhead, builder.getUnitAttr());
+  for (tile::ReceiveOp wait : waits) tile::ReceiveAheadOp::create(builder, wait.getLoc(), wait.getTile());
 }
 
 }  // namespace
@@ -69,7 +68,7 @@ LogicalResult wait_ahead(tile::KernelOp kernel) {
   const int64_t least_spare_slots = kernel.getOverlap() ? 1 : 2;
   for (scf::ForOp loop : all_in<scf::ForOp>(kernel)) {
     Operation* drain = last_drain(loop);
-    if (drain == nullptr || tile::repeat_condition(loop)) continue;
+    if (drain == nullptr || tile::repeat_condition(loop) || contains<tile::HandoverOp>(loop)) continue;
     const SmallVector<tile::ReceiveOp> waits = leading_waits(loop, least_spare_slots);
     if (waits.empty()) continue;
     OpBuilder builder(loop);
@@ -77,7 +76,11 @@ LogicalResult wait_ahead(tile::KernelOp kernel) {
     builder.setInsertionPoint(drain);
     const Value next = arith::AddIOp::create(builder, loop.getLoc(), loop.getInductionVar(), loop.getStep());
     wait_for_iteration(builder, loop, next, waits);
-    for (tile::ReceiveOp wait : waits) wait->setAttr(kArrived, builder.getUnitAttr());
+    mlir::IRRewriter rewriter(builder);
+    for (tile::ReceiveOp wait : waits) {
+      rewriter.setInsertionPoint(wait);
+      rewriter.replaceOpWithNewOp<tile::AdvanceOp>(wait, wait.getTile());
+    }
   }
   return success();
 }

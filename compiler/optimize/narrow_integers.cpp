@@ -153,7 +153,7 @@ class Narrowing {
 }  // namespace
 
 LogicalResult narrow_integers(thread::KernelOp kernel) {
-  if (thread::allows(kernel, thread::kNarrowIndices)) Narrowing(kernel).run();
+  if (kernel.getNarrowIndices().value_or(true)) Narrowing(kernel).run();
   kernel.walk([](thread::AssumeOp assume) {
     assume.replaceAllUsesWith(assume.getValue());
     assume.erase();

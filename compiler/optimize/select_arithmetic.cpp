@@ -211,7 +211,7 @@ void promote(Code& code, Operation* op) {
 }
 
 void select_instruction(Code& code, Operation* op) {
-  const bool is_fast = thread::allows(op, thread::kFusedMath);
+  const bool is_fast = op->getParentOfType<thread::KernelOp>().getFusedMath().value_or(true);
   if (isa<math::Exp2Op, math::ExpOp>(op) && is_fast) {
     const Value exponent = isa<math::ExpOp>(op) ? scaled(code, op->getOperand(0),
                                                          std::numbers::log2e_v<float>, is_in_sigmoid(op))
@@ -234,7 +234,7 @@ void select_instruction(Code& code, Operation* op) {
 LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   for (auto* rewrite : {pair_up, promote, select_instruction}) {
-    if (rewrite == pair_up && !thread::allows(kernel, thread::kFusedMath)) continue;
+    if (rewrite == pair_up && !kernel.getFusedMath().value_or(true)) continue;
     kernel.getBody()->walk([&](Operation* op) {
       code.location = op->getLoc();
       code.setInsertionPoint(op);

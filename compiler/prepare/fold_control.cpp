@@ -6,7 +6,7 @@
 //   scf.if %false { C } else { D }              D
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {

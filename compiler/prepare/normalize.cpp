@@ -11,8 +11,8 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
 #include "compiler/prepare/restrictions.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {

@@ -7,7 +7,7 @@
 //   } {order = [-1, 0], stage = [-1, 0]}             }
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {

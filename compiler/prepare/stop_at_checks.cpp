@@ -10,8 +10,8 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
 #include "compiler/prepare/harm.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -38,8 +38,8 @@ Value and_then(OpBuilder& builder, Location location, Value first, Value second)
 
 void drop_schedule(scf::ForOp loop, StringRef reason) {
   if (!has_explicit_schedule(loop)) return;
-  mlir::emitRemark(loop.getLoc()) << "this loop does not follow its order and stages: " << reason;
-  for (Operation& op : *loop.getBody()) op.removeAttr(kPlacement);
+  remark(loop.getLoc(), "num_stages") << "this loop does not follow its order and stages: " << reason;
+  for (Operation& op : *loop.getBody()) op.removeAttr(tile::kPlacement);
   loop->setAttr(tile::kPipeline,
                 tile::PipelineAttr::get(loop.getContext(), pipeline_of(loop).getNumStages(), {}, {}, {}));
 }
@@ -119,7 +119,7 @@ class Scope {
     auto branch =
         scf::IfOp::create(builder, statement->getLoc(), read(builder, statement->getLoc(), passed), false);
     place_like(branch, statement);
-    statement->removeAttr(kPlacement);
+    statement->removeAttr(tile::kPlacement);
     statement->moveBefore(branch.thenYield());
     return branch;
   }
@@ -232,10 +232,10 @@ class Scope {
 
   void end_at_failure(scf::ForOp loop) {
     if (pipeline_of(loop)) {
-      mlir::emitRemark(loop.getLoc())
+      remark(loop.getLoc(), "num_stages")
           << "this loop is not pipelined: a failed check must end it, since no size "
              "bounds its length; take the minimum of its end and a size";
-      for (Operation& op : *loop.getBody()) op.removeAttr(kPlacement);
+      for (Operation& op : *loop.getBody()) op.removeAttr(tile::kPlacement);
       loop->removeAttr(tile::kPipeline);
     }
     for (const scf::ForOp inner : all_in<scf::ForOp>(loop))

@@ -8,11 +8,11 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/rewrite/builders.h"
 #include "compiler/select/copies.h"
 #include "compiler/select/gathered_boxes.h"
 #include "compiler/select/merged_boxes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -37,7 +37,7 @@ void choose_for_channel(Value channel) {
       if (plan.boxes)
         plans.push_back(*plan.boxes);
       else if (unit == CopyUnit::Tma)
-        mlir::emitRemark(load->getLoc()) << "this load does not use TMA: " << plan.obstacle;
+        remark(load->getLoc(), "tma") << "this load does not use TMA: " << plan.obstacle;
     }
     if (plans.size() < loads.size()) continue;
     for (auto [load, boxes] : llvm::zip_equal(loads, plans)) assign_unit(load, unit, boxes);
@@ -81,7 +81,7 @@ bool is_sole_access(CopyOp store, Operation* replaced) {
     if (access.op == store) return iterations_are_disjoint(access);
     if (access.op == replaced || kernel_of(access.op) != kernel_of(store)) return true;
     // Every warp has waited for such a load before it stores.
-    if (runs_once && access.op->hasAttr(kEarly) && is_channel_load(access.op)) return true;
+    if (runs_once && is_channel_load(access.op) && cast<CopyOp>(access.op).getEarly()) return true;
     return runs_once &&
            (are_alternatives(store, access.op) ||
             (isa<CopyOp>(access.op) && are_apart(View(store.getDestination()), View(access.buffer))));
@@ -89,14 +89,14 @@ bool is_sole_access(CopyOp store, Operation* replaced) {
 }
 
 void choose_for_store(CopyOp store, Operation* replaced = nullptr) {
-  if (!target_of(store).has_tma || !is_sole_access(store, replaced)) return;
+  if (!target_of(store).has(kTma) || !is_sole_access(store, replaced)) return;
   if (store.getAdd() && !isa<mlir::FloatType>(element_of(store.getDestination()))) return;
   if (is_shared(store.getSource())) {
     const TmaPlan plan = plan_tma(store);
     if (plan.boxes)
       assign_unit(store, CopyUnit::Tma, *plan.boxes);
     else
-      mlir::emitRemark(store.getLoc()) << "this store does not use TMA: " << plan.obstacle;
+      remark(store.getLoc(), "tma") << "this store does not use TMA: " << plan.obstacle;
     return;
   }
   // An accumulator gives each thread runs of only two elements. Whether the fragment has such a layout,
@@ -106,7 +106,7 @@ void choose_for_store(CopyOp store, Operation* replaced = nullptr) {
   const int inner_dim = tile::buffer_type(store.getDestination()).rank() - 1;
   if (const std::optional<std::string> obstacle =
           tensor_obstacle(store, store.getDestination(), inner_dim, true))
-    mlir::emitRemark(store.getLoc()) << "this store does not use TMA: " << *obstacle;
+    remark(store.getLoc(), "tma") << "this store does not use TMA: " << *obstacle;
   else
     store.setUnit(CopyUnit::Tma);
 }

@@ -121,8 +121,8 @@ llvm::SetVector<Value> DependenceGraph::versioned() const {
   for (const Edge& edge : edges_)
     if (is_overtaken(edge)) buffers.insert(edge.buffer);
   for (const Statement& statement : statements)
-    if (statement.op->hasAttr(kVersionedOperand))
-      buffers.insert(tile::root_of(cast<tile::GemmOp>(statement.op).getA()));
+    if (auto gemm = dyn_cast<tile::GemmOp>(statement.op); gemm && gemm.getVersionedOperand())
+      buffers.insert(tile::root_of(gemm.getA()));
   return buffers;
 }
 
@@ -132,6 +132,10 @@ SmallVector<const Statement*> DependenceGraph::in_order() const {
     return a->placement.order < b->placement.order;
   });
   return ordered;
+}
+
+void DependenceGraph::write() const {
+  for (const Statement& statement : statements) place(statement.op, statement.placement);
 }
 
 }  // namespace tlc

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/analysis/accesses.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 
@@ -12,14 +12,6 @@ struct Statement {
   llvm::SmallMapVector<Value, bool, 4> buffers;
   Placement placement;
 };
-
-// A unit attribute of a late product whose shared A is versioned, so that the next one can be written while
-// the product runs.
-inline constexpr llvm::StringLiteral kVersionedOperand = "tl.versioned_operand";
-
-// A unit attribute of such an A, if the warpgroups that fill it need not wait for each other until they read
-// it.
-inline constexpr llvm::StringLiteral kExchanged = "tl.exchanged";
 
 struct Violation {
   Operation* first;  // in the program's order
@@ -43,6 +35,8 @@ class DependenceGraph {
   [[nodiscard]] bool can_version(Value buffer) const;
   // The statements as one step of the loop runs them.
   [[nodiscard]] SmallVector<const Statement*> in_order() const;
+  // Writes the placements onto the statements.
+  void write() const;
 
  private:
   // Statement `from` must precede `to`: in one iteration, and `to` must precede the next one's `from`.

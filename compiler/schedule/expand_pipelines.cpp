@@ -10,8 +10,8 @@
 // A versioned shared tile becomes a ring that rotates at each step. A versioned fragment or variable gets
 // a copy for each stage, and its contents move on by one at each step.
 #include "compiler/passes.h"
+#include "compiler/rewrite/builders.h"
 #include "compiler/schedule/dependences.h"
-#include "compiler/tile/rewriting.h"
 
 namespace tlc {
 namespace {
@@ -113,7 +113,7 @@ class Expansion {
         mapping.map(versions.original, versions.buffers[statement.placement.stage - versions.first_stage]);
     }
     for (const Value input : inputs_of(statement.op)) materialize(input, mapping);
-    builder_.clone(*statement.op, mapping)->removeAttr(kPlacement);
+    builder_.clone(*statement.op, mapping)->removeAttr(tile::kPlacement);
   }
 
   // Stages count from the first. A guarded one may have run out of iterations.

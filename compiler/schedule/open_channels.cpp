@@ -13,9 +13,9 @@
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
 #include "compiler/select/copies.h"
 #include "compiler/select/gathered_boxes.h"
+#include "compiler/tile/placement.h"
 #include "mlir/IR/Iterators.h"
 
 namespace tlc {
@@ -54,8 +54,7 @@ std::optional<std::string> load_obstacle(CopyOp load, size_t load_count, const L
     if (!isa<tile::BufferType>(value.getType()) || value != tile::root_of(value)) continue;
     if (!is_global(value))
       return fmt::format("it depends on '{}', which only the consumers have", tile::name_of(value));
-    if (writes(kernel_of(load), value) &&
-        !(load->hasAttr(kEarly) && value == tile::root_of(load.getSource())))
+    if (writes(kernel_of(load), value) && !(load.getEarly() && value == tile::root_of(load.getSource())))
       return fmt::format("it depends on '{}', which this kernel writes", tile::name_of(value));
   }
   return std::nullopt;
@@ -79,6 +78,14 @@ std::optional<std::string> obstacle(Value tile) {
   return std::nullopt;
 }
 
+// Changes the type of a tile, and of the views of it.
+void make_channel(Value buffer) {
+  if (is_channel(buffer)) return;
+  buffer.setType(tile::BufferType::get(shape_of(buffer), element_of(buffer), tile::Space::Channel));
+  for (Operation* user : buffer.getUsers())
+    if (isa<tile::SliceOp>(user)) make_channel(user->getResult(0));
+}
+
 void open(Value tile) {
   tile::AllocOp alloc = alloc_of(tile);
   for (CopyOp load : copies_into(tile)) {
@@ -88,7 +95,7 @@ void open(Value tile) {
       load.erase();
       continue;
     }
-    alloc->setAttr(kChannel, mlir::UnitAttr::get(tile.getContext()));
+    make_channel(tile);
     OpBuilder builder(load->getBlock(), std::next(readers.back()->getIterator()));
     tile::ReleaseOp::create(builder, load.getLoc(), tile);
     load->moveBefore(readers.front());
@@ -128,14 +135,13 @@ LogicalResult open_channels(tile::KernelOp kernel) {
     if (reason && is_for_producer(load))
       return mlir::emitError(load.getLoc()) << "this load cannot have stage -1: " << *reason;
     if (reason && kernel.getWarpSpecialize().value_or(true))
-      mlir::emitRemark(load.getLoc()) << "no producer warp runs this load: " << *reason;
+      remark(load.getLoc(), "warp_specialize") << "no producer warp runs this load: " << *reason;
     if (reason) continue;
     chosen.insert(tile);
     last_pipelined = static_cast<ptrdiff_t>(position);
   }
   for (auto [position, load] : llvm::enumerate(loads)) {
-    if (last_pipelined < 0 || (std::cmp_greater(position, last_pipelined) && !load->hasAttr(kEarly)))
-      continue;
+    if (last_pipelined < 0 || (std::cmp_greater(position, last_pipelined) && !load.getEarly())) continue;
     const Value tile = tile::root_of(load.getDestination());
     if (!obstacle(tile) && (plan_tma(load).boxes || box_of_gather(load))) chosen.insert(tile);
   }

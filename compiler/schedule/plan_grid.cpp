@@ -10,10 +10,10 @@
 #include "compiler/analysis/linear.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/registers.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/grid.h"
+#include "compiler/rewrite/builders.h"
 #include "compiler/select/copies.h"
-#include "compiler/tile/rewriting.h"
 
 namespace tlc {
 namespace {
@@ -92,18 +92,17 @@ bool gains_from_pairs(tile::KernelOp kernel) {
   });
 }
 
-void choose_cluster(tile::KernelOp kernel) {
-  if (!kernel.getCluster() && gains_from_pairs(kernel)) kernel.setCluster(2);
+void form_clusters(tile::KernelOp kernel) {
   const int blocks = cluster_points(kernel);
   if (blocks == 1) return;
   if (const std::optional<std::string> reason = cluster_obstacle(kernel, blocks)) {
-    mlir::emitRemark(kernel.getLoc()) << "blocks do not form clusters: " << *reason;
+    remark(kernel.getLoc(), "cluster") << "blocks do not form clusters: " << *reason;
     kernel.setCluster(1);
     return;
   }
   for (const Value channel : channels_of(kernel)) {
     if (!can_multicast(channel, kernel, blocks)) continue;
-    alloc_of(channel)->setAttr(kMulticast, mlir::UnitAttr::get(kernel.getContext()));
+    alloc_of(channel).setMulticast(true);
     for (const tile::CopyOp load : copies_into(channel))
       assign_unit(load, tile::CopyUnit::Tma, plan_tma(load, blocks).boxes.value_or(Boxes()));
   }
@@ -114,14 +113,15 @@ void choose_persistence(tile::KernelOp kernel) {
   if (kernel.getPersistence() || !register_plan(kernel).rebalances() || cluster_size(kernel) > 2) return;
   const bool queue = cluster_size(kernel) == 1 && has_uneven_points(kernel);
   kernel.setPersistence(queue ? Persistence::Queue : Persistence::RoundRobin);
-  kernel->setAttr(kPersistentByChoice, mlir::UnitAttr::get(kernel.getContext()));
+  kernel.setPersistentByChoice(true);
 }
 
 }  // namespace
 
 LogicalResult plan_grid(tile::KernelOp kernel) {
   choose_band(kernel);
-  choose_cluster(kernel);
+  if (!kernel.getCluster() && gains_from_pairs(kernel)) kernel.setCluster(2);
+  form_clusters(kernel);
   choose_persistence(kernel);
   return success();
 }

@@ -8,6 +8,7 @@
 //   }                                   tl.channel_commit %a } }       tl.channel_release %a } }
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/registers.h"
 #include "compiler/passes.h"
 #include "mlir/IR/Iterators.h"
 

@@ -1,10 +1,10 @@
 // Lays out each shared tile that has no layout yet. Its lines run the way its tensor's do, so that TMA
 // can move it, in the widest swizzled panels that its products and sliced copies respect.
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/select/products.h"
 
 namespace tlc {
 namespace {
@@ -26,8 +26,8 @@ int64_t grain_of(const Access& access, int inner_dim) {
   const int64_t offset = view.is_whole() ? 0 : Linear::of(view.offsets[inner_dim]).divisor();
   if (dim_along_tensor(access) == inner_dim)
     return std::gcd(offset, view.shape[llvm::find(view.dims, inner_dim) - view.dims.begin()]);
-  if (!is_wgmma(access.op)) return 0;
-  auto gemm = cast<tile::GemmOp>(access.op);
+  auto gemm = dyn_cast<tile::GemmOp>(access.op);
+  if (!gemm || gemm.getUnit() != tile::GemmUnit::Wgmma) return 0;
   int64_t grain = 0;
   for (const Operand& operand : shared_operands(gemm)) {
     if (operand.view.root == view.root && operand.outer_dim == inner_dim)

@@ -1,9 +1,10 @@
 // Chooses how many threads share a kernel's tiles, unless the program or an annotated fragment says.
 #include "compiler/analysis/liveness.h"
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/registers.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/select/products.h"
 
 namespace tlc {
 namespace {
@@ -11,11 +12,10 @@ namespace {
 constexpr int kMostWarpgroups = 4;
 
 // A warpgroup for each 64 rows, up to the number that still leaves each its registers.
-int threads_for_products(int64_t rows, int64_t columns, int64_t live_registers) {
+int threads_for_products(tile::KernelOp kernel, int64_t rows, int64_t columns) {
   auto fits = [&](int warpgroups) {
     const int threads = warpgroups * kWarpgroupSize;
-    return live_registers / threads + kScratchRegisters <=
-           plan_registers(threads, Producer::Tma, 1, true).consumer;
+    return would_hold_fragments(kernel, threads, plan_registers(threads, Producer::Tma, 1, true));
   };
   const int64_t blocks = std::max<int64_t>(rows / kWgmmaRows, 1);
   int warpgroups = blocks % 2 == 0 ? 2 : blocks % 3 == 0 ? 3 : 1;
@@ -53,9 +53,10 @@ int default_threads(tile::KernelOp kernel) {
     rows = std::gcd(rows, gemm.m());
     columns = std::max(columns, gemm.n());
   });
+  if (rows > 0) return threads_for_products(kernel, rows, columns);
   const int64_t live =
       peak_pressure(kernel, [](Value fragment) { return register_count(fragment, 1); }).weight;
-  return rows > 0 ? threads_for_products(rows, columns, live) : threads_for_elementwise(largest_tile, live);
+  return threads_for_elementwise(largest_tile, live);
 }
 
 }  // namespace

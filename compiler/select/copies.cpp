@@ -9,7 +9,6 @@
 namespace tlc {
 namespace {
 
-constexpr llvm::StringLiteral kBoxes = "tl.boxes";
 constexpr int64_t kBoxAlignment = 128;  // bytes, in shared memory
 
 int view_dim(const View& view, int root_dim) {
@@ -82,7 +81,7 @@ std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inn
   const View tensor(slice);
   const std::string name = tile::name_of(slice);
   const int64_t run = kVectorBytes / element_bytes(slice);
-  if (!target_of(copy).has_tma || !kernel_of(copy).getTma().value_or(true)) return "it is turned off";
+  if (!target_of(copy).has(kTma) || !kernel_of(copy).getTma().value_or(true)) return "it is turned off";
   if (tensor.gather) return "it is a gather";
   if (copy->getParentOfType<tile::ProgramOp>().getWide()) return "a size needs more than 28 bits";
   if (tile::buffer_type(tensor.root).rank() > kTmaMaxRank)
@@ -157,16 +156,13 @@ std::optional<Boxes> plan_splice(tile::CopyOp copy) {
 }
 
 void assign_unit(tile::CopyOp copy, tile::CopyUnit unit, const Boxes& boxes) {
-  SmallVector<int64_t> numbers = {boxes.inner_dim, boxes.split_dim};
-  numbers.append(boxes.extents);
   copy.setUnit(unit);
-  copy->setAttr(kBoxes, mlir::DenseI64ArrayAttr::get(copy.getContext(), numbers));
+  copy.setBoxesAttr(tile::BoxesAttr::get(copy.getContext(), boxes.extents, boxes.inner_dim, boxes.split_dim));
 }
 
 Boxes boxes_of(tile::CopyOp copy) {
-  const ArrayRef<int64_t> numbers = copy->getAttrOfType<mlir::DenseI64ArrayAttr>(kBoxes);
-  return {SmallVector<int64_t>(numbers.drop_front(2)), static_cast<int>(numbers[0]),
-          static_cast<int>(numbers[1])};
+  const tile::BoxesAttr boxes = copy.getBoxesAttr();
+  return {SmallVector<int64_t>(boxes.getExtents()), boxes.getInner(), boxes.getSplit()};
 }
 
 Layout layout_of_runs(tile::CopyOp copy) {

@@ -9,8 +9,8 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/vectors.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace tlc {

@@ -2,10 +2,10 @@
 
 #include "compiler/analysis/ranges.h"
 #include "compiler/plan/extract.h"
+#include "compiler/rewrite/builders.h"
 #include "compiler/select/boxes.h"
 #include "compiler/select/copies.h"
 #include "compiler/select/merged_boxes.h"
-#include "compiler/tile/rewriting.h"
 
 namespace tlc {
 namespace {

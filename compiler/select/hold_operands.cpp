@@ -3,12 +3,13 @@
 //
 //   tl.copy %Q[...], %q : shared          tl.copy %Q[...], %q_held : fragment
 //   scf.for { tl.gemm %q, %k, %s }   ->   scf.for { tl.gemm %q_held, %k, %s }
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/budget.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/select/products.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -24,28 +25,19 @@ tile::CopyOp sole_load(tile::GemmOp gemm) {
   return direct ? load : nullptr;
 }
 
-void hold(tile::GemmOp gemm, std::optional<bool> forced) {
+bool is_worth_holding(tile::GemmOp gemm) {
   auto loop = dyn_cast<scf::ForOp>(gemm->getParentOp());
   const Value operand = gemm.getA();
   if (!loop || !gemm.getUnit() || !is_shared(operand) || !loop.isDefinedOutsideOfLoop(operand) ||
       writes(loop, tile::root_of(operand)))
-    return;
-  if (!forced.value_or(!is_wgmma(gemm) || wgmma_columns(gemm) < kWgmmaRows)) return;
-  const tile::KernelOp kernel = kernel_of(gemm);
-  const int64_t needed =
-      matrix_registers(points_of(kernel)) + register_operand_words(gemm) + kScratchRegisters;
-  const auto registers = [&](Producer producer) {
-    return plan_registers(consumer_threads(kernel), producer, blocks_per_sm(kernel), true).consumer;
-  };
-  // The producer may yet turn out to need threads. That may cost spills, but must not make the kernel unfit.
-  const int64_t budget =
-      std::min<int64_t>(registers(Producer::Tma), registers(Producer::Threads) + kScratchRegisters);
-  if (needed > budget) {
-    mlir::emitRemark(gemm.getLoc()) << "'" << tile::name_of(operand)
-                                    << "' stays in shared memory: holding it would take " << needed
-                                    << " registers a thread, of " << budget;
-    return;
-  }
+    return false;
+  return kernel_of(gemm).getRegisterOperands().value_or(gemm.getUnit() != tile::GemmUnit::Wgmma ||
+                                                        wgmma_columns(gemm) < kWgmmaRows);
+}
+
+void hold(tile::GemmOp gemm) {
+  Operation* loop = gemm->getParentOp();
+  const Value operand = gemm.getA();
   const Value held = tile::allocate_like(gemm, operand, tile::Space::Fragment, "_held");
   if (tile::CopyOp load = sole_load(gemm)) {
     load.getDestinationMutable().assign(held);
@@ -58,8 +50,18 @@ void hold(tile::GemmOp gemm, std::optional<bool> forced) {
 
 }  // namespace
 
-LogicalResult hold_operands(tile::KernelOp kernel) {
-  for (const tile::GemmOp gemm : all_in<tile::GemmOp>(kernel)) hold(gemm, kernel.getRegisterOperands());
+LogicalResult hold_operands(tile::KernelOp kernel, const Budget& budget) {
+  SmallVector<Claim> claims;
+  for (tile::GemmOp gemm : all_in<tile::GemmOp>(kernel)) {
+    if (!is_worth_holding(gemm)) continue;
+    claims.push_back({.change = [=](const mlir::IRMapping& to) { hold(mapped(to, gemm)); },
+                      .location = gemm.getLoc(),
+                      .technique = "register_operands",
+                      .refusal = fmt::format("'{}' stays in shared memory", tile::name_of(gemm.getA())),
+                      // This leaves room to overlap the products.
+                      .together = points_of(kernel)});
+  }
+  budget.grant(claims);
   return success();
 }
 

@@ -10,9 +10,10 @@
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/budget.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/rewrite/builders.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -54,11 +55,6 @@ Candidate find_candidate(tile::KernelOp kernel) {
                                       tile::name_of(access.root))};
     found.accumulators.insert(access.root);
   }
-  int64_t bytes = 0;
-  for (const Value accumulator : found.accumulators)
-    bytes += tile::buffer_type(accumulator).elements() * element_bytes(accumulator);
-  if (2 * bytes * blocks_per_sm(kernel) > target_of(kernel).shared_bytes)
-    return {.obstacle = "the accumulators exceed half of shared memory"};
   return found;
 }
 
@@ -109,7 +105,11 @@ void add_peers(OpBuilder& builder, Location location, Value accumulator, Value e
   });
 }
 
-void split(const Candidate& candidate, int parts) {
+void split(tile::KernelOp kernel, int parts) {
+  const Candidate candidate = find_candidate(kernel);
+  kernel.setSplitK(parts);
+  kernel.setCluster(parts);
+  kernel.setPersistence(tile::Persistence::Off);
   scf::ForOp loop = candidate.loop;
   const Location location = loop.getLoc();
   Block* body = loop->getBlock();
@@ -140,20 +140,21 @@ void split(const Candidate& candidate, int parts) {
 
 }  // namespace
 
-LogicalResult split_products(tile::KernelOp kernel) {
+LogicalResult split_products(tile::KernelOp kernel, const Budget& budget) {
   const bool asked = split_parts(kernel) > 1;
   if (kernel.getSplitK() && !asked) return success();
   const Candidate candidate = find_candidate(kernel);
   if (!candidate.loop && asked)
-    mlir::emitRemark(kernel.getLoc()) << "the product is not split: " << candidate.obstacle;
+    remark(kernel.getLoc(), "split_k") << "the product is not split: " << candidate.obstacle;
   const int parts = !candidate.loop ? 1
                     : asked         ? split_parts(kernel)
                                     : parts_by_choice(kernel, candidate.loop);
-  kernel.setSplitK(parts);
+  kernel.setSplitK(1);
   if (parts == 1) return success();
-  kernel.setCluster(parts);
-  kernel.setPersistence(tile::Persistence::Off);
-  split(candidate, parts);
+  budget.grant({{.change = [&](const mlir::IRMapping& to) { split(mapped(to, kernel), parts); },
+                 .location = kernel.getLoc(),
+                 .technique = "split_k",
+                 .refusal = "the product is not split"}});
   return success();
 }
 

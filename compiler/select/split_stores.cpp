@@ -7,10 +7,11 @@
 //   }
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/budget.h"
 #include "compiler/passes.h"
-#include "compiler/schedule/placement.h"
+#include "compiler/rewrite/builders.h"
 #include "compiler/select/boxes.h"
-#include "compiler/tile/rewriting.h"
+#include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
@@ -33,33 +34,47 @@ bool only_copies(tile::StoreOp store) {
   return (rounding ? rounding.getIn() : store.getValue()).getDefiningOp<tile::LoadOp>() != nullptr;
 }
 
-void split(tile::ParallelOp loop) {
+// The box of a tensor that the loop ends by filling, if a copy should do that.
+Value stored_box(tile::ParallelOp loop) {
   auto store = loop.getBody()->empty() ? nullptr : dyn_cast<tile::StoreOp>(loop.getBody()->back());
   if (!store || !is_global(store.getBuffer()) || element_bytes(store.getBuffer()) > 4 || only_copies(store) ||
       placement_of(loop) || !consumes_accumulator(loop))
-    return;
+    return {};
   if (llvm::any_of(accesses(loop),
                    [](const Access& access) { return access.writes && is_fragment(access.root); }))
-    return;
+    return {};
   tile::hoist_invariants(loop);
   OpBuilder builder(loop);
-  const Value box = box_at(builder, store.getLoc(), store.getBuffer(), store.getIndices(), loop.getBody(),
-                           loop.getExtents());
-  if (!box) return;
+  return box_at(builder, store.getLoc(), store.getBuffer(), store.getIndices(), loop.getBody(),
+                loop.getExtents());
+}
+
+void split(tile::ParallelOp loop, Value box) {
+  auto store = cast<tile::StoreOp>(loop.getBody()->back());
   const Value results = tile::allocate_for(
-      loop, tile::BufferType::get(loop.getExtents(), element_of(box), tile::Space::Fragment),
-      tile::name_of(box) + "_results");
+      loop, tile::BufferType::get(loop.getExtents(), element_of(box), tile::Space::Fragment), box,
+      "_results");
   store.getBufferMutable().assign(results);
   store.getIndicesMutable().assign(loop.getBody()->getArguments());
-  builder.setInsertionPointAfter(loop);
+  OpBuilder builder(loop->getBlock(), std::next(loop->getIterator()));
   tile::CopyOp::create(builder, store.getLoc(), results, box);
 }
 
 }  // namespace
 
-LogicalResult split_stores(tile::KernelOp kernel) {
+LogicalResult split_stores(tile::KernelOp kernel, const Budget& budget) {
   if (split_parts(kernel) > 1) return success();
-  for (const tile::ParallelOp loop : all_in<tile::ParallelOp>(kernel)) split(loop);
+  SmallVector<Claim> claims;
+  for (const tile::ParallelOp loop : all_in<tile::ParallelOp>(kernel)) {
+    const Value box = stored_box(loop);
+    if (!box) continue;
+    claims.push_back(
+        {.change = [=](const mlir::IRMapping& to) { split(mapped(to, loop), to.lookupOrDefault(box)); },
+         .location = loop->getLoc(),
+         .technique = "tma",
+         .refusal = "this loop stores its results itself"});
+  }
+  budget.grant(claims);
   return success();
 }
 

@@ -23,9 +23,9 @@ int entry_registers(int threads, int blocks_per_sm) {
 
 }  // namespace
 
-RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_per_sm, bool hungry,
+RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_per_sm, bool rebalance,
                             int64_t accumulators) {
-  if (producer != Producer::None && hungry && consumer_threads % kWarpgroupSize == 0) {
+  if (producer != Producer::None && rebalance && consumer_threads % kWarpgroupSize == 0) {
     const int threads = consumer_threads + kWarpgroupSize;
     const int entry = entry_registers(threads, blocks_per_sm);
     const int least = producer == Producer::Tma ? kTmaProducerRegisters : kThreadProducerRegisters;

@@ -23,9 +23,10 @@ struct RegisterPlan {
   [[nodiscard]] bool rebalances() const { return consumer != entry; }
 };
 
-// With `hungry` consumers, the producer gives them the registers that it can spare. If the `accumulators` of
-// one loop would still leave them next to none, a TMA producer makes do with the fewest that there can be.
-RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_per_sm, bool hungry,
+// With `rebalance`, the producer gives the consumers the registers that it can spare. If the `accumulators`
+// of one loop would still leave those next to none, a TMA producer makes do with the fewest that there can
+// be.
+RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_per_sm, bool rebalance,
                             int64_t accumulators = 0);
 
 }  // namespace tlc

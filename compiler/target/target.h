@@ -27,6 +27,22 @@ inline constexpr int kTf32DroppedBits = 13;  // of an f32, which the tensor core
 inline constexpr int64_t kNarrowSizeLimit = int64_t{1} << 28;
 inline constexpr int64_t kMaxGridBlocks = (int64_t{1} << 31) - 1;
 
+// What a target has and tlc uses there, one bit each.
+enum Feature : uint16_t {
+  kTma = 1 << 0,
+  kWgmma = 1 << 1,
+  kClusters = 1 << 2,
+  kSetMaxRegisters = 1 << 3,  // setmaxnreg, by which a producer gives its registers to the consumers
+  kFp8 = 1 << 4,
+  kFp8MmaSync = 1 << 5,  // without it, ptxas widens the factors to f16
+  kStoreMatrix = 1 << 6,
+  kElect = 1 << 7,
+  kTryWait = 1 << 8,  // mbarrier.try_wait
+  kBf16Arithmetic = 1 << 9,
+  kBf16Atomics = 1 << 10,
+  kVectorAtomics = 1 << 11,
+};
+
 struct Target {
   std::string_view name;  // as NVRTC spells it
   int compute_capability;
@@ -34,13 +50,9 @@ struct Target {
   int multiprocessors;         // of the usual card
   int tensor_flops_per_cycle;  // of one multiprocessor, on 16-bit floats
   int resident_threads = kMaxResidentThreads;
-  // Whether tlc uses them there. Clusters and setmaxnreg go with TMA.
-  bool has_tma = false;
-  bool has_wgmma = false;
+  uint32_t features = 0;
 
-  [[nodiscard]] bool has_fp8() const { return compute_capability >= 89; }
-  // stmatrix, elect.sync, mbarrier.try_wait, bf16 sums and products, and atomics on bf16 and on vectors.
-  [[nodiscard]] bool has_sm90_instructions() const { return compute_capability >= 90; }
+  [[nodiscard]] bool has(Feature feature) const { return (features & feature) != 0; }
 };
 
 std::span<const Target> targets();

@@ -16,12 +16,14 @@ def ThreadDialect : Dialect {
   let description = [{
     The rest of a kernel is `arith`, `math`, and `scf.for`, `scf.while` and `scf.if`, which may carry
     values. An `scf.for` with the integer attribute `thread.unroll` is unrolled that many times, or fully
-    if it is 0. Registers are indexed only by values that are constant after full unrolling. Arithmetic on
+    if it is 0. One with the unit attribute `thread.opaque_step` passes its step through a `thread.opaque`
+    in each turn. Registers are indexed only by values that are constant after full unrolling. Arithmetic on
     floats is in f32: narrower floats are only moved, selected, bitcast and converted to and
     from it.
     Shared-memory addresses are `i32` byte addresses.
   }];
   let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
 }
 
 class ThreadEnum<string name, string summary, list<I32EnumAttrCase> cases> : I32EnumAttr<name, summary, cases> {

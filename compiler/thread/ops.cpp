@@ -19,6 +19,15 @@ void ThreadDialect::initialize() {
       >();
 }
 
+LogicalResult ThreadDialect::verifyOperationAttribute(Operation* op, mlir::NamedAttribute attribute) {
+  const auto count = dyn_cast<mlir::IntegerAttr>(attribute.getValue());
+  const bool is_valid = attribute.getName() == kUnroll
+                            ? count && count.getType().isSignlessInteger() && count.getInt() >= 0
+                            : attribute.getName() == kOpaqueStep && isa<mlir::UnitAttr>(attribute.getValue());
+  if (is_valid && isa<scf::ForOp, scf::WhileOp>(op)) return success();
+  return op->emitOpError() << "cannot have " << attribute.getName() << " = " << attribute.getValue();
+}
+
 void RegistersOp::getAsmResultNames(mlir::OpAsmSetValueNameFn name) { name(getResult(), getName()); }
 
 LogicalResult KernelOp::verify() {

@@ -12,17 +12,14 @@
 
 namespace tlc::thread {
 
-// The name of the attribute that asks for an scf.for to be unrolled.
+// The names of the attributes of an scf.for.
 inline constexpr llvm::StringLiteral kUnroll = "thread.unroll";
+inline constexpr llvm::StringLiteral kOpaqueStep = "thread.opaque_step";
 
-// The options of a tl.kernel that still matter to its thread.kernel, which has them under the same names.
-inline constexpr llvm::StringLiteral kFusedMath = "fused_math";
-inline constexpr llvm::StringLiteral kNarrowIndices = "narrow_indices";
-
-// Whether the kernel that is or holds `op` leaves an option on.
-inline bool allows(Operation* op, StringRef option) {
-  while (!isa<KernelOp>(op)) op = op->getParentOp();
-  return op->getAttr(option) != mlir::BoolAttr::get(op->getContext(), false);
+// The copies of its body that a loop is unrolled to, or 0 for all.
+inline int64_t copies_of(Operation* loop) {
+  const auto count = loop->getAttrOfType<mlir::IntegerAttr>(kUnroll);
+  return count ? count.getInt() : 1;
 }
 
 }  // namespace tlc::thread

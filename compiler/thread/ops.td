@@ -76,11 +76,13 @@ def KernelOp : ThreadOp<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock]
     of the program's grid; the launch is refused if it exceeds `kMaxGridBlocks`. `blocks` is a multiple of
     `cluster`. `blocks_per_sm` is the second launch bound. A kernel that moves registers between warpgroups
     would hang unless it starts with exactly `entry_registers` a thread. `checks` has the message of each
-    `thread.check`, with its source line: code n is entry n - 1.
+    `thread.check`, with its source line: code n is entry n - 1. `fused_math` and `narrow_indices` are the
+    options of the `tl.kernel`.
   }];
   let arguments = (ins I64:$points, I64:$blocks, Variadic<AnyType>:$arguments, StrAttr:$name,
                        StrArrayAttr:$names, I64Attr:$threads, I64Attr:$shared_bytes, I64Attr:$cluster,
-                       I64Attr:$blocks_per_sm, OptionalAttr<I64Attr>:$entry_registers, StrArrayAttr:$checks);
+                       I64Attr:$blocks_per_sm, OptionalAttr<I64Attr>:$entry_registers, StrArrayAttr:$checks,
+                       OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $name `points` $points `blocks` $blocks (`arguments` $arguments^ `:` type($arguments))?
@@ -101,6 +103,12 @@ def SpecialOp : ThreadOp<"special", [Pure]> {
 def AssumeOp : ThreadOp<"assume", [Pure, SameOperandsAndResultType]> {
   let summary = "its operand, known to lie in [low, high]; gone before a kernel is printed or simulated";
   let arguments = (ins AnySignlessInteger:$value, I64Attr:$low, I64Attr:$high);
+  let results = (outs AnySignlessInteger:$result);
+}
+
+def OpaqueOp : ThreadOp<"opaque", [NoMemoryEffect, SameOperandsAndResultType]> {
+  let summary = "its operand, which NVRTC takes for a new value each time; ptxas sees a move";
+  let arguments = (ins AnySignlessInteger:$value);
   let results = (outs AnySignlessInteger:$result);
 }
 
@@ -381,7 +389,19 @@ def PrintOp : ThreadOp<"print"> {
 
 def ClockOp : NullaryOp<"clock"> {
   let summary = "the multiprocessor's cycle counter, or with `nanoseconds` the low word of the GPU's timer";
-  let arguments = (ins UnitAttr:$nanoseconds);
+  let description = [{
+    In a timeline, a clock with an `activity` begins a span, which lasts until the next clock and has `text`
+    and `tensor_cycles`. A role's first clock also has its name and its threads, and is `alone` if only one
+    of them runs.
+  }];
+  let arguments = (ins UnitAttr:$nanoseconds, OptionalAttr<StrAttr>:$activity, DefaultValuedStrAttr<StrAttr, "">:$text,
+                       DefaultValuedAttr<I64Attr, "0">:$tensor_cycles, OptionalAttr<StrAttr>:$role,
+                       DefaultValuedAttr<I64Attr, "0">:$threads, UnitAttr:$alone);
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins CArg<"bool", "false">:$nanoseconds), [{
+    $_state.addTypes($_builder.getI32Type());
+    if (nanoseconds) $_state.getOrAddProperties<Properties>().nanoseconds = $_builder.getUnitAttr();
+  }]>];
   let results = (outs I32:$result);
 }
 

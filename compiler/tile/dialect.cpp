@@ -6,6 +6,7 @@
 #include "compiler/tile/types.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "compiler/tile/attributes.cpp.inc"
+#include "compiler/tile/interfaces.cpp.inc"
 
 llvm::hash_code tlc::hash_value(const Layout& layout) { return llvm::hash_value(layout.str()); }
 
@@ -33,18 +34,27 @@ mlir::ParseResult parse_digit(mlir::AsmParser& parser, Digit& digit) {
 }  // namespace
 
 void TileDialect::initialize() {
-  addTypes<BufferType>();
-  addAttributes<LayoutAttr, PipelineAttr>();
+  addTypes<BufferType, TokenType>();
+  addAttributes<LayoutAttr, PipelineAttr, PlacementAttr, BoxesAttr, PhaseAttr>();
   add_program_ops();
   add_schedule_ops();
 }
 
 LogicalResult TileDialect::verifyOperationAttribute(Operation* op, mlir::NamedAttribute attribute) {
-  if (attribute.getName() == kPipeline && !(isa<scf::ForOp>(op) && isa<PipelineAttr>(attribute.getValue())))
+  const mlir::Attribute value = attribute.getValue();
+  if (attribute.getName() == kPipeline) {
+    if (isa<scf::ForOp>(op) && isa<PipelineAttr>(value)) return success();
     return op->emitError("tl.pipeline must be a #tl.pipeline on an scf.for");
-  if (attribute.getName() == kRare && !(isa<scf::IfOp>(op) && isa<mlir::UnitAttr>(attribute.getValue())))
+  }
+  if (attribute.getName() == kPlacement) {
+    if (isa<PlacementAttr>(value)) return success();
+    return op->emitError("tl.placement must be a #tl.placement");
+  }
+  if (attribute.getName() == kRare) {
+    if (isa<scf::IfOp>(op) && isa<mlir::UnitAttr>(value)) return success();
     return op->emitError("tl.rare must be a unit attribute of an scf.if");
-  return success();
+  }
+  return op->emitError() << "there is no attribute " << attribute.getName();
 }
 
 Type scalar_type(Type element) {
@@ -78,7 +88,7 @@ Type BufferType::parse(mlir::AsmParser& parser) {
     return {};
   const std::optional<Space> space = symbolizeSpace(keyword);
   if (!space) {
-    parser.emitError(location, "expected global, shared, fragment or variable");
+    parser.emitError(location, "expected global, shared, fragment, variable or channel");
     return {};
   }
   return parser.getChecked<BufferType>(location, parser.getContext(), shape, element, *space);
@@ -142,6 +152,19 @@ LogicalResult PipelineAttr::verify(EmitError error, int64_t num_stages, mlir::De
                    << "; each needs one for every group"
                    << (group ? fmt::format(" (there are {})", group.size()) : "");
   }
+  return success();
+}
+
+LogicalResult PlacementAttr::verify(EmitError error, int64_t stage, int64_t order) {
+  if ((stage == -1 && order == -1) || (stage >= 0 && order >= 0)) return success();
+  return error() << "a stage and its order are both -1, or neither is negative";
+}
+
+LogicalResult BoxesAttr::verify(EmitError error, ArrayRef<int64_t> extents, int inner, int split) {
+  if (llvm::any_of(extents, [](int64_t extent) { return extent < 1; }))
+    return error() << "the extents of a box are positive";
+  if (inner < 0 || split < kNoDim || std::max(inner, split) >= std::ssize(extents))
+    return error() << "inner and split are dimensions of the box";
   return success();
 }
 

@@ -16,6 +16,12 @@ llvm::hash_code hash_value(const Layout& layout);
 #include "compiler/tile/attributes.h.inc"
 
 namespace tlc::tile {
+struct Engine;
+}
+
+#include "compiler/tile/interfaces.h.inc"
+
+namespace tlc::tile {
 
 inline constexpr int64_t kFormatVersion = 1;
 inline constexpr int kMaxRank = 8;
@@ -25,6 +31,8 @@ inline constexpr int64_t kMaxStages = 16;
 inline constexpr int64_t kEndless = int64_t{1} << 60;
 // The name of the PipelineAttr on a pipelined scf.for.
 inline constexpr llvm::StringLiteral kPipeline = "tl.pipeline";
+// The name of the PlacementAttr on a statement of such a loop.
+inline constexpr llvm::StringLiteral kPlacement = "tl.placement";
 // A unit attribute of an scf.if that ordinary data never enter.
 inline constexpr llvm::StringLiteral kRare = "tl.rare";
 
@@ -39,5 +47,6 @@ std::string describe(Type type);
 
 inline BufferType buffer_type(Value buffer) { return cast<BufferType>(buffer.getType()); }
 inline Space space_of(Value buffer) { return buffer_type(buffer).getSpace(); }
+inline bool is_shared_memory(Space space) { return space == Space::Shared || space == Space::Channel; }
 
 }  // namespace tlc::tile

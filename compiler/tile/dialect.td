@@ -7,6 +7,7 @@ include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "mlir/Interfaces/ViewLikeInterface.td"
 
 def TileDialect : Dialect {
   let name = "tl";
@@ -33,7 +34,7 @@ class Case<string symbol, int value, string text> : I32EnumAttrCase<symbol, valu
 
 def Space : TileEnum<"Space", "where a buffer lives", [
   Case<"Global", 0, "global">, Case<"Shared", 1, "shared">, Case<"Fragment", 2, "fragment">,
-  Case<"Variable", 3, "variable">]>;
+  Case<"Variable", 3, "variable">, Case<"Channel", 4, "channel">]>;
 def TensorUse : TileEnum<"TensorUse", "what a program does with a tensor", [
   Case<"Input", 0, "input">, Case<"Output", 1, "output">, Case<"InOut", 2, "inout">,
   Case<"Workspace", 3, "workspace">]>;
@@ -60,6 +61,20 @@ def Queue : TileEnum<"Queue", "a stream of asynchronous operations that complete
 def Role : TileEnum<"Role", "a part of the thread block with code of its own", [
   Case<"Consumer", 0, "consumer">, Case<"Producer", 1, "producer">]>;
 
+def Phase : TileEnum<"Phase", "how far the compiler has taken a kernel; see tile/phases.cpp", [
+  Case<"Written", 0, "written">, Case<"Normal", 1, "normal">, Case<"Points", 2, "points">,
+  Case<"Threads", 3, "threads">, Case<"Products", 4, "products">, Case<"SharedLayouts", 5, "shared_layouts">,
+  Case<"Selected", 6, "selected">, Case<"Copies", 7, "copies">, Case<"Checked", 8, "checked">,
+  Case<"Planned", 9, "planned">, Case<"Expanded", 10, "expanded">, Case<"Roles", 11, "roles">,
+  Case<"Decomposed", 12, "decomposed">, Case<"Inferred", 13, "inferred">, Case<"Fitted", 14, "fitted">,
+  Case<"Allocated", 15, "allocated">, Case<"Awaited", 16, "awaited">, Case<"Synchronized", 17, "synchronized">,
+  Case<"Lowered", 18, "lowered">]> {
+  let genSpecializedAttr = 0;
+}
+def PhaseAttr : EnumAttr<TileDialect, Phase, "phase"> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
 def Buffer : TypeDef<TileDialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "a tensor, a tile, a slice of either, or a mutable scalar";
@@ -67,6 +82,9 @@ def Buffer : TypeDef<TileDialect, "Buffer"> {
     `!tl.buffer<?x128xf16, global>`. Only a tensor has dynamic extents, and only a variable has rank 0.
     Elements are f8E4M3FN, f8E5M2, f16, bf16, f32, i1, or integers of 8 to 64 bits: `i32` is signed and
     `ui32` unsigned. Either is loaded as a signless `i32`.
+
+    A buffer in the space `channel` is a ring of shared tiles that the producer fills and the consumers read.
+    Only whole copies from tensors write it.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "mlir::Type":$element, "Space":$space);
   let builders = [TypeBuilderWithInferredContext<
@@ -81,6 +99,21 @@ def Buffer : TypeDef<TileDialect, "Buffer"> {
     // A bool takes a byte.
     int element_bytes() const { return static_cast<int>(getElement().getIntOrFloatBitWidth() + 7) / 8; }
   }];
+}
+
+class BufferIn<string space, string summary> : Type<And<[Buffer.predicate,
+    CPred<"::llvm::cast<::tlc::tile::BufferType>($_self).getSpace() == ::tlc::tile::Space::" # space>]>,
+    summary, "::tlc::tile::BufferType">;
+def Tensor : BufferIn<"Global", "a tensor">;
+def SharedTile : BufferIn<"Shared", "a shared tile">;
+def Fragment : BufferIn<"Fragment", "a fragment">;
+def Channel : BufferIn<"Channel", "a channel">;
+
+def Token : TypeDef<TileDialect, "Token"> {
+  let mnemonic = "token";
+  let summary = "a committed group of the asynchronous operations of one queue";
+  let parameters = (ins EnumParameter<Queue>:$queue);
+  let assemblyFormat = "`<` $queue `>`";
 }
 
 def Scalar : AnyTypeOf<[I1, I8, I16, I32, I64, F8E4M3FN, F8E5M2, F16, BF16, F32]>;
@@ -110,6 +143,39 @@ def PipelineAttr : AttrDef<TileDialect, "Pipeline"> {
   let genVerifyDecl = 1;
 }
 
+def PlacementAttr : AttrDef<TileDialect, "Placement"> {
+  let mnemonic = "placement";
+  let summary = "the stage and the order of a statement in its pipelined loop";
+  let description = [{ Stands on the statement as `tl.placement`. Both are -1 for a load of the producer's. }];
+  let parameters = (ins "int64_t":$stage, "int64_t":$order);
+  let assemblyFormat = "`<` $stage `,` $order `>`";
+  let genVerifyDecl = 1;
+}
+
+def BoxesAttr : AttrDef<TileDialect, "Boxes"> {
+  let mnemonic = "boxes";
+  let summary = "what one instruction moves of a copy: a box for TMA, and a run for cp.async or a splice";
+  let description = [{
+    `extents` follow the dimensions of the shared tile. `inner` is the one along which elements are neighbours
+    in the tensor, and `split` the slowest of the others, or -1.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$extents, "int":$inner, "int":$split);
+  let assemblyFormat = "`<` `[` $extents `]` `inner` $inner `split` $split `>`";
+  let genVerifyDecl = 1;
+}
+
+def AsynchronousOpInterface : OpInterface<"AsynchronousOpInterface"> {
+  let cppNamespace = "::tlc::tile";
+  let description = [{ An operation that the threads may only start, and that other hardware then finishes. }];
+  let methods = [InterfaceMethod<"The hardware that runs it.", "const ::tlc::tile::Engine&", "engine">];
+}
+def Asynchronous : DeclareOpInterfaceMethods<AsynchronousOpInterface>;
+
 class TileOp<string mnemonic, list<Trait> traits = []> : Op<TileDialect, mnemonic, traits>;
+
+// An operation whose result is a view of its first operand.
+class ViewOp<string mnemonic, list<Trait> traits = []> : TileOp<mnemonic, traits # [Pure, ViewLikeOpInterface]> {
+  let extraClassDeclaration = "mlir::Value getViewSource() { return getOperation()->getOperand(0); }";
+}
 
 #endif

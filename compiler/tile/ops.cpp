@@ -88,15 +88,18 @@ SmallVector<PtxPiece> split_ptx(StringRef ptx) {
 }
 
 Value root_of(Value buffer) {
-  // Every view takes what it views as its first operand.
-  while (buffer.getDefiningOp() != nullptr && !isa<AllocOp, TensorOp>(buffer.getDefiningOp()))
-    buffer = buffer.getDefiningOp()->getOperand(0);
+  while (auto view = buffer.getDefiningOp<mlir::ViewLikeOpInterface>()) buffer = view.getViewSource();
   return buffer;
 }
 
 std::string name_of(Value buffer) {
   Operation* root = root_of(buffer).getDefiningOp();
   return (isa<AllocOp>(root) ? cast<AllocOp>(root).getName() : cast<TensorOp>(root).getName()).str();
+}
+
+std::string origin_of(Value buffer) {
+  auto tile = root_of(buffer).getDefiningOp<AllocOp>();
+  return tile && tile.getOrigin() ? tile.getOriginAttr().str() : name_of(buffer);
 }
 
 Value convert(OpBuilder& builder, Location location, Value value, Type from, Type to) {

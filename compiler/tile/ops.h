@@ -20,8 +20,10 @@ SmallVector<PtxPiece> split_ptx(StringRef ptx);
 
 // The tensor or allocation that a buffer is a view of.
 Value root_of(Value buffer);
-// The user's name for that root.
+// The name of that root.
 std::string name_of(Value buffer);
+// The same, or for a tile that the compiler has added, the name of the one that it serves.
+std::string origin_of(Value buffer);
 
 // `value`, an element of type `from`, as an element of type `to`. Floats round to nearest even; a float
 // becomes an integer by truncation, saturating, with NaN as 0; integers wrap; anything nonzero is true.

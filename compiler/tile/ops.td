@@ -71,6 +71,9 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
     The block arguments are the point. No attribute changes the result; an absent one is the compiler's
     choice. Points start with the first axis fastest, or, given `group`, in bands of that many values of
     the first axis: a band covers the whole second axis before the next begins.
+
+    The compiler fills in `phase`; `persistent_by_choice` if it may give the persistence up again; and
+    `takes_tickets` if each block takes a ticket for its point.
   }];
   let arguments = (ins Variadic<I64>:$grid, Optional<I64>:$group,
                        OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$blocks_per_sm,
@@ -81,7 +84,8 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
                        OptionalAttr<BoolAttr>:$wgmma, OptionalAttr<BoolAttr>:$register_operands,
                        OptionalAttr<BoolAttr>:$guard_masks, OptionalAttr<BoolAttr>:$vote,
                        OptionalAttr<BoolAttr>:$defer_sums, OptionalAttr<BoolAttr>:$defer_stores,
-                       OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices);
+                       OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices,
+                       OptionalAttr<PhaseAttr>:$phase, UnitAttr:$persistent_by_choice, UnitAttr:$takes_tickets);
   let builders = [OpBuilder<(ins "mlir::ValueRange":$grid, "mlir::Value":$group,
                                  "llvm::ArrayRef<mlir::NamedAttribute>":$options)>];
   let regions = (region SizedRegion<1>:$region);
@@ -93,13 +97,21 @@ def AllocOp : TileOp<"alloc", [NamedResult]> {
   let summary = "a shared tile, a fragment or a variable, whose contents start undefined";
   let description = [{
     A variable inside a parallel loop is private to an iteration. The compiler fills in `layout`, `reason`
-    (why that layout), `slots` (a ring of that many tiles) and `offset` (in shared memory).
+    (why that layout), `slots` (a ring of that many tiles) and `offset` (in shared memory), and these:
+
+    - `origin`: the user's tile or tensor on whose behalf the compiler has added this one.
+    - `multicast`: the blocks of a cluster share this channel's loads.
+    - `exchanged`: the warpgroups that fill this ring need not wait for each other until they read it.
+    - `outlives_point`: this fragment or variable keeps its contents from one grid point to the next.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<LayoutAttr>:$layout, OptionalAttr<StrAttr>:$reason,
-                       OptionalAttr<I64Attr>:$slots, OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$slots, OptionalAttr<I64Attr>:$offset,
+                       OptionalAttr<StrAttr>:$origin, UnitAttr:$multicast, UnitAttr:$exchanged,
+                       UnitAttr:$outlives_point);
   let results = (outs Res<Buffer, "", [MemAlloc]>:$result);
   let builders = [OpBuilder<(ins "BufferType":$type, "llvm::StringRef":$name), [{
-    build($_builder, $_state, type, $_builder.getStringAttr(name), nullptr, nullptr, nullptr, nullptr);
+    $_state.addTypes(type);
+    $_state.getOrAddProperties<Properties>().name = $_builder.getStringAttr(name);
   }]>];
   let assemblyFormat = "$name attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;
@@ -112,7 +124,7 @@ def AnnotateLayoutOp : TileOp<"annotate_layout"> {
   let hasVerifier = 1;
 }
 
-def SliceOp : TileOp<"slice", [Pure]> {
+def SliceOp : ViewOp<"slice"> {
   let summary = "a box of a tensor or tile";
   let description = [{
     There is an offset and a size for each dimension of the source. A size of 0 picks one index and drops
@@ -168,17 +180,20 @@ def AtomicOp : TileOp<"atomic", [AttrSizedOperandSegments, DeclareOpInterfaceMet
   }];
 }
 
-def CopyOp : TileOp<"copy"> {
+def CopyOp : TileOp<"copy", [Asynchronous]> {
   let summary = "copies between boxes of one shape, converting the elements";
   let description = [{
-    The whole source is read before anything is written. The compiler fills in `unit` for a copy that runs
-    asynchronously, or that the producer splices from words. With `add`, each element of a tile is added
+    The whole source is read before anything is written. With `add`, each element of a tile is added
     atomically to that of a tensor.
+
+    The compiler fills in `unit` and `boxes` for a copy that runs asynchronously, or that the producer splices
+    from words; and `early` for a load outside loops that no write of its tensor precedes.
   }];
   let arguments = (ins Arg<Buffer, "", [MemRead]>:$source, Arg<Buffer, "", [MemWrite]>:$destination,
-                       OptionalAttr<CopyUnit>:$unit, UnitAttr:$add);
+                       OptionalAttr<CopyUnit>:$unit, OptionalAttr<BoxesAttr>:$boxes, UnitAttr:$add,
+                       UnitAttr:$early);
   let builders = [OpBuilder<(ins "mlir::Value":$source, "mlir::Value":$destination), [{
-    build($_builder, $_state, source, destination, nullptr);
+    build($_builder, $_state, source, destination, nullptr, nullptr);
   }]>];
   let assemblyFormat = [{
     $source `,` $destination (`by` $unit^)? attr-dict `:` qualified(type($source)) `,`
@@ -194,16 +209,17 @@ def FillOp : TileOp<"fill", [HoldsScalar<"value">]> {
   let hasVerifier = 1;
 }
 
-def GemmOp : TileOp<"gemm", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+def GemmOp : TileOp<"gemm", [Asynchronous, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "c += a b, or c = a b with `clear`";
   let description = [{
     `a` and `b` are shared tiles or fragments of one type, and `c` is a fragment: f32 for floats, i32 for
     integers. With `tf32`, f32 factors lose their low 13 bits. The compiler fills in `unit` and `layout`, the
-    accumulator layout that the unit works in.
+    accumulator layout that the unit works in; and `versioned_operand` if the next shared A is written while
+    this product runs.
   }];
   let arguments = (ins Buffer:$a, Buffer:$b, Buffer:$c, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        UnitAttr:$clear, UnitAttr:$tf32, OptionalAttr<WarpPolicy>:$policy, OptionalAttr<GemmUnit>:$unit,
-                       OptionalAttr<LayoutAttr>:$layout);
+                       OptionalAttr<LayoutAttr>:$layout, UnitAttr:$versioned_operand);
   let assemblyFormat = [{
     $a `,` $b `,` $c (`policy` $policy^)? (`by` $unit^)? attr-dict `:` qualified(type($a)) `,`
     qualified(type($b)) `,` qualified(type($c))

@@ -2,6 +2,7 @@
 #include "compiler/tile/verifiers.h"
 
 #include "compiler/target/target.h"
+#include "compiler/tile/phases.h"
 #include "compiler/tile/schedule_ops.h"
 
 namespace tlc::tile {
@@ -15,26 +16,6 @@ LogicalResult reject(Operation* op, fmt::format_string<Args...> format, Args&&..
   return mlir::emitError(op->getLoc(), fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Operands are checked before dominance is, so in malformed text a chain of views may end anywhere, or
-// never. This must pass before `root_of` or `name_of` is called.
-LogicalResult verify_buffers(Operation* op) {
-  for (const Value operand : op->getOperands()) {
-    if (!isa<BufferType>(operand.getType())) continue;
-    Operation* source = operand.getDefiningOp();
-    for (int depth = 0; llvm::isa_and_present<SliceOp, SlotOp, PeerOp, GatherOp, ClipOp>(source) &&
-                        source->getNumOperands() > 0;
-         ++depth) {
-      if (depth == kMaxNesting) return reject(op, "slices of slices nest more than {} deep", kMaxNesting);
-      source = source->getOperand(0).getDefiningOp();
-    }
-    auto tile = llvm::dyn_cast_if_present<AllocOp>(source);
-    auto tensor = llvm::dyn_cast_if_present<TensorOp>(source);
-    if (!(tile && tile.getNameAttr()) && !(tensor && tensor.getNameAttr() && tensor.getUseAttr()))
-      return reject(op, "a buffer must come straight from tl.tensor, tl.alloc or tl.slice");
-  }
-  return success();
-}
-
 // "'a' (shared f16[128, 64])"
 std::string label(Value buffer) {
   return fmt::format("{}'{}' ({})", buffer.getDefiningOp<SliceOp>() ? "a slice of " : "", name_of(buffer),
@@ -42,7 +23,7 @@ std::string label(Value buffer) {
 }
 
 bool is_tile(Value buffer) {
-  return space_of(buffer) == Space::Shared || space_of(buffer) == Space::Fragment;
+  return is_shared_memory(space_of(buffer)) || space_of(buffer) == Space::Fragment;
 }
 
 bool holds_at_most(ArrayRef<int64_t> shape, int64_t limit) {
@@ -58,7 +39,11 @@ LogicalResult verify_writable(Operation* op, Value buffer) {
   if (tensor && tensor.getUse() == TensorUse::Input)
     return reject(op, "'{}' is an input and cannot be written; declare it as an output or inout",
                   name_of(buffer));
-  return success();
+  if (space_of(buffer) != Space::Channel) return success();
+  auto role = op->getParentOfType<RoleOp>();
+  const bool fills = role ? role.getRole() == Role::Producer
+                          : isa<CopyOp>(op) && buffer == root_of(buffer) && space_of(op->getOperand(0)) == Space::Global;
+  return fills ? success() : op->emitOpError("writes a channel, which only the producer's loads may");
 }
 
 // What copy and fill work on.
@@ -185,6 +170,23 @@ std::string transposed(Value operand, bool transpose) {
 
 }  // namespace
 
+LogicalResult verify_buffers(Operation* op) {
+  for (const Value operand : op->getOperands()) {
+    if (!isa<BufferType>(operand.getType())) continue;
+    Operation* source = operand.getDefiningOp();
+    for (int depth = 0;
+         llvm::isa_and_present<mlir::ViewLikeOpInterface>(source) && source->getNumOperands() > 0; ++depth) {
+      if (depth == kMaxNesting) return reject(op, "slices of slices nest more than {} deep", kMaxNesting);
+      source = source->getOperand(0).getDefiningOp();
+    }
+    auto tile = llvm::dyn_cast_if_present<AllocOp>(source);
+    auto tensor = llvm::dyn_cast_if_present<TensorOp>(source);
+    if (!(tile && tile.getNameAttr()) && !(tensor && tensor.getNameAttr() && tensor.getUseAttr()))
+      return reject(op, "a buffer must come straight from tl.tensor, tl.alloc or tl.slice");
+  }
+  return success();
+}
+
 LogicalResult ScalarOp::verify() {
   if (getIsUnsigned() && (!getType().isInteger() || getType().isInteger(1)))
     return reject(*this, "'{}' is a {}, which cannot be unsigned", getName().str(), describe(getType()));
@@ -227,6 +229,10 @@ LogicalResult AllocOp::verify() {
     return reject(*this, "'{}' needs at least one slot", getName().str());
   if (auto offset = getOffsetAttr(); offset && offset.getInt() < 0)
     return reject(*this, "'{}' has a negative offset", getName().str());
+  const Space space = getType().getSpace();
+  if ((getMulticast() && space != Space::Channel) || (getExchanged() && space != Space::Shared) ||
+      (getOutlivesPoint() && is_shared_memory(space)))
+    return emitOpError("has an attribute of another space");
   if (getLayoutAttr() && is_tile(getResult()))
     return verify_layout(*this, getResult(), getLayoutAttr().getValue());
   return success();
@@ -340,6 +346,13 @@ LogicalResult CopyOp::verify() {
   if (!merges && getSource().getType().getShape() != getDestination().getType().getShape())
     return reject(*this, "cannot {} {} to {}: the shapes differ", getAdd() ? "add" : "copy",
                   label(getSource()), label(getDestination()));
+  const bool loads = space_of(getSource()) == Space::Global;
+  const Value shared = loads ? getDestination() : getSource();
+  if (getEarly() && !loads) return emitOpError("is early, but no load");
+  const bool has_boxes = getUnit() && is_shared_memory(space_of(shared));
+  if (has_boxes != getBoxes().has_value() ||
+      (has_boxes && std::ssize(getBoxesAttr().getExtents()) != buffer_type(shared).rank()))
+    return emitOpError("has the boxes of a shared tile if, and only if, a unit moves that");
   if (!getAdd()) return success();
   if (!is_tile(getSource()) || space_of(getDestination()) != Space::Global)
     return reject(*this, "a copy that adds goes from a tile to a tensor");
@@ -392,6 +405,10 @@ LogicalResult GemmOp::verify() {
     return reject(*this, "gemm: {} times {} is {} x {}, which does not match {}", a, b, rows, columns,
                   label(getC()));
   }
+  if (getUnit().has_value() != getLayout().has_value())
+    return emitOpError("has a layout if, and only if, it has a unit");
+  if (getVersionedOperand() && space_of(getA()) != Space::Shared)
+    return emitOpError("can version only a shared A");
   return success();
 }
 
@@ -459,7 +476,7 @@ LogicalResult KernelOp::verifyRegions() {
   if (auto cluster = getClusterAttr();
       cluster && (cluster.getInt() < 1 || cluster.getInt() > kMaxClusterBlocks))
     return reject(*this, "cluster is {}; it must be from 1 to {}", cluster.getInt(), kMaxClusterBlocks);
-  return verify_indices(*this, getGrid().size());
+  return failure(failed(verify_indices(*this, getGrid().size())) || failed(verify_phase(*this)));
 }
 
 LogicalResult ParallelOp::verifyRegions() {

@@ -16,6 +16,10 @@ inline constexpr int kMaxArguments = 256;
 // Setting `target` hands a program to the compiler, which may then use forms that a user may not.
 bool is_compiled(Operation* op);
 
+// Operands are checked before dominance is, so in malformed text a chain of views may end anywhere, or
+// never. This must pass before `root_of` or `name_of` is called.
+LogicalResult verify_buffers(Operation* op);
+
 // Sees each operation of one program once, after those that it uses and those that it stands in. The
 // language calls it as it builds, and the verifier of tl.program for a whole text.
 class PlacementVerifier {

@@ -6,15 +6,6 @@
 
 namespace tlc::timeline {
 
-// Attributes of a thread.clock. Each but a role's last begins a span, which lasts until the next.
-inline constexpr llvm::StringLiteral kActivity = "timeline.activity";
-inline constexpr llvm::StringLiteral kText = "timeline.text";
-inline constexpr llvm::StringLiteral kTensorCycles = "timeline.tensor_cycles";
-// On a role's first: its name, its threads, and whether only one of them runs it.
-inline constexpr llvm::StringLiteral kRole = "timeline.role";
-inline constexpr llvm::StringLiteral kThreads = "timeline.threads";
-inline constexpr llvm::StringLiteral kAlone = "timeline.alone";
-
 // Runs just before the lowering.
 LogicalResult place_clocks(tile::KernelOp kernel);
 

@@ -10,7 +10,6 @@
 // before it, and a loop that does one thing is timed from outside. Work that is skipped costs no read.
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
-#include "compiler/memory/shared_map.h"
 #include "compiler/timeline/clocks.h"
 
 namespace tlc::timeline {
@@ -112,11 +111,11 @@ class Placer {
     const Span between{role.getLoc(), "grid", "finds its next grid point"};
     place(*role.getBody());
     OpBuilder builder = OpBuilder::atBlockBegin(role.getBody());
-    Operation* first = read_clock(builder, between);
-    first->setAttr(kRole, builder.getStringAttr(stringifyEnum(role.getRole())));
-    first->setAttr(kThreads, role.getThreadsAttr());
-    if (role.getRole() == tile::Role::Producer && llvm::all_of(channels_of(kernel), is_filled_by_tma))
-      first->setAttr(kAlone, builder.getUnitAttr());
+    thread::ClockOp first = read_clock(builder, between);
+    first.setRole(stringifyEnum(role.getRole()));
+    first.setThreads(role.getThreads());
+    first.setAlone(role.getRole() == tile::Role::Producer &&
+                   llvm::all_of(channels_of(kernel), is_filled_by_tma));
     for (tile::PointsOp points : role.getOps<tile::PointsOp>()) {
       builder.setInsertionPointToEnd(points.getBody());
       if (is_persistent(kernel)) read_clock(builder, between);
@@ -126,18 +125,16 @@ class Placer {
   }
 
  private:
-  static Operation* read_clock(OpBuilder& builder, const Span& span) {
-    Operation* clock = thread::ClockOp::create(builder, span.location);
-    clock->setAttr(kActivity, builder.getStringAttr(span.activity));
-    clock->setAttr(kText, builder.getStringAttr(span.text));
-    clock->setAttr(kTensorCycles, builder.getI64IntegerAttr(span.tensor_cycles));
+  static thread::ClockOp read_clock(OpBuilder& builder, const Span& span) {
+    auto clock = thread::ClockOp::create(builder, span.location);
+    clock.setActivity(span.activity);
+    clock.setText(span.text);
+    clock.setTensorCycles(span.tensor_cycles);
     return clock;
   }
 
-  static void add_text(Operation* clock, StringRef text) {
-    const StringRef old = clock->getAttrOfType<mlir::StringAttr>(kText);
-    if (!old.ends_with(text))
-      clock->setAttr(kText, mlir::StringAttr::get(clock->getContext(), old + ", " + text));
+  static void add_text(thread::ClockOp clock, StringRef text) {
+    if (!clock.getText().ends_with(text)) clock.setText((clock.getText() + ", " + text).str());
   }
 
   // A wait stands where a result is needed, and is charged to the statement that it waits for.
@@ -145,11 +142,11 @@ class Placer {
     std::map<tile::Queue, SmallVector<Operation*>> tokens;
     std::map<tile::Queue, Operation*> newest;
     role.walk([&](Operation* op) {
-      auto copy = dyn_cast<tile::CopyOp>(op);
-      if (is_wgmma(op)) newest[tile::Queue::Wgmma] = op;
-      if (copy && copy.getUnit() == tile::CopyUnit::CpAsync) newest[tile::Queue::CpAsync] = op;
-      if (isa<tile::StagedStoreOp>(op) || (copy && is_global(copy.getDestination())))
-        tokens[tile::Queue::TmaStore] = {op};
+      // A store commits itself.
+      if (const std::optional<tile::Queue> queue = tile::queue_of(op); queue == tile::Queue::TmaStore)
+        tokens[*queue] = {op};
+      else if (queue)
+        newest[*queue] = op;
       if (auto commit = dyn_cast<tile::CommitOp>(op); commit && newest.contains(commit.getQueue()))
         tokens[commit.getQueue()].push_back(newest[commit.getQueue()]);
       auto await = dyn_cast<tile::AwaitOp>(op);
@@ -174,17 +171,16 @@ class Placer {
   std::optional<Span> span_of(Operation* op) const {
     const Location at = op->getLoc();
     if (auto await = dyn_cast<tile::AwaitOp>(op)) return wait_of(await);
-    if (op->hasAttr(kArrived)) return std::nullopt;
-    if (auto wait = dyn_cast<tile::ReceiveOp>(op))
-      return Span{at, "load", fmt::format("waits for {} to arrive", tile::name_of(wait.getTile()))};
+    if (isa<tile::ReceiveOp, tile::ReceiveAheadOp>(op))
+      return Span{at, "load", fmt::format("waits for {} to arrive", tile::name_of(op->getOperand(0)))};
     if (auto wait = dyn_cast<tile::AcquireOp>(op))
       return Span{at, "slot", fmt::format("waits for a free slot of {}", tile::name_of(wait.getTile()))};
-    if (isa<tile::BarrierOp>(op) && !op->hasAttr(kArrives)) return Span{at, "barrier", "waits at a barrier"};
+    if (isa<tile::BarrierOp, tile::MeetOp, tile::HandoverOp>(op))
+      return Span{at, "barrier", "waits at a barrier"};
     if (isa<tile::ClusterBarrierOp>(op)) return Span{at, "barrier", "waits for the cluster"};
-    if (auto turn = dyn_cast<tile::TurnOp>(op); turn && !turn.getPass())
-      return Span{at, "turn", "waits for its turn"};
+    if (isa<tile::TakeTurnOp>(op)) return Span{at, "turn", "waits for its turn"};
     if (auto gemm = dyn_cast<tile::GemmOp>(op))
-      return Span{at, "product", is_wgmma(op) ? "starts the product" : "multiplies", false,
+      return Span{at, "product", gemm.engine().is_asynchronous ? "starts the product" : "multiplies", false,
                   tensor_cycles(gemm)};
     if (isa<scf::ForOp, scf::IfOp, tile::PointsOp, tile::GatherOp>(op) || accesses(op).empty())
       return std::nullopt;
@@ -228,7 +224,7 @@ class Placer {
 
   void place(Block& block) {
     std::optional<Span> current;
-    Operation* latest = nullptr;
+    thread::ClockOp latest;
     for (Operation& op : llvm::make_early_inc_range(block)) {
       std::optional<Span> span = sole_span(&op);
       if (!span || is_skippable(&op, *span)) {
@@ -245,7 +241,7 @@ class Placer {
       if (span->slight && current && current->is_work()) continue;
       if (span->slight) span = leading_to(&op, *span);
       if (!span || (current && span->continues(*current))) continue;
-      // The lowering looks for a fence just before its barrier.
+      // A fence counts for its barrier.
       const bool fenced = isa<tile::BarrierOp>(op) && llvm::isa_and_present<tile::FenceOp>(op.getPrevNode());
       OpBuilder builder(fenced ? op.getPrevNode() : &op);
       latest = read_clock(builder, *span);

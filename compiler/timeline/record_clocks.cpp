@@ -18,7 +18,7 @@ constexpr int64_t kHeaderBytes = sizeof(Header);
 constexpr size_t kStoredWords = 4;
 
 int64_t warpgroups_of(thread::ClockOp first) {
-  return llvm::divideCeilSigned(first->getAttrOfType<mlir::IntegerAttr>(kThreads).getInt(), kWarpgroupSize);
+  return llvm::divideCeilSigned(first.getThreadsAttr().getInt(), kWarpgroupSize);
 }
 
 // Without this the CUDA compiler sinks a statement's arithmetic past the clock, to where it is used.
@@ -53,14 +53,14 @@ class RoleRecorder {
       : recording_(recording),
         code_(first.getLoc()),
         kernel_(kernel),
-        role_(first->getAttrOfType<mlir::StringAttr>(kRole).str()),
+        role_(first.getRoleAttr().str()),
         records_(records),
         first_(first) {}
 
   void run(int64_t first_thread, int blocks) {
     Block& body = *first_->getBlock();
     thread::ClockOp last = *llvm::find_if(body.getOps<thread::ClockOp>(),
-                                          [](thread::ClockOp clock) { return !clock->hasAttr(kActivity); });
+                                          [](thread::ClockOp clock) { return !clock.getActivity(); });
     code_.setInsertionPoint(first_);
     open_row(first_thread, blocks);
     // The GPU's timer is slow to read.
@@ -105,8 +105,8 @@ class RoleRecorder {
     const Int row = number * (recording_.row_words * 4);
     end_ = row + recording_.capacity_bytes;
     // After a shuffle, ptxas knows that a uniform register will do.
-    if (!first_->hasAttr(kAlone)) end_ = code_.make<thread::ShuffleOp>(end_, code_.i32(0));
-    if (!first_->hasAttr(kAlone)) active_ = code_.both(active_, (thread % kWarpgroupSize).equals(0));
+    if (!first_.getAlone()) end_ = code_.make<thread::ShuffleOp>(end_, code_.i32(0));
+    if (!first_.getAlone()) active_ = code_.both(active_, (thread % kWarpgroupSize).equals(0));
     cursor_ = code_.make<thread::RegistersOp>(
         thread::RegistersType::get(code_.getContext(), 1, code_.getI32Type()), "record");
     move_cursor(row + kHeaderBytes);
@@ -118,11 +118,11 @@ class RoleRecorder {
     const auto line = clock.getLoc()->findInstanceOf<mlir::FileLineColLoc>();
     const Site site{.kernel = kernel_,
                     .role = role_,
-                    .activity = clock->getAttrOfType<mlir::StringAttr>(kActivity).str(),
+                    .activity = clock.getActivityAttr().str(),
                     .file = line ? line.getFilename().str() : "",
                     .line = line ? static_cast<int>(line.getLine()) : 0,
-                    .text = clock->getAttrOfType<mlir::StringAttr>(kText).str(),
-                    .tensor_cycles = clock->getAttrOfType<mlir::IntegerAttr>(kTensorCycles).getInt()};
+                    .text = clock.getText().str(),
+                    .tensor_cycles = static_cast<int64_t>(clock.getTensorCycles())};
     if (!llvm::is_contained(recording_.sites, site)) recording_.sites.push_back(site);
     return static_cast<int>(llvm::find(recording_.sites, site) - recording_.sites.begin());
   }
@@ -150,7 +150,7 @@ class RoleRecorder {
     SmallVector<thread::ClockOp> run;
     for (Operation* op : llvm::to_vector(llvm::make_pointer_range(block))) {
       if (auto clock = dyn_cast<thread::ClockOp>(op)) {
-        if (clock->hasAttr(kActivity)) run.push_back(clock);
+        if (clock.getActivity()) run.push_back(clock);
       } else if (contains<thread::ClockOp>(op)) {
         // A run goes on past a branch, whose record then follows the run's.
         if (!is_branch_with_one_read(op)) record_run(std::exchange(run, {}));
@@ -187,9 +187,9 @@ std::string unused_name(tile::ProgramOp program) {
 FailureOr<Recording> record_clocks(tile::ProgramOp program, int blocks, int spans) {
   const SmallVector<thread::ClockOp> clocks = all_in<thread::ClockOp>(program);
   int64_t rows = 0;
-  for (const thread::ClockOp clock : clocks) {
+  for (thread::ClockOp clock : clocks) {
     pin_results(clock);
-    if (clock->hasAttr(kRole)) rows += blocks * warpgroups_of(clock);
+    if (clock.getRole()) rows += blocks * warpgroups_of(clock);
   }
   // Once a row is full, each record goes to the bytes behind it. That spoils one that crosses its end.
   const int64_t longest = record_bytes(std::ssize(clocks));
@@ -223,10 +223,10 @@ FailureOr<Recording> record_clocks(tile::ProgramOp program, int blocks, int span
     const Value records = kernel.getBody()->addArgument(address.getType(), kernel.getLoc());
     // The consumers come first, in the code as among the threads.
     int64_t first_thread = 0;
-    for (const thread::ClockOp first : all_in<thread::ClockOp>(kernel)) {
-      if (!first->hasAttr(kRole)) continue;
+    for (thread::ClockOp first : all_in<thread::ClockOp>(kernel)) {
+      if (!first.getRole()) continue;
       RoleRecorder(recording, static_cast<int>(index), records, first).run(first_thread, blocks);
-      first_thread += first->getAttrOfType<mlir::IntegerAttr>(kThreads).getInt();
+      first_thread += first.getThreadsAttr().getInt();
     }
   }
   return recording;

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "compiler/analysis/accesses.h"
-#include "compiler/schedule/placement.h"
-#include "runtime/compile/module.h"
+#include "compiler/tile/placement.h"
+#include "runtime/jit/compile/module.h"
 #include "tests/kernels/seeds.h"
 #include "tools/fuzz/examine.h"
 #include "tools/fuzz/generator.h"

@@ -6,7 +6,7 @@
 #include "compiler/driver/pipeline.h"
 #include "dsl/include/tl/types.h"
 #include "mlir/Parser/Parser.h"
-#include "runtime/launch/arguments.h"
+#include "runtime/launcher/binding/arguments.h"
 
 namespace tlc {
 

@@ -1,5 +1,5 @@
 // What `ref` computes and what it reports, on small programs in tile IR.
-#include "runtime/ref/interpreter.h"
+#include "runtime/cpu/ref/interpreter.h"
 
 #include "tests/ref/host_tensor.h"
 

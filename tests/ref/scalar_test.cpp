@@ -1,5 +1,5 @@
 // The scalar evaluator that `ref` and `sim` share, at the edges of each type.
-#include "runtime/cpu/scalar.h"
+#include "runtime/cpu/common/scalar.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 // The cache of compiled code, on a disk that fails and among processes that race and die.
-#include "runtime/cache/cache.h"
+#include "runtime/jit/cache/cache.h"
 
 #include <fmt/format.h>
 #include <sys/resource.h>
@@ -12,9 +12,9 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/cache/build_id.h"
-#include "runtime/compile/nvrtc.h"
-#include "runtime/files.h"
+#include "runtime/jit/compile/build_id.h"
+#include "runtime/jit/compile/nvrtc.h"
+#include "runtime/launcher/support/files.h"
 #include "tests/runtime/support.h"
 
 namespace tlc {

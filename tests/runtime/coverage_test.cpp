@@ -2,8 +2,8 @@
 #include <tl/kernels.h>
 
 #include "compiler/plan/extract.h"
-#include "runtime/compile/cpu_launch.h"
-#include "runtime/compile/variant.h"
+#include "runtime/cpu/launch/cpu_launch.h"
+#include "runtime/jit/compile/variant.h"
 #include "tests/runtime/support.h"
 
 namespace tlc {

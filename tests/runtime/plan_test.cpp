@@ -1,5 +1,5 @@
 // Formulas, launch plans, and the report of ptxas.
-#include "runtime/compile/nvrtc.h"
+#include "runtime/jit/compile/nvrtc.h"
 #include "tests/runtime/lowered_program.h"
 #include "tests/runtime/support.h"
 

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/launch/overlap.h"
-#include "runtime/launch/specialization.h"
-#include "runtime/tensor/elements.h"
+#include "runtime/launcher/binding/overlap.h"
+#include "runtime/launcher/binding/specialization.h"
+#include "runtime/launcher/tensor/elements.h"
 #include "tests/runtime/support.h"
 
 namespace tl {

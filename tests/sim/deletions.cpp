@@ -2,9 +2,9 @@
 
 #include "compiler/plan/extract.h"
 #include "compiler/thread/ops.h"
-#include "runtime/compile/cpu_launch.h"
-#include "runtime/compile/variant.h"
-#include "runtime/cpu/report.h"
+#include "runtime/cpu/common/report.h"
+#include "runtime/cpu/launch/cpu_launch.h"
+#include "runtime/jit/compile/variant.h"
 #include "tests/ref/host_tensor.h"
 
 namespace tlc {

@@ -1,5 +1,6 @@
 // The deletions of gemm, attention, the merges and retention with a mask.
 #include "tests/sim/deletions.h"
+#include "tests/compiler/programs/two_loops.h"
 
 namespace tlc {
 namespace {
@@ -31,6 +32,13 @@ TEST(Deletions, PaddedGemm) {
 TEST(Deletions, GemmFromAQueue) {
   delete_each(kernels::gemm({.schedule = {.grid = {.persistence = tl::Persistence::queue}}}),
               {kManyTiles, kShortTiles});
+}
+
+TEST(Deletions, RingsThatShareMemory) {
+  // These serve tiles that threads access, and here only TMA and wgmma do. The first stands in for the last.
+  const std::vector<Exception> of_handovers = {{"thread.fence async_proxy", 2}, {"thread.sync_warp"},
+      {"thread.mbarrier_wait", 2}, {"thread.fence mbarrier_init"}, kProductFence};
+  delete_each(tl::test::two_loops({.persistence = tl::Persistence::round_robin}), {{{{"M", 1152}}}}, of_handovers);
 }
 
 TEST(Deletions, GemmWithoutTma) {

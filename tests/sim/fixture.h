@@ -1,7 +1,7 @@
 // Runs short kernels in thread IR on the simulator.
 #pragma once
 
-#include "runtime/sim/simulator.h"
+#include "runtime/cpu/sim/simulator.h"
 #include "tests/ref/host_tensor.h"
 
 namespace tlc {

@@ -1,5 +1,5 @@
 // Each instruction computes what the PTX manual says.
-#include "runtime/cpu/numbers.h"
+#include "runtime/cpu/common/numbers.h"
 #include "tests/sim/fixture.h"
 
 namespace tlc {

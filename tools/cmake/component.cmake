@@ -7,14 +7,15 @@ target_link_options(tlc_options INTERFACE LINKER:--gc-sections)
 target_include_directories(tlc_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tlc_options INTERFACE fmt::fmt-header-only)
 
-# tlc_component(NAME [MLIR] [EXCLUDE regex]) makes an object library of every .cpp below the current
-# folder. With MLIR it may include the compiler's headers.
+# tlc_component(NAME [MLIR] [FOLDERS folder...]) makes an object library of every .cpp below those folders,
+# or below the current one. With MLIR it may include the compiler's headers.
 function(tlc_component name)
-  cmake_parse_arguments(ARG "MLIR" "EXCLUDE" "" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  if(ARG_EXCLUDE)
-    list(FILTER sources EXCLUDE REGEX ${ARG_EXCLUDE})
+  cmake_parse_arguments(ARG "MLIR" "" "FOLDERS" ${ARGN})
+  if(NOT ARG_FOLDERS)
+    set(ARG_FOLDERS ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
+  list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PUBLIC tlc_options)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)

@@ -7,10 +7,10 @@
 #include "compiler/driver/pipeline.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/plan/extract.h"
-#include "compiler/schedule/placement.h"
 #include "compiler/thread/ops.h"
-#include "runtime/compile/variant.h"
-#include "runtime/sim/simulator.h"
+#include "compiler/tile/placement.h"
+#include "runtime/cpu/sim/simulator.h"
+#include "runtime/jit/compile/variant.h"
 
 namespace tlc::fuzz {
 namespace {
@@ -46,7 +46,7 @@ Matcher tile_named(StringRef suffix) {
 
 Matcher wgmma_in_warpgroups(int warpgroups) {
   return where([=](tile::GemmOp gemm) {
-    return is_wgmma(gemm) && gemm->getParentOfType<tile::RoleOp>() &&
+    return tile::is_asynchronous_product(gemm) && gemm->getParentOfType<tile::RoleOp>() &&
            threads_at(gemm) == warpgroups * kWarpgroupSize;
   });
 }
@@ -87,11 +87,12 @@ const std::vector<Technique>& techniques() {
       {"atomics on vectors", "tl-lower", kAdds, where([](thread::AtomicGlobalOp op) {
          return op.getKind() == thread::Atomic::Add && op.getValues().size() > 1;
        })},
-      {"a product one stage late", "tl-plan-stages", kAdds,
-       where([](tile::GemmOp gemm) { return is_wgmma(gemm) && runs_ahead(gemm, is_wgmma); })},
+      {"a product one stage late", "tl-overlap-products", kAdds, where([](tile::GemmOp gemm) {
+         return tile::is_asynchronous_product(gemm) && runs_ahead(gemm, tile::is_asynchronous_product);
+       })},
       {"a token carried over a back edge", "tl-await-products", kAdds, any<scf::IfOp>()},
-      {"ping-pong turns", "tl-take-turns", kAdds, any<tile::TurnOp>()},
-      {"waits ahead", "tl-wait-ahead", kAdds, any<tile::ReceiveOp>()},
+      {"ping-pong turns", "tl-take-turns", kAdds, any<tile::TakeTurnOp>()},
+      {"waits ahead", "tl-wait-ahead", kAdds, any<tile::ReceiveAheadOp>()},
       {"3 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(3)},
       {"4 consumer warpgroups", "tl-take-turns", kLeaves, wgmma_in_warpgroups(4)},
       {"round-robin persistence", "tl-take-turns", kLeaves, persistent(tile::Persistence::RoundRobin)},
@@ -181,7 +182,7 @@ Techniques survey(const tl::Program& program, tl::Arguments arguments, std::stri
         run();
         for (const auto& [index, old] : before) seen[index] = count(module, techniques()[index]) > old;
       });
-  parsed.check(lower_to_threads(module));
+  parsed.check(lower_to_threads(module, {}));
   return seen;
 }
 

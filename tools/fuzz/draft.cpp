@@ -50,12 +50,12 @@ DType Draft::any_dtype() {
 }
 
 DType Draft::any_type() {
-  return static_cast<DType>(between(0, static_cast<int>(sketch_.target->has_fp8() ? tl::e5m2 : tl::f32)));
+  return static_cast<DType>(between(0, static_cast<int>(sketch_.target->has(kFp8) ? tl::e5m2 : tl::f32)));
 }
 
 DType Draft::any_float() {
   return static_cast<DType>(
-      between(static_cast<int>(tl::f16), static_cast<int>(sketch_.target->has_fp8() ? tl::e5m2 : tl::f32)));
+      between(static_cast<int>(tl::f16), static_cast<int>(sketch_.target->has(kFp8) ? tl::e5m2 : tl::f32)));
 }
 
 Spread Draft::any_spread(DType dtype) { return percent(wildness_) ? draw_spread(engine_, dtype) : Spread(); }

@@ -156,7 +156,7 @@ MaybePlace Operations::factor(const Shape& shape, DType dtype, int in_registers,
 DType Operations::factor_type(bool integer) {
   if (integer)
     return friendly_ ? any_of({tl::i8, tl::u8}) : any_of({tl::i8, tl::i8, tl::u8, tl::i16, tl::u16, tl::i32});
-  if (sketch_.target->has_fp8() && percent(idiomatic_ ? 8 : 20)) return any_of({tl::e4m3, tl::e5m2});
+  if (sketch_.target->has(kFp8) && percent(idiomatic_ ? 8 : 20)) return any_of({tl::e4m3, tl::e5m2});
   return percent(idiomatic_ ? 6 : friendly_ ? 20 : 40) ? tl::f32 : any_of({tl::f16, tl::bf16});
 }
 

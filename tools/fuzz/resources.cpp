@@ -67,7 +67,7 @@ class Holders {
   // A team is a warpgroup or a warp. As many work as the accumulator has blocks for.
   void add(const Sketch& sketch, const Statement& gemm) {
     const Shape c = sketch.shape_of(gemm.views[2]);
-    const bool wgmma = sketch.target->has_wgmma && sketch.options.wgmma.value_or(true) &&
+    const bool wgmma = sketch.target->has(kWgmma) && sketch.options.wgmma.value_or(true) &&
                        threads_ % kWarpgroup == 0 && c[0] % 64 == 0;
     const int64_t team = wgmma ? kWarpgroup : kWarp;
     const int64_t row_blocks = c[0] / (team / 2);

@@ -36,7 +36,14 @@ struct KernelInfo {
 struct Diagnostic {
   enum class Severity : uint8_t { remark, warning };
   Severity severity;
-  std::string text;  // "file:line: remark: ..."
+  std::string text;  // "file:line: remark: message"
+  // NOLINTBEGIN(readability-redundant-member-init): keeps -Wextra quiet about fields that a caller omits.
+  std::string message = {};
+  std::string file = {};  // empty if it has no line
+  int line = 0;
+  // What a remark is about: the option that governs it, "layouts" or "tensor_cores".
+  std::string technique = {};
+  // NOLINTEND(readability-redundant-member-init)
 };
 
 // `plan` is the JSON that says how to launch the kernels of `ptx` and `cubin`.

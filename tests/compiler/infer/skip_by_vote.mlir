@@ -1,6 +1,6 @@
 // RUN: %attention | %until skip-by-vote | FileCheck %s --check-prefix=SCALE
 // SCALE: arith.cmpf une
-// SCALE: %[[ANY:.*]] = tl.warp_any %needed
+// SCALE: %[[ANY:.*]] = tl.warp_any %o_needed
 // SCALE-NEXT: scf.if %[[ANY]]
 // SCALE-NEXT: tl.parallel [128, 64]
 

@@ -2,19 +2,19 @@
 // work. The warps arrive once they have filled one slot and read the other, and wait only in the next step.
 // RUN: %kernel %s | %until insert-barriers | FileCheck %s
 // RUN: %kernel %s 'OPTIONS=overlap = false' | %until insert-barriers | FileCheck %s --check-prefix=OFF
-// OFF-NOT: tl.arrives
+// OFF-NOT: tl.barrier_arrive
 
-// CHECK: tl.alloc "t" {{.*}}slots = 2{{.*}}tl.exchanged
+// CHECK: tl.alloc "t" {exchanged{{.*}}slots = 2
 // CHECK: scf.for
 // CHECK-NOT: tl.barrier
-// CHECK: tl.barrier {tl.waits}
+// CHECK: tl.barrier_wait
 // CHECK-NEXT: tl.gemm %{{[0-9]+}}, %s, %fresh
 // CHECK-NOT: tl.barrier
 // CHECK: tl.gemm %h, %s, %g
 // CHECK-NOT: tl.barrier
 // CHECK: tl.await wgmma pending 1 frees %fresh
 // CHECK-NEXT: tl.fence
-// CHECK-NEXT: tl.barrier {tl.arrives}
+// CHECK-NEXT: tl.barrier_arrive
 %fresh = tl.alloc "fresh" : !F
 tl.copy %xs, %s : !XS, !S
 tl.fill %zero, %g : !F

@@ -12,7 +12,7 @@
 // RING: tl.gemm
 
 // RUN: %kernel %s | %until insert-barriers | FileCheck %s
-// CHECK: tl.commit cp_async
+// CHECK: tl.commit : !tl.token<cp_async>
 // CHECK-NEXT: tl.await cp_async pending 0
 // CHECK-NEXT: tl.fence
 // CHECK-NEXT: tl.barrier

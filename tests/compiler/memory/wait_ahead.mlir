@@ -3,14 +3,14 @@
 // These have work or a product running while they wait.
 // RUN: %gemm | %until wait-ahead | FileCheck %s --check-prefix=NONE
 // RUN: %attention | %until wait-ahead | FileCheck %s --check-prefix=NONE
-// NONE-NOT: tl.ahead
+// NONE-NOT: tl.channel_wait_ahead
 
-// CHECK: tl.channel_wait %s {tl.ahead}
+// CHECK: tl.channel_wait_ahead %s
 // CHECK: scf.for
-// CHECK: tl.channel_wait %s {tl.arrived}
+// CHECK: tl.channel_advance %s
 // CHECK: tl.gemm
 // CHECK: scf.if
-// CHECK-NEXT: tl.channel_wait %s {tl.ahead}
+// CHECK-NEXT: tl.channel_wait_ahead %s
 // CHECK-NEXT: }
 // CHECK-NEXT: tl.await wgmma pending 0
 scf.for %k = %c0 to %N step %c1 : i64 {

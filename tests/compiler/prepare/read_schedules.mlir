@@ -1,10 +1,10 @@
 // RUN: %kernel %s | %until read-schedules --verify-diagnostics | FileCheck %s
 
 // Arithmetic and element reads are no statements.
-// CHECK: tl.copy {{.*}} {tl.placement = array<i64: -1, -1>}
+// CHECK: tl.copy {{.*}} {tl.placement = #tl.placement<-1, -1>}
 // CHECK-NEXT: tl.load %var[] :
-// CHECK-NEXT: tl.fill {{.*}} {tl.placement = array<i64: 1, 0>}
-// CHECK-NEXT: tl.copy {{.*}} {tl.placement = array<i64: 1, 0>}
+// CHECK-NEXT: tl.fill {{.*}} {tl.placement = #tl.placement<1, 0>}
+// CHECK-NEXT: tl.copy {{.*}} {tl.placement = #tl.placement<1, 0>}
 scf.for %k = %c0 to %N step %c1 : i64 {
   tl.copy %xs, %s : !XS, !S
   %value = tl.load %var[] : !V

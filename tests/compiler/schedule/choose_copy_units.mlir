@@ -9,7 +9,7 @@
 // OFF-NOT: by tma
 // RUN: %gemm 'TENSOR=alignment = 4' | %{check} WORDS
 // WORDS: remark: {{.*}} the rows of 'A' are not multiples of 16 bytes
-// WORDS: tl.copy %{{.*}}, %a by cp_async {tl.boxes = array<i64: 1, -1, 1, 2>}
+// WORDS: tl.copy %{{.*}}, %a by cp_async {boxes = #tl.boxes<[1, 2] inner 1 split -1>}
 // RUN: %gemm 'TENSOR=contiguous_dim = -1' | %{check} STRIDED
 // STRIDED: remark: {{.*}} the tile's lines are not contiguous in 'A'
 // STRIDED: tl.copy %{{.*}}, %a :

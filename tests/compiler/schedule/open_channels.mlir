@@ -1,6 +1,6 @@
 // Loads move down to their readers, and one before the loop joins the producer.
 // RUN: %attention | %until open-channels | FileCheck %s
-// CHECK: tl.alloc "q" {{.*}} tl.channel}
+// CHECK: tl.alloc "q" {{.*}}, channel>
 // CHECK: scf.for
 // CHECK: tl.copy %{{.*}}, %k
 // CHECK-NEXT: tl.gemm %q, %k
@@ -13,7 +13,7 @@
 // RUN: %gemm STAGES=5 | %until open-channels | FileCheck %s --check-prefix=SLOTS
 // SLOTS: tl.alloc "a" {{.*}} slots = 5
 // RUN: %gemm 'OPTIONS=warp_specialize = false' | %until open-channels 2>&1 | FileCheck %s --check-prefix=OFF
-// OFF-NOT: {{remark|tl.channel}}
+// OFF-NOT: {{remark|channel}}
 // RUN: %gemm 'OPTIONS=threads = 1024' | %until open-channels 2>&1 | FileCheck %s --check-prefix=FULL
 // FULL: remark: no producer warp runs this load: 1024 threads leave no room for a producer
 

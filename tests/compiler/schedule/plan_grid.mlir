@@ -10,10 +10,10 @@
 // RUN: %gemm | %{check} PAIRS
 // RUN: %gemm N=256 'OPTIONS=cluster = 2' | %{check} PAIRS
 // PAIRS: cluster = 2
-// PAIRS: tl.alloc "a" {{.*}} tl.channel}
-// PAIRS: tl.alloc "b" {{.*}} tl.multicast}
+// PAIRS: tl.alloc "a" {{.*}}, channel>
+// PAIRS: tl.alloc "b" {{.*}} multicast
 // RUN: %gemm 'OPTIONS=cluster = 1' | %{check} ALONE
-// ALONE-NOT: tl.multicast
+// ALONE-NOT: multicast
 
 // RUN: %gemm 'OPTIONS=cluster = 2, persistence = 2 : i32' | %{check} QUEUE
 // QUEUE: remark: blocks do not form clusters: points come from a queue

@@ -17,8 +17,8 @@
 // DEFINE: %{why} = %until split-products 2>&1 | FileCheck %s --check-prefix
 // RUN: %gemm 'OPTIONS=split_k = 2, cluster = 2' | %{why} CLUSTER
 // CLUSTER: remark: the product is not split: the kernel asks for persistence or a cluster
-// RUN: %gemm N=256 'OPTIONS=split_k = 2' | %{why} LARGE
-// LARGE: remark: {{.*}} the accumulators exceed half of shared memory
+// RUN: %gemm M=256 N=256 'OPTIONS=split_k = 2' | %{why} LARGE
+// LARGE: remark: {{.*}} that would take 256.1 KiB of shared memory, of 227
 // RUN: %attention 'OPTIONS=split_k = 2' | %{why} STATE
 // STATE: remark: {{.*}} 'sum' passes between iterations and is no plain accumulator
 

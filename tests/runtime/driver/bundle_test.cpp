@@ -1,5 +1,5 @@
 // Bundles: the stored format, and which of its code a launch gets.
-#include "runtime/launch/bundle.h"
+#include "runtime/launcher/dispatch/bundle.h"
 
 #include <fmt/format.h>
 #include "tests/runtime/driver/fake/driver.h"

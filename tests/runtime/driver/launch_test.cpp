@@ -1,7 +1,7 @@
 // What the runtime asks of the CUDA driver, seen from a stand-in for it.
-#include "runtime/gpu/loaded_plan.h"
-#include "runtime/gpu/staging.h"
-#include "runtime/launch/workspace.h"
+#include "runtime/launcher/dispatch/workspace.h"
+#include "runtime/launcher/gpu/loaded_plan.h"
+#include "runtime/launcher/gpu/staging.h"
 #include "tests/runtime/driver/fake/driver.h"
 #include "tests/runtime/lowered_program.h"
 #include "tests/runtime/support.h"

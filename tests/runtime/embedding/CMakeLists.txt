@@ -13,8 +13,9 @@ endif()
 
 # The threaded tests again, with an instrumented copy of each file whose data threads share. The rest comes
 # from the archive: a compilation has its MLIR context to itself.
-set(shared cache/cache compiled_program compile/variant gpu/check_reports gpu/context gpu/driver gpu/loaded_plan
-  gpu/scratch launch/bundle launch/dispatcher launch/executable launch/last_launch)
+set(shared jit/cache/cache jit/compile/variant jit/program/compiled_program launcher/dispatch/bundle
+  launcher/dispatch/dispatcher launcher/dispatch/executable launcher/dispatch/last_launch launcher/gpu/check_reports
+  launcher/gpu/context launcher/gpu/driver launcher/gpu/loaded_plan launcher/gpu/scratch)
 list(TRANSFORM shared REPLACE ".+" "${PROJECT_SOURCE_DIR}/runtime/\\0.cpp")
 add_executable(tsan_test host.cpp threads_test.cpp fake_driver.cpp ../driver/threads_test.cpp ${shared})
 set_target_properties(tsan_test PROPERTIES

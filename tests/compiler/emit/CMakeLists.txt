@@ -1,1 +1,0 @@
-tlc_test(emit_test tlc_internal)

@@ -1,0 +1,1 @@
+tlc_test(errata_test tlc_internal)
