@@ -34,6 +34,9 @@ Schedule read_schedule(Parameters& parameters);
 int64_t power_of_two_for(int64_t extent, int64_t most);
 inline int64_t round_up(int64_t extent, int64_t step) { return ceildiv(extent, step) * step; }
 
+// Some targets have 99 KiB, and the others 163 or more.
+inline bool has_little_shared_memory(const std::string& arch) { return max_shared_bytes(arch) < 128 << 10; }
+
 // These throw an Error that names the program and the parameter.
 void demand_float(const char* program, DType dtype, bool allow_f32);
 void demand_float_type(const char* program, const char* parameter, DType dtype);

@@ -16,14 +16,6 @@ Range any_of(Type type) {
   return width == 1 ? Range{0, 1} : Range{llvm::minIntN(width), llvm::maxIntN(width)};
 }
 
-// The hull of `values`, or all of `type` if one of them would wrap.
-Range hull(std::initializer_list<Wide> values, Type type) {
-  const Range all = any_of(type);
-  const auto [low, high] = std::minmax(values);
-  return low < all.low || high > all.high ? all
-                                          : Range{static_cast<int64_t>(low), static_cast<int64_t>(high)};
-}
-
 // A loop that runs has not chosen an end at which it is empty.
 Value end_if_running(scf::ForOp loop) {
   auto choice = loop.getUpperBound().getDefiningOp<arith::SelectOp>();
@@ -61,40 +53,31 @@ bool is_extent_of_nonempty_tensor(Operation* size) {
   });
 }
 
-// A zero divisor is a fault of the program, so it need not be bounded.
-Range quotient_range(Operation* op, Range a, Range b) {
-  const Type type = op->getResult(0).getType();
-  if (b.low < 0 || (isa<arith::DivUIOp>(op) && a.low < 0)) return any_of(type);
-  auto divide = [&](int64_t x, int64_t y) -> Wide {
-    y = std::max<int64_t>(y, 1);
-    if (isa<arith::CeilDivSIOp>(op)) return llvm::divideCeilSigned(x, y);
-    return isa<arith::FloorDivSIOp>(op) ? llvm::divideFloorSigned(x, y) : x / y;
+mlir::ConstantIntRanges to_mlir(Range range, Type type) {
+  const auto bits = [&](int64_t value) {
+    return llvm::APInt(type.getIntOrFloatBitWidth(), value, /*isSigned=*/!type.isInteger(1));
   };
-  return hull({divide(a.low, b.low), divide(a.low, b.high), divide(a.high, b.low), divide(a.high, b.high)},
-              type);
+  return type.isInteger(1) ? mlir::ConstantIntRanges::fromUnsigned(bits(range.low), bits(range.high))
+                           : mlir::ConstantIntRanges::fromSigned(bits(range.low), bits(range.high));
 }
 
-Range binary_range(Operation* op, Range a, Range b) {
+bool divides(Operation* op) {
+  return isa<arith::DivSIOp, arith::DivUIOp, arith::FloorDivSIOp, arith::CeilDivSIOp, arith::RemSIOp,
+             arith::RemUIOp>(op);
+}
+
+Range infer(mlir::InferIntRangeInterface op, llvm::MutableArrayRef<Range> operands) {
+  // A zero divisor is a fault of the program, so it need not be bounded.
+  if (divides(op) && operands[1].low == 0) operands[1] = {1, std::max<int64_t>(operands[1].high, 1)};
   const Type type = op->getResult(0).getType();
-  const Wide a_low = a.low;
-  const Wide a_high = a.high;
-  const bool natural = a.low >= 0 && b.low >= 0;
-  if (type.isInteger(1)) return any_of(type);
-  if (isa<arith::AddIOp>(op)) return hull({a_low + b.low, a_high + b.high}, type);
-  if (isa<arith::SubIOp>(op)) return hull({a_low - b.high, a_high - b.low}, type);
-  if (isa<arith::MulIOp>(op))
-    return hull({a_low * b.low, a_low * b.high, a_high * b.low, a_high * b.high}, type);
-  if (isa<arith::MinSIOp>(op)) return {std::min(a.low, b.low), std::min(a.high, b.high)};
-  if (isa<arith::MaxSIOp>(op)) return {std::max(a.low, b.low), std::max(a.high, b.high)};
-  if (isa<arith::DivSIOp, arith::DivUIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(op))
-    return quotient_range(op, a, b);
-  if (isa<arith::RemUIOp, arith::RemSIOp>(op) && natural)
-    return {0, std::clamp<int64_t>(b.high - 1, 0, a.high)};
-  if (isa<arith::AndIOp>(op) && (a.low >= 0 || b.low >= 0))
-    return {0, std::min(a.low >= 0 ? a.high : INT64_MAX, b.low >= 0 ? b.high : INT64_MAX)};
-  if (isa<arith::OrIOp, arith::XOrIOp>(op) && natural) return hull({0, a_high + b.high}, type);
-  if (isa<arith::ShRSIOp, arith::ShRUIOp>(op) && natural) return {0, a.high};
-  return any_of(type);
+  SmallVector<mlir::ConstantIntRanges> ranges;
+  for (const auto [range, operand] : llvm::zip_equal(operands, op->getOperands()))
+    ranges.push_back(to_mlir(range, operand.getType()));
+  Range result = any_of(type);
+  op.inferResultRanges(ranges, [&](Value, const mlir::ConstantIntRanges& found) {
+    result = {found.smin().getSExtValue(), found.smax().getSExtValue()};
+  });
+  return result;
 }
 
 }  // namespace
@@ -146,15 +129,11 @@ Range Ranges::of_result(Operation* op) {
     const Range b = of(op->getOperand(2));
     return {std::min(a.low, b.low), std::max(a.high, b.high)};
   }
-  if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(op)) {
-    const Range source = of(op->getOperand(0));
-    const unsigned width = op->getOperand(0).getType().getIntOrFloatBitWidth();
-    if (isa<arith::ExtSIOp>(op) && width == 1) return {-1, 0};
-    if (isa<arith::ExtUIOp>(op) && source.low < 0) return {0, static_cast<int64_t>(llvm::maxUIntN(width))};
-    return hull({source.low, source.high}, type);
+  auto arithmetic = dyn_cast<mlir::InferIntRangeInterface>(op);
+  if (arithmetic && !type.isInteger(1) && llvm::all_of(op->getOperandTypes(), llvm::IsaPred<mlir::IntegerType>)) {
+    SmallVector<Range> operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return of(operand); });
+    return infer(arithmetic, operands);
   }
-  if (op->getNumOperands() == 2 && isa<arith::ArithDialect>(op->getDialect()))
-    return binary_range(op, of(op->getOperand(0)), of(op->getOperand(1)));
   return any_of(type);
 }
 

@@ -27,14 +27,25 @@ Units round_rows(const Buffer& exact, const Buffer& rounded) {
   return [unit](const Expr& row) { return Expr(unit(row)); };
 }
 
+// Tokens of a chunk and columns of a block: 64 each, or less if q, k and the state would not fit.
+std::pair<int64_t, int64_t> default_tiles(int64_t D, const std::string& arch) {
+  constexpr int64_t kOtherBytes = 10 << 10;
+  int64_t chunk = 64;
+  int64_t columns = 64;
+  while (2 * (2 * chunk + columns) * D + kOtherBytes > max_shared_bytes(arch))
+    (chunk < columns ? columns : chunk) /= 2;
+  return {chunk, columns};
+}
+
 }  // namespace
 
 void scan_chunks(Kernel& k, const ChunkScan& scan, const DecayConfig& config) {
   const auto& [B, S, H, Q, K, V, O, LogDecay, State, NewState, scale, transposed_state, backwards] = scan;
   const DType dtype = config.dtype;
   const int64_t D = padded(config.key_dim);
-  const int64_t chunk = config.block_tokens != 0 ? config.block_tokens : 64;
-  const int64_t columns = config.block_values != 0 ? config.block_values : 64;
+  const auto [usual_chunk, usual_columns] = default_tiles(D, config.arch);
+  const int64_t chunk = config.block_tokens != 0 ? config.block_tokens : usual_chunk;
+  const int64_t columns = config.block_values != 0 ? config.block_values : usual_columns;
 
   // The value's columns are independent of one another, so several blocks can share a head.
   auto [part, h, b] = k.grid(ceildiv(config.value_dim, columns), H, B, config.schedule.grid);

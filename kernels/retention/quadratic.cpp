@@ -19,11 +19,14 @@ constexpr double kLargestSum = 32768;
 constexpr double kRestartSum = 256;
 
 // Longer keys are multiplied in slabs, and wider values are shared among blocks.
-constexpr int64_t kLongestKey = 512;
 constexpr int64_t kSlab = 128;
 constexpr int64_t kWidestValue = 448;
 // Of one warpgroup.
 constexpr int64_t kWidestProduct = 256;
+
+int64_t key_columns(const RetentionConfig& config) {
+  return config.key_dim <= (has_little_shared_memory(config.arch) ? 256 : 512) ? padded(config.key_dim) : kSlab;
+}
 
 }  // namespace
 
@@ -39,15 +42,15 @@ ScoreRows::ScoreRows(const Buffer& Q, const Buffer& K, const Expr& b, const Expr
       h_(h),
       m_(m),
       key_dim_(config.key_dim),
-      q_(alloc_shared(config.dtype, {config.block_m, key_dim_ <= kLongestKey ? padded(key_dim_) : kSlab},
+      q_(alloc_shared(config.dtype, {config.block_m, key_columns(config)},
                       "q_tile")),
       k_(alloc_shared(config.dtype, {config.block_n, q_.shape()[1]}, "k_tile")) {
-  if (key_dim_ <= kLongestKey) copy(Q(b, block(m, config.block_m), h, range(0, q_.shape()[1])), q_);
+  if (key_dim_ <= q_.shape()[1]) copy(Q(b, block(m, config.block_m), h, range(0, q_.shape()[1])), q_);
 }
 
 void ScoreRows::compute(const Expr& n, const Buffer& s) const {
   const int64_t depth = q_.shape()[1];
-  if (key_dim_ <= kLongestKey) {
+  if (key_dim_ <= depth) {
     copy(keys_(b_, block(n, k_.shape()[0]), h_, range(0, depth)), k_);
     return gemm(q_, k_, s, {.transpose_b = true, .clear = true});
   }
@@ -61,7 +64,7 @@ void ScoreRows::compute(const Expr& n, const Buffer& s) const {
 
 void retain(const RetainedRows& rows, const RetentionConfig& config) {
   const auto& [Q, K, V, O, b, h, m, columns, visible_keys, normalize, apply_mask] = rows;
-  const auto& [dtype, D, value_dim, block_m, block_n, schedule] = config;
+  const auto& [dtype, D, value_dim, block_m, block_n, schedule, arch] = config;
   const int64_t Dv = *columns.size;
 
   const ScoreRows scores(Q, K, b, h, m, config);
@@ -102,7 +105,7 @@ void retain(const RetainedRows& rows, const RetentionConfig& config) {
 }
 
 Program retention(const RetentionConfig& config) {
-  const auto& [dtype, D, Dv, block_m, block_n, schedule] = config;
+  const auto& [dtype, D, Dv, block_m, block_n, schedule, arch] = config;
   demand_valid("retention", config);
   const int64_t columns = value_columns(Dv);
   const int64_t parts = ceildiv(Dv, columns);
@@ -154,7 +157,7 @@ Program retention_parallel(const DecayConfig& config) {
   };
   retain({given.Q, given.K, given.V, given.O, b, h, m, block(part % parts, columns),
           min((m + 1) * block_m, given.S), config.normalize, apply_decay},
-         {config.dtype, config.key_dim, config.value_dim, block_m, block_n, config.schedule});
+         {config.dtype, config.key_dim, config.value_dim, block_m, block_n, config.schedule, config.arch});
   return k.finish();
 }
 

@@ -5,7 +5,7 @@
 namespace tl::kernels {
 
 Program retention_scheduled(const RetentionConfig& config) {
-  const auto& [dtype, key_dim, value_dim, BM, BN, schedule] = config;
+  const auto& [dtype, key_dim, value_dim, BM, BN, schedule, arch] = config;
   demand_valid("retention_scheduled", config);
   const int64_t D = padded(key_dim);
   const int64_t Dv = padded(value_dim);
@@ -75,7 +75,9 @@ Program from_parameters(Parameters& parameters) {
   parameters.candidates("block_n", {32, 64});
   parameters.candidates("num_stages", {1, 2});
   parameters.candidates("cluster", {1, 2, 4});
-  return retention_scheduled(read_retention(parameters));
+  // With mma.sync and the full-column policy, each warp holds all the scores, and not only its 16 rows.
+  const int64_t side = parameters.arch() == "sm_90a" ? 64 : 32;
+  return retention_scheduled(read_retention(parameters, {.block_m = side, .block_n = side}));
 }
 
 TL_PROGRAM(retention_scheduled, "retention with explicit layouts, warp policy and schedule", from_parameters);

@@ -52,14 +52,14 @@ void demand_supported(const char* program, DecayForm form, const DecayConfig& co
     throw Error("retention_parallel: it takes no state and gives no new_state; retention_chunkwise does");
 }
 
-RetentionConfig read_retention(Parameters& parameters) {
-  RetentionConfig config;
+RetentionConfig read_retention(Parameters& parameters, RetentionConfig config) {
   config.dtype = parameters.dtype("dtype", config.dtype, "q");
   config.key_dim = parameters.extent("key_dim", config.key_dim, "q", 3);
   config.value_dim = parameters.extent("value_dim", config.value_dim, "v", 3);
   config.block_m = parameters.integer("block_m", config.block_m);
   config.block_n = parameters.integer("block_n", config.block_n);
   config.schedule = read_schedule(parameters);
+  config.arch = parameters.arch();
   return config;
 }
 
@@ -100,6 +100,7 @@ DecayConfig read_decay(Parameters& parameters, DecayForm form, bool usual_state_
   config.block_tokens = parameters.integer("block_tokens", 0);
   config.block_values = parameters.integer("block_values", 0);
   config.schedule = read_schedule(parameters);
+  config.arch = parameters.arch();
   return config;
 }
 

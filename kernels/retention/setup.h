@@ -9,7 +9,8 @@ namespace tl::kernels {
 int64_t padded(int64_t extent);
 
 void demand_valid(const char* program, const RetentionConfig& config);
-RetentionConfig read_retention(Parameters& parameters);
+// `config` has the defaults.
+RetentionConfig read_retention(Parameters& parameters, RetentionConfig config = {});
 
 // ln g of a head. It is finite even for g = 0, so that g^0 is 1.
 Expr log_decay_of(const std::optional<Buffer>& given, const Expr& head);

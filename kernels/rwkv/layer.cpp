@@ -125,6 +125,7 @@ RwkvConfig read_rwkv(Parameters& parameters) {
                    : version == "5.1" ? RwkvVersion::v5_1
                                       : RwkvVersion::v5_2;
   config.schedule = read_schedule(parameters);
+  config.arch = parameters.arch();
   return config;
 }
 

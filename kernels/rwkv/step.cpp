@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kMultiprocessors = 132;
 constexpr int64_t kInLargeClusters = 120;             // the multiprocessors that clusters of over two can use
 constexpr int64_t kSharedBytes = int64_t{176} << 10;  // for the vectors and the rings
+constexpr int64_t kOtherBytes = int64_t{16} << 10;
 constexpr int64_t kRows = 16;  // the fewest that the tensor cores take; all hold the same vector
 
 // Blocks of a cluster share the rows of the matrices, until there is one for each multiprocessor.
@@ -28,16 +29,20 @@ Schedule spread(Schedule schedule, int64_t points, int64_t steps, int64_t step_b
   return schedule;
 }
 
-// Some columns of each vector's product with its matrix. The vectors are padded to whole steps.
-std::vector<Buffer> multiply(const Buffer& vectors, const std::vector<Buffer>& matrices, const Range& columns,
+// Element c of vector z, which is 0 past its end.
+using Vectors = std::function<Expr(size_t z, const Expr& c)>;
+
+// Some columns of each vector's product with its matrix.
+std::vector<Buffer> multiply(const Vectors& vectors, const std::vector<Buffer>& matrices, const Range& columns,
                              int64_t depth, int num_stages) {
+  const DType dtype = matrices.front().dtype();
   std::vector<Buffer> sums;
   for (size_t z = 0; z < matrices.size(); ++z)
     clear(sums.emplace_back(alloc_fragment(f32, {kRows, *columns.size}, "sums")));
-  for (const Expr step : pipelined(vectors.shape()[1] / depth, {.num_stages = num_stages})) {
+  for (const Expr step : pipelined(ceildiv(matrices.front().shape()[0], depth), {.num_stages = num_stages})) {
     for (size_t z = 0; z < matrices.size(); ++z) {
-      auto vector = alloc_fragment(vectors.dtype(), {kRows, depth}, "vector");
-      auto weights = alloc_shared(vectors.dtype(), {depth, *columns.size}, "weights");
+      auto vector = alloc_fragment(dtype, {kRows, depth}, "vector");
+      auto weights = alloc_shared(dtype, {depth, *columns.size}, "weights");
       for (auto [i, c] : parallel(kRows, depth)) vector(i, c) = vectors(z, step * depth + c);
       copy(matrices[z](block(step, depth), columns), weights);
       gemm(vector, weights, sums[z]);
@@ -52,6 +57,25 @@ std::vector<Buffer> multiply(const Buffer& vectors, const std::vector<Buffer>& m
   return products;
 }
 
+// The mixes of xx and sx are made once if shared memory has room for all of them, and otherwise as they are used.
+Vectors mix_inputs(const RwkvLayer& layer, const Buffer& xx, const RwkvConfig& config) {
+  const int64_t C = config.heads * config.head_size;
+  const int64_t padded = round_up(C, config.block_k);
+  const int64_t count = std::ssize(layer.projections);
+  const bool has_room = 2 * count * (padded + config.block_k * config.head_size) < max_shared_bytes(config.arch) - kOtherBytes;
+  auto inputs = alloc_shared(config.dtype, {has_room ? count : 1, padded}, "inputs");
+  if (padded > C) clear(inputs);
+  if (!has_room) {
+    copy(xx, inputs(0, range(0, C)));
+    return [=](size_t z, const Expr& c) { return layer.mixed(z, c, inputs(0, c), layer.Sx(c)); };
+  }
+  for (const Expr c : parallel(C)) {
+    const Expr before = layer.Sx(c);
+    for (int64_t z = 0; z < count; ++z) inputs(z, c) = layer.mixed(z, c, xx(c), before);
+  }
+  return [=](size_t z, const Expr& c) { return Expr(inputs(z, c)); };
+}
+
 void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvConfig& config) {
   const int64_t N = config.head_size;
   const int64_t C = config.heads * N;
@@ -64,12 +88,7 @@ void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCon
   const Expr h = k.grid(config.heads, grid);
 
   const Buffer xx = layer.layer_norm(layer.X);
-  auto inputs = alloc_shared(config.dtype, {count, padded}, "inputs");
-  if (padded > C) clear(inputs);
-  for (const Expr c : parallel(C)) {
-    const Expr before = layer.Sx(c);
-    for (int64_t z = 0; z < count; ++z) inputs(z, c) = layer.mixed(z, c, xx(c), before);
-  }
+  const Vectors inputs = mix_inputs(layer, xx, config);
 
   // These arrive while the matrices do.
   auto state = alloc_fragment(f32, {N, N}, "state");
@@ -113,7 +132,8 @@ void add_output(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCo
   auto y = alloc_shared(config.dtype, {1, round_up(C, depth)}, "y_tile");
   copy(layer.X(block(n, columns)), x);
   for (const Expr c : parallel(round_up(C, depth))) y(0, c) = Y(c);
-  const Buffer product = multiply(y, {layer.Wo}, block(n, columns), depth, schedule.num_stages).front();
+  const Vectors of_y = [&](size_t, const Expr& c) { return Expr(y(0, c)); };
+  const Buffer product = multiply(of_y, {layer.Wo}, block(n, columns), depth, schedule.num_stages).front();
   for (const Expr j : parallel(columns)) layer.Out(n * columns + j) = x(j) + cast(config.dtype, product(j));
 }
 

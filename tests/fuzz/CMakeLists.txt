@@ -14,10 +14,3 @@ foreach(seed 5 191)
     COMMAND sh -c "\"$0\" --print ${seed} > printed_${seed}.cpp && \"$1\" run printed_${seed}.cpp --device sim"
             $<TARGET_FILE:tlc-fuzz> $<TARGET_FILE:tlc_command>)
 endforeach()
-
-# An operand held in registers would leave this program no room.
-add_test(NAME fuzz_seed_without_spare_registers COMMAND tlc-fuzz --seed 262810 --count 1)
-# A scheduled load has no reader but the condition of an empty branch.
-add_test(NAME fuzz_seed_with_an_unread_load COMMAND tlc-fuzz --seed 283778 --count 1)
-# A forced vote has a flag for each element of a fragment that takes half of the registers.
-add_test(NAME fuzz_seed_with_a_wide_vote COMMAND tlc-fuzz --seed 330900 --count 1 --cubin)

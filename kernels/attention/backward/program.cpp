@@ -27,7 +27,10 @@ void choose_tiles(AttentionBackwardConfig& config) {
   };
   const int64_t widest = std::max(tile_width(forward.head_dim), tile_width(forward.value_dim));
   const bool has_slopes = forward.options.softcap > 0 || forward.hooks.score;
-  if (forward.dtype == f32) return fill_in(32, 32, 32, 32);
+  if (forward.dtype == f32) {
+    const int64_t side = widest > 160 && has_little_shared_memory(forward.arch) ? 16 : 32;
+    return fill_in(side, side, side, side);
+  }
   // Other targets have as little as 99 KiB of shared memory.
   if (forward.arch != "sm_90a" && widest > 128) return fill_in(64, 32, 64, 32);
   if (widest > 128 || (has_slopes && widest > 64)) {

@@ -18,6 +18,8 @@ namespace tl {
 
 // The names that CompileOptions::arch takes.
 std::vector<std::string> architectures();
+// The shared memory that one block may use on that one, in bytes.
+int64_t max_shared_bytes(std::string_view arch);
 // The one that suits GPU number `gpu`, which this does not open, or without a number the current GPU.
 std::string gpu_architecture(int gpu = -1);
 

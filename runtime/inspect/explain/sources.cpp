@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 // The shipped kernels name their files as the build saw them, and an installation has copies.
 fs::path present_place(const fs::path& file) {
-  const fs::path kernels = fs::path(__FILE__).parent_path().parent_path().parent_path() / "kernels";
+  const fs::path kernels = (fs::path(__FILE__).parent_path() / "../../../kernels").lexically_normal();
   const fs::path inside = file.lexically_relative(kernels);
   return inside.empty() || *inside.begin() == ".." ? file
                                                    : installation_root() / "share/tlc/kernels" / inside;

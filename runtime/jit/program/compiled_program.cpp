@@ -229,6 +229,10 @@ std::vector<std::string> architectures() {
   return names;
 }
 
+int64_t max_shared_bytes(std::string_view arch) {
+  return tlc::find_target(tlc::checked_architecture(arch))->shared_bytes;
+}
+
 std::string gpu_architecture(int gpu) {
   return std::string((gpu < 0 ? tlc::gpu::Context::current().target() : tlc::gpu::Device(gpu).target()).name);
 }

@@ -74,11 +74,22 @@ TEST_F(Integers, AllButTheLastBlockOfARaggedLoopAreWhole) {
 TEST_F(Integers, RangesHoldEveryResult) {
   constexpr int64_t kWidth = 5;
   const std::vector<int64_t> starts = {INT32_MIN, -46343, -9, -3, 0, 1, 6, 125, 46339, INT32_MAX - kWidth};
+  std::vector<Range> operands;
+  for (const int64_t low : starts)
+    for (const int64_t last : starts)
+      if (last >= low) operands.push_back({low, last + kWidth});
+  // Those near its ends, and near 0.
+  const auto samples = [](Range range) {
+    std::set<int64_t> values;
+    for (const int64_t centre : {range.low, int64_t{0}, range.high})
+      for (int64_t step = -2; step <= 2; ++step) values.insert(std::clamp(centre + step, range.low, range.high));
+    return values;
+  };
   int64_t bounded = 0;
-  for (const int64_t a_low : starts) {
-    for (const int64_t b_low : starts) {
-      const Value a = between(a_low, a_low + kWidth);
-      const Value b = between(b_low, b_low + kWidth);
+  for (const Range of_a : operands) {
+    for (const Range of_b : operands) {
+      const Value a = between(of_a.low, of_a.high);
+      const Value b = between(of_b.low, of_b.high);
       SmallVector<Value> results =
           each_of<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::DivSIOp, arith::DivUIOp,
                   arith::FloorDivSIOp, arith::CeilDivSIOp, arith::RemSIOp, arith::RemUIOp, arith::MinSIOp,
@@ -91,11 +102,11 @@ TEST_F(Integers, RangesHoldEveryResult) {
       for (const Value result : results) {
         const Range range = Ranges().of(result);
         bounded += range.high - range.low < 100 ? 1 : 0;
-        for (int64_t x = a_low; x <= a_low + kWidth; ++x) {
-          for (int64_t y = b_low; y <= b_low + kWidth; ++y) {
+        for (const int64_t x : samples(of_a)) {
+          for (const int64_t y : samples(of_b)) {
             const int64_t got = evaluate(result, {{a, x}, {b, y}}).value_or(range.low);
             ASSERT_TRUE(got >= range.low && got <= range.high)
-                << result.getDefiningOp()->getName().getStringRef().str() << " of " << x << " and " << y;
+                << result.getDefiningOp()->getName().getStringRef().str() << " of " << x << " and " << y << ", from " << of_a.low << " and " << of_b.low;
           }
         }
       }

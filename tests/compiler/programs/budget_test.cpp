@@ -32,6 +32,47 @@ TEST(CrowdedCode, SaysThatTheSecondRingStartsLate) {
                        "their tiles take the shared memory of earlier ones"));
 }
 
+// The accumulator and the bias take three quarters of the registers, and the operand would take the rest.
+TEST_P(Crowded, AnOperandStaysInSharedMemoryIfRegistersAreShort) {
+  Kernel k("held_operand");
+  auto A = k.input("a", f16, {64, 256});
+  auto B = k.input("b", f16, {256, 256});
+  auto Bias = k.inout("bias", f32, {64, 128});
+  auto C = k.output("c", f32, {64, 256});
+  k.grid(1, {.threads = 128, .register_operands = true});
+  auto a = alloc_shared(f16, {64, 256});
+  auto b = alloc_shared(f16, {256, 256});
+  auto bias = alloc_fragment(f32, {64, 128});
+  auto c = alloc_fragment(f32, {64, 256});
+  copy(A, a);
+  copy(B, b);
+  copy(Bias, bias);
+  clear(c);
+  for (const Expr step : serial(2)) {
+    gemm(a, b, c);
+    for (auto [i, j] : parallel(64, 128)) bias(i, j) += step;
+  }
+  copy(c, C);
+  copy(bias, Bias);
+  const Program program = k.finish();
+  expect_as_ref(program);
+  EXPECT_TRUE(contains(remarks_on(compile(program), "register_operands"), "stays in shared memory"));
+}
+
+// The vote has a flag for each element of a fragment that takes half of the registers.
+TEST_P(Crowded, TheFlagsOfAVoteTakeNoRegisters) {
+  Kernel k("wide_vote");
+  auto X = k.inout("x", f32, {64, 64});
+  k.grid(1, {.threads = 32, .vote = true});
+  auto x = alloc_fragment(f32, {64, 64});
+  copy(X, x);
+  for (auto [i, j] : parallel(64, 64)) when(x(i, j) > 1, [&] { x(i, j) = sqrt(x(i, j)); });
+  copy(x, X);
+  const Program program = k.finish();
+  expect_as_ref(program);
+  EXPECT_TRUE(contains(compile(program).emit(Form::ptx), "vote."));
+}
+
 // Three stages of both tiles are 96 KiB, and the reductions need a little more.
 TEST(CrowdedCode, StagesGiveWayToWhatReductionsNeed) {
   Kernel k("column_sums");

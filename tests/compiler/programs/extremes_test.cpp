@@ -214,6 +214,23 @@ TEST_P(Extremes, AScheduledBranchThatIsEmpty) {
   expect_as_ref(k.finish());
 }
 
+TEST_P(Extremes, AScheduledLoadThatOnlyAnEmptyBranchReads) {
+  for (const PipelineOptions& schedule : {PipelineOptions{.order = {-1, 0, 1}, .stage = {-1, 0, 0}},
+                                          PipelineOptions{.order = {0, 1, 2}, .stage = {0, 1, 1}}}) {
+    Kernel k("unread_load");
+    auto X = k.input("x", f32, {3, 16, 16});
+    auto Y = k.output("y", f32, {3});
+    k.grid(1);
+    auto x = alloc_shared(f32, {16, 16});
+    for (const Expr step : pipelined(3, schedule)) {
+      copy(X(step, all, all), x);
+      when(x(0, 14) < 1, [] {});
+      Y(step) = step;
+    }
+    expect_as_ref(k.finish());
+  }
+}
+
 TEST_P(Extremes, ThreadCounts) {
   for (const int threads : {32, 96, 160, 384, 896, 1024}) {
     SCOPED_TRACE(threads);

@@ -1,4 +1,4 @@
-// The shipped kernels with their defaults, on the targets that have no TMA or wgmma.
+// The shipped kernels with their defaults, on every target.
 #include <tl/dsl.h>
 
 #include <algorithm>
@@ -48,8 +48,9 @@ std::vector<HostTensor> results(const Problem& problem, const CompileOptions& op
   return tensors;
 }
 
-void expect_as_ref(Device device, const std::vector<std::string>& targets) {
-  for (const Problem& problem : problems()) {
+void expect_as_ref(Device device, const std::vector<std::string>& targets,
+                   const std::vector<Problem>& chosen = problems()) {
+  for (const Problem& problem : chosen) {
     const std::vector<HostTensor> want = results(problem, {.device = Device::ref});
     for (const std::string& arch : targets) {
       const std::vector<HostTensor> got = results(problem, {.device = device, .arch = arch});
@@ -76,23 +77,61 @@ TEST(Targets, EachCompilesAProductWithMmaSyncAndCpAsync) {
   }
 }
 
-TEST(Targets, EveryShippedKernelFitsTheLeastSharedMemory) {
-  for (const ProgramEntry& entry : registered_programs()) {
-    // The first needs a producer that gives its registers away, and the second 112 KiB for 448 values.
-    if (entry.name == "retention_scheduled" || entry.name == "retention_backward") continue;
-    Parameters defaults = Parameters::for_listing();
-    defaults.set_arch("sm_86");
-    const CompiledProgram program(entry.build(defaults), {.arch = "sm_86"});
-    EXPECT_EQ(error_of([&] { std::ignore = program.emit(Form::thread); }), "no error") << entry.name;
+// The largest sizes that the manual allows, and those at which the tiles change.
+std::vector<Problem> largest_problems() {
+  std::vector<Problem> all;
+  for (const std::string dtype : {"f16", "f32"}) {
+    for (const std::string dim : {"160", "192", "256"}) {
+      const Values heads = {{"dtype", dtype}, {"head_dim", dim}};
+      const auto with = [&](Values more) {
+        more.insert(heads.begin(), heads.end());
+        return more;
+      };
+      all.insert(all.end(), {{"attention", heads},
+                             {"attention", with({{"probs", "true"}, {"bias", "true"}, {"dropout", "0.1"}})},
+                             {"decode", heads},
+                             {"attention_backward", with({{"bias", "true"}, {"d_bias", "true"}})},
+                             {"attention_backward", with({{"value_dim", "64"}, {"cu_seqlens", "true"}})}});
+    }
+    all.push_back({"retention_recurrent", {{"dtype", dtype}, {"key_dim", "2048"}}});
+  }
+  for (const std::string name : {"retention", "retention_backward", "retention_parallel", "retention_chunkwise",
+                                 "retention_chunkwise_backward"})
+    for (const std::string dim : {"256", "384", "512"}) all.push_back({name, {{"key_dim", dim}, {"value_dim", dim}}});
+  for (const std::string name : {"rwkv5_step", "rwkv5_sequence"}) {
+    for (const auto& [heads, size] : {std::pair("128", "64"), {"256", "64"}, {"128", "128"}})
+      all.push_back({name, {{"heads", heads}, {"head_size", size}, {"version", "5.2"}}});
+  }
+  return all;
+}
+
+std::string refusal_of(const Program& program, const std::string& arch) {
+  return error_of([&] { std::ignore = CompiledProgram(program, {.arch = arch}).emit(Form::thread); });
+}
+
+TEST(Targets, EveryShippedKernelFitsEveryOne) {
+  for (const std::string& arch : architectures()) {
+    for (const ProgramEntry& entry : registered_programs()) {
+      Parameters defaults = Parameters::for_listing();
+      defaults.set_arch(arch);
+      EXPECT_EQ(refusal_of(entry.build(defaults), arch), "no error") << entry.name << " on " << arch;
+    }
+    for (const Problem& problem : largest_problems()) {
+      EXPECT_EQ(refusal_of(problem.program(arch), arch), "no error")
+          << problem.name << " on " << arch << " with " << testing::PrintToString(problem.parameters);
+    }
   }
 }
 
-TEST(Targets, GradientsOfWideHeadsAndPackedSequencesFitToo) {
-  for (const Values& values : {Values{{"head_dim", "256"}, {"bias", "true"}, {"d_bias", "true"}},
-                               Values{{"value_dim", "64"}, {"cu_seqlens", "true"}}}) {
-    const CompiledProgram program(Problem{"attention_backward", values}.program("sm_86"), {.arch = "sm_86"});
-    EXPECT_EQ(error_of([&] { std::ignore = program.emit(Form::thread); }), "no error");
-  }
+TEST(Targets, TheSmallerTilesOfSmallSharedMemoryAgreeWithRef) {
+  const std::vector<Argument> tokens = {{"B", 1}, {"H", 1}, {"S", 72}};
+  const std::vector<Argument> queries = {{"B", 1}, {"H", 1}, {"Sq", 40}, {"Sk", 40}};
+  expect_as_ref(Device::sim, {"sm_86"},
+                {{"retention_chunkwise", {{"key_dim", "512"}, {"value_dim", "40"}, {"state_out", "false"}}, tokens},
+                 {"retention_backward", {{"key_dim", "64"}}, tokens},
+                 {"retention_scheduled", {{"key_dim", "16"}}, tokens},
+                 {"attention", {{"head_dim", "256"}, {"probs", "true"}}, queries},
+                 {"rwkv5_step", {{"heads", "3"}, {"block_k", "256"}, {"version", "5.2"}}, {}}});
 }
 
 TEST(Targets, TwoBlocksOfAttentionFitAnA100) {

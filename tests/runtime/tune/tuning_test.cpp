@@ -177,6 +177,17 @@ TEST_F(Tuning, AVersion1FileIsUsedAndMergedWith) {
   EXPECT_EQ(describe(load().settings), "block=256 fault=none");
 }
 
+TEST_F(Tuning, AWinnerOutlivesANewParameterThatIsLeftAlone) {
+  write(contents("tests/runtime/tune/version_1.json"));
+  source.build = [](Parameters& parameters) {
+    parameters.integer("newer", 3);
+    return scaled(parameters);
+  };
+  EXPECT_EQ(describe(load().settings), "block=256 fault=none");
+  EXPECT_EQ(describe(load({{"newer", "3"}}).settings), "block=256 fault=none");
+  EXPECT_TRUE(load({{"newer", "4"}}).settings.empty());
+}
+
 TEST_F(Tuning, AWinnerThatNoLongerFitsGivesTheDefaults) {
   const std::string fixture = contents("tests/runtime/tune/version_1.json");
   for (const auto& [from, to, message] : {std::array<std::string, 3>{"256", "512", "block=512 is no longer"},

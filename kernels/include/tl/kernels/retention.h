@@ -16,6 +16,7 @@ struct RetentionConfig {
   int64_t block_m = 64;
   int64_t block_n = 64;
   Schedule schedule = {};
+  std::string arch = "sm_90a";  // the target that the tiles must fit
 };
 Program retention(const RetentionConfig& config = {});
 void retention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& mask,
@@ -37,6 +38,7 @@ struct DecayConfig {
   int64_t block_tokens = 0;
   int64_t block_values = 0;
   Schedule schedule = {};
+  std::string arch = "sm_90a";  // the target that the tiles must fit
 };
 Program retention_parallel(const DecayConfig& config = {});
 Program retention_chunkwise(const DecayConfig& config = {});

@@ -26,6 +26,7 @@ struct RwkvConfig {
   // Of rwkv5_sequence: a typical number of tokens, which picks the tiles. A launch may have any.
   int64_t tokens = 16;
   Schedule schedule = {};  // of the products
+  std::string arch = "sm_90a";  // the target that the tiles must fit
 };
 // x and out are [C].
 Program rwkv5_step(const RwkvConfig& config = {});
