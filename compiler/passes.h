@@ -14,7 +14,7 @@ class Budget;
 LogicalResult check_budget(tile::KernelOp kernel, const Budget& budget);
 
 // prepare/
-LogicalResult fold_control(tile::KernelOp kernel);
+LogicalResult fold_control(tile::ProgramOp program);
 LogicalResult fuse_products(tile::ProgramOp program);
 LogicalResult normalize(tile::KernelOp kernel);
 LogicalResult check_parallel_loops(tile::KernelOp kernel);

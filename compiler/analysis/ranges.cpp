@@ -130,8 +130,10 @@ Range Ranges::of_result(Operation* op) {
     return {std::min(a.low, b.low), std::max(a.high, b.high)};
   }
   auto arithmetic = dyn_cast<mlir::InferIntRangeInterface>(op);
-  if (arithmetic && !type.isInteger(1) && llvm::all_of(op->getOperandTypes(), llvm::IsaPred<mlir::IntegerType>)) {
-    SmallVector<Range> operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return of(operand); });
+  if (arithmetic && !type.isInteger(1) &&
+      llvm::all_of(op->getOperandTypes(), llvm::IsaPred<mlir::IntegerType>)) {
+    SmallVector<Range> operands =
+        llvm::map_to_vector(op->getOperands(), [&](Value operand) { return of(operand); });
     return infer(arithmetic, operands);
   }
   return any_of(type);

@@ -25,7 +25,9 @@ KernelOp as_written(KernelOp kernel, tile::ProgramOp written) {
                     std::distance(kernels.begin(), llvm::find(kernels, kernel)));
 }
 
-const Step* first_that_needs(Phase phase) { return std::ranges::find(steps().begin(), steps().end(), phase, &Step::needs); }
+const Step* first_that_needs(Phase phase) {
+  return std::ranges::find(steps().begin(), steps().end(), phase, &Step::needs);
+}
 
 LogicalResult run_on_kernel(const Step& step, KernelOp kernel, std::optional<Reserve> closed,
                             tile::ProgramOp written);

@@ -7,16 +7,12 @@
 #include "compiler/optimize/bytes.h"
 #include "compiler/passes.h"
 #include "compiler/tile/ops.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 namespace tlc {
 namespace {
 
 bool is_half(Type type) { return type.isF16() || type.isBF16(); }
-
-void replace(Operation* op, Value replacement) {
-  op->getResult(0).replaceAllUsesWith(replacement);
-  op->erase();
-}
 
 std::optional<thread::PairOperation> pair_operation(Operation* op) {
   using enum thread::PairOperation;
@@ -96,10 +92,9 @@ Value paired(Code& code, Value low, Value high) {
   return code.make<thread::PairOp>(*operation, lhs, rhs, low.getType());
 }
 
-void pair_up(Code& code, Operation* op) {
-  auto pack = dyn_cast<thread::PackOp>(op);
-  if (pack && is_half(pack.getValues()[0].getType()))
-    replace(op, paired(code, pack.getValues()[0], pack.getValues()[1]));
+Value pair_up(Code& code, thread::PackOp pack) {
+  const auto values = pack.getValues();
+  return is_half(values[0].getType()) ? paired(code, values[0], values[1]) : Value();
 }
 
 // 1 + exp(x), the denominator of a sigmoid, needs none of the special cases of a full division.
@@ -194,6 +189,8 @@ Value scaled(Code& code, Value x, float factor, bool distribute) {
 }
 
 void promote(Code& code, Operation* op) {
+  code.location = op->getLoc();
+  code.setInsertionPoint(op);
   if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
       isa<arith::ConstantOp, arith::SelectOp, arith::BitcastOp>(op))
     return;
@@ -210,37 +207,68 @@ void promote(Code& code, Operation* op) {
   result.replaceAllUsesExcept(rounded, rounded);
 }
 
-void select_instruction(Code& code, Operation* op) {
-  const bool is_fast = op->getParentOfType<thread::KernelOp>().getFusedMath().value_or(true);
-  if (isa<math::Exp2Op, math::ExpOp>(op) && is_fast) {
-    const Value exponent = isa<math::ExpOp>(op) ? scaled(code, op->getOperand(0),
-                                                         std::numbers::log2e_v<float>, is_in_sigmoid(op))
-                                                : op->getOperand(0);
-    replace(op, code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent));
-  } else if (isa<arith::DivFOp>(op) && is_fast) {
-    auto* quotient = is_one_plus_exponential(op->getOperand(1)) ? divide_by_at_least_one : divide;
-    replace(op, quotient(code, op->getOperand(0), op->getOperand(1)));
-  } else if (isa<arith::SIToFPOp, arith::UIToFPOp>(op)) {
-    if (const Value real = float_of_byte(code, op->getResult(0))) replace(op, real);
-  } else if (auto pack = dyn_cast<thread::PackOp>(op); pack && pack.getValues().size() == 2) {
-    auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
-    auto high = pack.getValues()[1].getDefiningOp<arith::TruncFOp>();
-    if (low && high) replace(op, code.make<thread::RoundPairOp>(low.getIn(), high.getIn(), low.getType()));
-  }
+Value approximate_exp2(Code& code, math::Exp2Op power) {
+  return code.make<thread::ApproximateOp>(thread::Approximation::Exp2, power.getOperand());
+}
+
+Value approximate_exp(Code& code, math::ExpOp power) {
+  const Value exponent = scaled(code, power.getOperand(), std::numbers::log2e_v<float>, is_in_sigmoid(power));
+  return code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent);
+}
+
+Value divide_without_branches(Code& code, arith::DivFOp quotient) {
+  auto* form = is_one_plus_exponential(quotient.getRhs()) ? divide_by_at_least_one : divide;
+  return form(code, quotient.getLhs(), quotient.getRhs());
+}
+
+template <typename Conversion>
+Value convert_byte(Code& code, Conversion conversion) {
+  return float_of_byte(code, conversion);
+}
+
+Value round_in_pairs(Code& code, thread::PackOp pack) {
+  if (pack.getValues().size() != 2) return {};
+  auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
+  auto high = pack.getValues()[1].getDefiningOp<arith::TruncFOp>();
+  return low && high ? code.make<thread::RoundPairOp>(low.getIn(), high.getIn(), low.getType()) : Value();
+}
+
+// The pattern of a function that builds an operation's replacement, or gives null.
+template <typename Op>
+void add(mlir::RewritePatternSet& patterns, Value (*replacement)(Code&, Op)) {
+  struct Pattern : mlir::OpRewritePattern<Op> {
+    Pattern(mlir::MLIRContext* context, Value (*build)(Code&, Op))
+        : mlir::OpRewritePattern<Op>(context), build(build) {}
+
+    LogicalResult matchAndRewrite(Op op, mlir::PatternRewriter& rewriter) const override {
+      Code code(op.getLoc());
+      code.setInsertionPoint(op);
+      const Value value = build(code, op);
+      if (value) rewriter.replaceOp(op, value);
+      return success(value != nullptr);
+    }
+
+    Value (*build)(Code&, Op);
+  };
+  patterns.add<Pattern>(patterns.getContext(), replacement);
+}
+
+template <typename... Functions>
+void rewrite_once(thread::KernelOp kernel, Functions... functions) {
+  mlir::RewritePatternSet patterns(kernel.getContext());
+  (add(patterns, functions), ...);
+  mlir::walkAndApplyPatterns(kernel, std::move(patterns));
 }
 
 }  // namespace
 
 LogicalResult select_arithmetic(thread::KernelOp kernel) {
+  const bool is_fast = kernel.getFusedMath().value_or(true);
+  if (is_fast) rewrite_once(kernel, pair_up);
   Code code(kernel.getLoc());
-  for (auto* rewrite : {pair_up, promote, select_instruction}) {
-    if (rewrite == pair_up && !kernel.getFusedMath().value_or(true)) continue;
-    kernel.getBody()->walk([&](Operation* op) {
-      code.location = op->getLoc();
-      code.setInsertionPoint(op);
-      rewrite(code, op);
-    });
-  }
+  kernel.getBody()->walk([&](Operation* op) { promote(code, op); });
+  if (is_fast) rewrite_once(kernel, approximate_exp2, approximate_exp, divide_without_branches);
+  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs);
   return success();
 }
 

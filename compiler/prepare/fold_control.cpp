@@ -7,103 +7,90 @@
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes.h"
 #include "compiler/tile/placement.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace tlc {
 namespace {
 
 bool is_constant(Value value) { return mlir::matchPattern(value, mlir::m_Constant()); }
 
-class Folder {
- public:
-  // Whether anything changed.
-  bool run(tile::KernelOp kernel) {
-    for (tile::AllocOp variable : all_in<tile::AllocOp>(kernel))
-      if (is_in(variable, tile::Space::Variable)) fold_variable(variable);
-    fold(*kernel.getBody());
-    return changed_;
-  }
-
- private:
-  // One that only ever gets one integer.
-  void fold_variable(Value variable) {
-    std::optional<int64_t> only;
-    const SmallVector<Access> all = accesses_to(variable);
-    for (const Access& access : all) {
-      if (isa<tile::LoadOp>(access.op)) continue;
-      auto store = dyn_cast<tile::StoreOp>(access.op);
-      const std::optional<int64_t> stored =
-          store ? mlir::getConstantIntValue(store.getValue()) : std::nullopt;
-      if (!stored || stored != only.value_or(*stored)) return;
-      only = stored;
+// A variable that only ever gets one integer.
+LogicalResult fold_variable(tile::AllocOp variable, mlir::PatternRewriter& rewriter) {
+  if (!is_in(variable, tile::Space::Variable)) return failure();
+  std::optional<int64_t> only;
+  SmallVector<tile::LoadOp> loads;
+  for (Operation* user : variable->getUsers()) {
+    if (auto load = dyn_cast<tile::LoadOp>(user)) {
+      loads.push_back(load);
+      continue;
     }
-    for (const Access& access : all) {
-      if (!only || access.writes) continue;
-      OpBuilder builder(access.op);
-      const Type type = access.op->getResult(0).getType();
-      access.op->replaceAllUsesWith(
-          arith::ConstantOp::create(builder, access.op->getLoc(), builder.getIntegerAttr(type, *only)));
-      erase(access.op);
-    }
+    auto store = dyn_cast<tile::StoreOp>(user);
+    const std::optional<int64_t> stored = store ? mlir::getConstantIntValue(store.getValue()) : std::nullopt;
+    if (!stored || stored != only.value_or(*stored)) return failure();
+    only = stored;
   }
-
-  void fold(Block& block) {
-    for (Operation& op : llvm::make_early_inc_range(block)) {
-      if (isa<arith::ArithDialect>(op.getDialect())) fold_arithmetic(&op);
-      // A statement of an explicit schedule keeps its place in it.
-      else if (op.getNumRegions() > 0 && (placement_of(&op) || !fold_control(&op)))
-        for (mlir::Region& region : op.getRegions())
-          for (Block& inner : region) fold(inner);
-    }
+  if (!only) return failure();
+  for (tile::LoadOp load : loads) {
+    rewriter.setInsertionPoint(load);
+    rewriter.replaceOpWithNewOp<arith::ConstantOp>(load, rewriter.getIntegerAttr(load.getType(), *only));
   }
+  return success(!loads.empty());
+}
 
-  void fold_arithmetic(Operation* op) {
-    if (op->getNumOperands() == 0 || !llvm::all_of(op->getOperands(), is_constant) ||
-        !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<mlir::IntegerType>))
-      return;
+// Floats are left alone, since fuse_products has yet to decide their roundings.
+struct FoldIntegers : mlir::RewritePattern {
+  explicit FoldIntegers(mlir::MLIRContext* context) : RewritePattern(MatchAnyOpTypeTag(), 1, context) {}
+
+  LogicalResult matchAndRewrite(Operation* op, mlir::PatternRewriter& rewriter) const override {
     SmallVector<Value> results;
-    if (failed(OpBuilder(op).tryFold(op, results)) || results.empty()) return;
-    op->replaceAllUsesWith(results);
-    erase(op);
+    if (!isa<arith::ArithDialect>(op->getDialect()) || op->getNumOperands() == 0 ||
+        !llvm::all_of(op->getOperands(), is_constant) ||
+        !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<mlir::IntegerType>) ||
+        failed(rewriter.tryFold(op, results)) || results.empty())
+      return failure();
+    rewriter.replaceOp(op, results);
+    return success();
   }
-
-  bool fold_control(Operation* op) {
-    if (auto branch = dyn_cast<scf::IfOp>(op); branch && is_constant(branch.getCondition())) {
-      replace(op, mlir::isZeroInteger(branch.getCondition()) ? branch.elseBlock() : branch.thenBlock());
-      return true;
-    }
-    auto loop = dyn_cast<scf::ForOp>(op);
-    const std::optional<llvm::APInt> trips = loop ? loop.getStaticTripCount() : std::nullopt;
-    const bool is_plain = loop && !pipeline_of(loop) && !tile::repeat_condition(loop);
-    if (!trips || trips->ugt(is_plain ? 1 : 0)) return false;
-    loop.getInductionVar().replaceAllUsesWith(loop.getLowerBound());
-    replace(op, trips->isZero() ? nullptr : loop.getBody());
-    return true;
-  }
-
-  void replace(Operation* op, Block* statements) {
-    if (statements != nullptr) {
-      fold(*statements);
-      statements->getTerminator()->erase();
-      op->getBlock()->getOperations().splice(op->getIterator(), statements->getOperations());
-    }
-    erase(op);
-  }
-
-  void erase(Operation* op) {
-    op->erase();
-    changed_ = true;
-  }
-
-  bool changed_ = false;
 };
+
+// A statement of an explicit schedule keeps its place in it.
+LogicalResult replace(Operation* op, Block* statements, ValueRange arguments,
+                      mlir::PatternRewriter& rewriter) {
+  if (placement_of(op)) return failure();
+  if (statements != nullptr) {
+    rewriter.eraseOp(statements->getTerminator());
+    rewriter.inlineBlockBefore(statements, op, arguments);
+  }
+  rewriter.eraseOp(op);
+  return success();
+}
+
+LogicalResult fold_branch(scf::IfOp branch, mlir::PatternRewriter& rewriter) {
+  const Value condition = branch.getCondition();
+  if (!is_constant(condition)) return failure();
+  return replace(branch, mlir::isZeroInteger(condition) ? branch.elseBlock() : branch.thenBlock(), {},
+                 rewriter);
+}
+
+LogicalResult fold_loop(scf::ForOp loop, mlir::PatternRewriter& rewriter) {
+  const std::optional<llvm::APInt> trips = loop.getStaticTripCount();
+  const bool is_plain = !pipeline_of(loop) && !tile::repeat_condition(loop);
+  if (!trips || trips->ugt(is_plain ? 1 : 0)) return failure();
+  return replace(loop, trips->isZero() ? nullptr : loop.getBody(), loop.getLowerBound(), rewriter);
+}
 
 }  // namespace
 
-LogicalResult fold_control(tile::KernelOp kernel) {
-  // A variable shows to be constant once dead stores are gone, and then decides further branches.
-  constexpr int kMostRounds = 4;
-  for (int round = 0; round < kMostRounds; ++round)
-    if (!Folder().run(kernel)) break;
+LogicalResult fold_control(tile::ProgramOp program) {
+  mlir::RewritePatternSet patterns(program.getContext());
+  patterns.add(fold_variable).add(fold_branch).add(fold_loop).add<FoldIntegers>(program.getContext());
+  const auto only_these = mlir::GreedyRewriteConfig()
+                              .setUseTopDownTraversal()
+                              .enableFolding(false)
+                              .enableConstantCSE(false)
+                              .setRegionSimplificationLevel(mlir::GreedySimplifyRegionLevel::Disabled);
+  // If the driver stops before the last change, the program is still right.
+  std::ignore = mlir::applyPatternsGreedily(program, std::move(patterns), only_these);
   return success();
 }
 

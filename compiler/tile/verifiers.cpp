@@ -41,8 +41,9 @@ LogicalResult verify_writable(Operation* op, Value buffer) {
                   name_of(buffer));
   if (space_of(buffer) != Space::Channel) return success();
   auto role = op->getParentOfType<RoleOp>();
-  const bool fills = role ? role.getRole() == Role::Producer
-                          : isa<CopyOp>(op) && buffer == root_of(buffer) && space_of(op->getOperand(0)) == Space::Global;
+  const bool fills =
+      role ? role.getRole() == Role::Producer
+           : isa<CopyOp>(op) && buffer == root_of(buffer) && space_of(op->getOperand(0)) == Space::Global;
   return fills ? success() : op->emitOpError("writes a channel, which only the producer's loads may");
 }
 

@@ -25,7 +25,8 @@ constexpr int64_t kWidestValue = 448;
 constexpr int64_t kWidestProduct = 256;
 
 int64_t key_columns(const RetentionConfig& config) {
-  return config.key_dim <= (has_little_shared_memory(config.arch) ? 256 : 512) ? padded(config.key_dim) : kSlab;
+  return config.key_dim <= (has_little_shared_memory(config.arch) ? 256 : 512) ? padded(config.key_dim)
+                                                                               : kSlab;
 }
 
 }  // namespace
@@ -42,8 +43,7 @@ ScoreRows::ScoreRows(const Buffer& Q, const Buffer& K, const Expr& b, const Expr
       h_(h),
       m_(m),
       key_dim_(config.key_dim),
-      q_(alloc_shared(config.dtype, {config.block_m, key_columns(config)},
-                      "q_tile")),
+      q_(alloc_shared(config.dtype, {config.block_m, key_columns(config)}, "q_tile")),
       k_(alloc_shared(config.dtype, {config.block_n, q_.shape()[1]}, "k_tile")) {
   if (key_dim_ <= q_.shape()[1]) copy(Q(b, block(m, config.block_m), h, range(0, q_.shape()[1])), q_);
 }

@@ -33,8 +33,8 @@ Schedule spread(Schedule schedule, int64_t points, int64_t steps, int64_t step_b
 using Vectors = std::function<Expr(size_t z, const Expr& c)>;
 
 // Some columns of each vector's product with its matrix.
-std::vector<Buffer> multiply(const Vectors& vectors, const std::vector<Buffer>& matrices, const Range& columns,
-                             int64_t depth, int num_stages) {
+std::vector<Buffer> multiply(const Vectors& vectors, const std::vector<Buffer>& matrices,
+                             const Range& columns, int64_t depth, int num_stages) {
   const DType dtype = matrices.front().dtype();
   std::vector<Buffer> sums;
   for (size_t z = 0; z < matrices.size(); ++z)
@@ -57,12 +57,14 @@ std::vector<Buffer> multiply(const Vectors& vectors, const std::vector<Buffer>& 
   return products;
 }
 
-// The mixes of xx and sx are made once if shared memory has room for all of them, and otherwise as they are used.
+// The mixes of xx and sx are made once if shared memory has room for all of them, and otherwise as they are
+// used.
 Vectors mix_inputs(const RwkvLayer& layer, const Buffer& xx, const RwkvConfig& config) {
   const int64_t C = config.heads * config.head_size;
   const int64_t padded = round_up(C, config.block_k);
   const int64_t count = std::ssize(layer.projections);
-  const bool has_room = 2 * count * (padded + config.block_k * config.head_size) < max_shared_bytes(config.arch) - kOtherBytes;
+  const bool has_room =
+      2 * count * (padded + config.block_k * config.head_size) < max_shared_bytes(config.arch) - kOtherBytes;
   auto inputs = alloc_shared(config.dtype, {has_room ? count : 1, padded}, "inputs");
   if (padded > C) clear(inputs);
   if (!has_room) {

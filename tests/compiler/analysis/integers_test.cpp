@@ -82,7 +82,8 @@ TEST_F(Integers, RangesHoldEveryResult) {
   const auto samples = [](Range range) {
     std::set<int64_t> values;
     for (const int64_t centre : {range.low, int64_t{0}, range.high})
-      for (int64_t step = -2; step <= 2; ++step) values.insert(std::clamp(centre + step, range.low, range.high));
+      for (int64_t step = -2; step <= 2; ++step)
+        values.insert(std::clamp(centre + step, range.low, range.high));
     return values;
   };
   int64_t bounded = 0;
@@ -106,7 +107,8 @@ TEST_F(Integers, RangesHoldEveryResult) {
           for (const int64_t y : samples(of_b)) {
             const int64_t got = evaluate(result, {{a, x}, {b, y}}).value_or(range.low);
             ASSERT_TRUE(got >= range.low && got <= range.high)
-                << result.getDefiningOp()->getName().getStringRef().str() << " of " << x << " and " << y << ", from " << of_a.low << " and " << of_b.low;
+                << result.getDefiningOp()->getName().getStringRef().str() << " of " << x << " and " << y
+                << ", from " << of_a.low << " and " << of_b.low;
           }
         }
       }

@@ -23,7 +23,8 @@ auto with_switches(const std::string& switches, Work work) {
 }
 
 std::string ptx_with(const std::string& switches, const Program& program) {
-  return with_switches(switches, [&] { return CompiledProgram(program, {.arch = "sm_90a"}).emit(Form::ptx); });
+  return with_switches(switches,
+                       [&] { return CompiledProgram(program, {.arch = "sm_90a"}).emit(Form::ptx); });
 }
 
 class Reproducers : public AgainstRef {};

@@ -162,7 +162,8 @@ Program spin_then(Spin spin, Next next) {
 std::vector<Program> every_spin() {
   std::vector<Program> programs;
   for (const Spin spin : {Spin::global_minimum, Spin::shared_maximum, Spin::half_sum, Spin::own_loop})
-    for (const Next next : {Next::barriers, Next::shuffles, Next::loop}) programs.push_back(spin_then(spin, next));
+    for (const Next next : {Next::barriers, Next::shuffles, Next::loop})
+      programs.push_back(spin_then(spin, next));
   return programs;
 }
 

@@ -1,4 +1,5 @@
-// Programs whose plain translation NVRTC or ptxas gets wrong or makes slow. Only a GPU shows the wrong results.
+// Programs whose plain translation NVRTC or ptxas gets wrong or makes slow. Only a GPU shows the wrong
+// results.
 #pragma once
 
 #include <tl/dsl.h>

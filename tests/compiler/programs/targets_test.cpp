@@ -95,9 +95,10 @@ std::vector<Problem> largest_problems() {
     }
     all.push_back({"retention_recurrent", {{"dtype", dtype}, {"key_dim", "2048"}}});
   }
-  for (const std::string name : {"retention", "retention_backward", "retention_parallel", "retention_chunkwise",
-                                 "retention_chunkwise_backward"})
-    for (const std::string dim : {"256", "384", "512"}) all.push_back({name, {{"key_dim", dim}, {"value_dim", dim}}});
+  for (const std::string name : {"retention", "retention_backward", "retention_parallel",
+                                 "retention_chunkwise", "retention_chunkwise_backward"})
+    for (const std::string dim : {"256", "384", "512"})
+      all.push_back({name, {{"key_dim", dim}, {"value_dim", dim}}});
   for (const std::string name : {"rwkv5_step", "rwkv5_sequence"}) {
     for (const auto& [heads, size] : {std::pair("128", "64"), {"256", "64"}, {"128", "128"}})
       all.push_back({name, {{"heads", heads}, {"head_size", size}, {"version", "5.2"}}});
@@ -126,12 +127,13 @@ TEST(Targets, EveryShippedKernelFitsEveryOne) {
 TEST(Targets, TheSmallerTilesOfSmallSharedMemoryAgreeWithRef) {
   const std::vector<Argument> tokens = {{"B", 1}, {"H", 1}, {"S", 72}};
   const std::vector<Argument> queries = {{"B", 1}, {"H", 1}, {"Sq", 40}, {"Sk", 40}};
-  expect_as_ref(Device::sim, {"sm_86"},
-                {{"retention_chunkwise", {{"key_dim", "512"}, {"value_dim", "40"}, {"state_out", "false"}}, tokens},
-                 {"retention_backward", {{"key_dim", "64"}}, tokens},
-                 {"retention_scheduled", {{"key_dim", "16"}}, tokens},
-                 {"attention", {{"head_dim", "256"}, {"probs", "true"}}, queries},
-                 {"rwkv5_step", {{"heads", "3"}, {"block_k", "256"}, {"version", "5.2"}}, {}}});
+  expect_as_ref(
+      Device::sim, {"sm_86"},
+      {{"retention_chunkwise", {{"key_dim", "512"}, {"value_dim", "40"}, {"state_out", "false"}}, tokens},
+       {"retention_backward", {{"key_dim", "64"}}, tokens},
+       {"retention_scheduled", {{"key_dim", "16"}}, tokens},
+       {"attention", {{"head_dim", "256"}, {"probs", "true"}}, queries},
+       {"rwkv5_step", {{"heads", "3"}, {"block_k", "256"}, {"version", "5.2"}}, {}}});
 }
 
 TEST(Targets, TwoBlocksOfAttentionFitAnA100) {

@@ -25,7 +25,7 @@ struct RwkvConfig {
   int64_t block_n = 64;
   // Of rwkv5_sequence: a typical number of tokens, which picks the tiles. A launch may have any.
   int64_t tokens = 16;
-  Schedule schedule = {};  // of the products
+  Schedule schedule = {};       // of the products
   std::string arch = "sm_90a";  // the target that the tiles must fit
 };
 // x and out are [C].
