@@ -40,7 +40,7 @@ mlir::OwningOpRef<tile::ProgramOp> copy_kernel(tile::KernelOp kernel, mlir::IRMa
 
 Usage measure(tile::KernelOp kernel, Reserve reserve) {
   Usage usage{.least_registers = least_registers(kernel).weight,
-              .unspilled_registers = unspilled_registers(kernel),
+              .unspilled_registers = matrix_registers(kernel) + reserve.scratch_registers,
               .register_limit = register_plan(kernel).consumer};
   if (tile::phase_of(kernel) >= tile::Phase::Allocated) return usage;
   SharedPlan plan(kernel);
@@ -63,7 +63,8 @@ std::optional<Usage> Budget::usage(ArrayRef<Claim> claims, Reserve reserve) cons
   DenseSet<Operation*> scopes;
   for (const Claim& claim : claims)
     if (claim.together != nullptr && scopes.insert(claim.together).second)
-      together = std::max(together, unspilled_registers_for_all(mapping.lookup(claim.together)));
+      together = std::max(together,
+                          all_matrix_registers(mapping.lookup(claim.together)) + reserve.scratch_registers);
   const tile::KernelOp copy = mapped(mapping, kernel_);
   if (failed(later_passes_(copy, reserve))) return std::nullopt;
   Usage usage = measure(copy, reserve);
@@ -76,7 +77,8 @@ std::optional<std::string> Budget::obstacle(ArrayRef<Claim> claims, Reserve rese
   const std::optional<Usage> with = usage(claims, reserve);
   if (!with) return std::nullopt;
   std::optional<std::string> found = overrun(*with, {});
-  const std::optional<Usage> without = found ? usage({}, reserve) : std::nullopt;
+  std::optional<Usage> without = found ? usage({}, reserve) : std::nullopt;
+  if (without && reserve.insists_on_scratch) without->unspilled_registers = 0;
   return without ? overrun(*with, *without) : found;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "compiler/budget/shared_plan.h"
+#include "compiler/target/registers.h"
 
 namespace tlc {
 
@@ -11,6 +12,8 @@ namespace tlc {
 struct Reserve {
   int64_t slots = 2;     // for each tile that a loop loads, unless the loop says how many
   bool staging = false;  // for each store that could use TMA
+  int64_t scratch_registers = kScratchRegisters;  // for ptxas, beside the matrices
+  bool insists_on_scratch = false;                // even if it is short without the claim
 };
 
 struct Usage {

@@ -70,16 +70,16 @@ Pressure least_registers(tile::KernelOp kernel) {
   return peak;
 }
 
-int64_t unspilled_registers(tile::KernelOp kernel) {
+int64_t matrix_registers(tile::KernelOp kernel) {
   // A lane's parts of the sums of its rows are a matrix only in shape.
   constexpr int64_t kPartialSums = 4;
   const auto weight = [](Value fragment) {
     return is_matrix(fragment) && held_registers(fragment) > kPartialSums ? held_registers(fragment) : 0;
   };
-  return peak_pressure(kernel, weight).weight + kScratchRegisters;
+  return peak_pressure(kernel, weight).weight;
 }
 
-int64_t unspilled_registers_for_all(Operation* scope) {
+int64_t all_matrix_registers(Operation* scope) {
   DenseMap<Value, int64_t> counts;
   for (const Access& access : accesses(scope)) {
     if (!is_matrix(access.root)) continue;
@@ -89,7 +89,7 @@ int64_t unspilled_registers_for_all(Operation* scope) {
     counts[access.root] = access.buffer == gemm.getC() ? gemm.getLayoutAttr().getValue().size(Axis::Register)
                                                        : register_operand_words(gemm);
   }
-  return llvm::sum_of(llvm::make_second_range(counts), int64_t{kScratchRegisters});
+  return llvm::sum_of(llvm::make_second_range(counts), int64_t{0});
 }
 
 bool would_hold_fragments(tile::KernelOp kernel, int threads, const RegisterPlan& plan, int64_t copies) {
@@ -105,7 +105,7 @@ bool fills_register_file(tile::KernelOp kernel) {
       plan_registers(consumer_threads(kernel) + plan.producer_threads, Producer::None, 2, false).entry;
   return llvm::any_of(all_in<tile::GemmOp>(kernel), [&](tile::GemmOp gemm) {
     return gemm.getUnit() && isa<scf::ForOp>(gemm->getParentOp()) &&
-           unspilled_registers_for_all(gemm->getParentOp()) > each_of_two;
+           all_matrix_registers(gemm->getParentOp()) + kScratchRegisters > each_of_two;
   });
 }
 

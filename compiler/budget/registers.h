@@ -14,10 +14,10 @@ int64_t register_count(Value fragment, int threads);
 // What the fragments cannot do without. With fewer, ptxas would keep them in local memory or fail on a wgmma.
 Pressure least_registers(tile::KernelOp kernel);
 
-// What ptxas needs so as not to spill: for the matrices that are live at once, and for its own work.
-int64_t unspilled_registers(tile::KernelOp kernel);
+// The most that the matrices take that are live at once. Vectors count among ptxas's scratch registers.
+int64_t matrix_registers(tile::KernelOp kernel);
 // The same if all the matrices that `scope` uses were live at once.
-int64_t unspilled_registers_for_all(Operation* scope);
+int64_t all_matrix_registers(Operation* scope);
 
 // Whether so many threads would hold `copies` of each live fragment without spills, with the registers of
 // `plan`. For choices that come before layouts.

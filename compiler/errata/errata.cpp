@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/errata/extrema.h"
+#include "compiler/errata/signed_zeros.h"
 #include "compiler/errata/stale_addresses.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -59,6 +60,12 @@ std::span<const Erratum> errata() {
               .shows_in = may_use_stale_address,
               .work_around = hide_addresses,
               .if_it_remains = "if inline PTX accesses shared memory, use a shared tile instead"},
+      Erratum{.name = "wrong_zero",
+              .fault = "NVRTC makes a minimum or maximum of a choice between a float and a zero",
+              .first_seen = {13, 0},
+              .last_seen = {13, 0},
+              .shows_in = may_change_sign_of_zero,
+              .work_around = hide_compared_floats},
   };
   return kErrata;
 }
@@ -102,6 +109,7 @@ LogicalResult Workarounds::translate_safely(mlir::ModuleOp module,
     shows = false;
     for (const Erratum& erratum : errata()) {
       if (erratum.shows_in == nullptr || !has(erratum) || !erratum.shows_in(ptx)) continue;
+      if (applied.contains(erratum.name) && erratum.if_it_remains.empty()) continue;
       shows = true;
       if (!changed) changed = module.clone();
       const SmallVector<thread::KernelOp> kernels = all_in<thread::KernelOp>(*changed);

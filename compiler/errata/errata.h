@@ -28,6 +28,7 @@ struct Erratum {
   // or costs time, and is applied only if the PTX of a first translation shows the danger.
   bool (*shows_in)(StringRef ptx) = nullptr;
   LogicalResult (*work_around)(thread::KernelOp) = nullptr;
+  // The user's cure if the danger still shows. Without one, what remains is meant.
   StringRef if_it_remains;
 };
 

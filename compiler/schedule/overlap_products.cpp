@@ -98,15 +98,17 @@ SmallVector<Claim, 2> propose(scf::ForOp loop) {
 
 LogicalResult overlap_products(tile::KernelOp kernel, const Budget& budget) {
   if (!kernel.getOverlap().value_or(true) || budget.closed()) return success();
+  // ptxas cannot spill what a running product uses.
+  constexpr Reserve kReserve{.insists_on_scratch = true};
   SmallVector<Claim> claims;
   for (const scf::ForOp loop : all_in<scf::ForOp>(kernel)) {
     if (!pipeline_of(loop) || has_explicit_schedule(loop)) continue;
     const SmallVector<Claim, 2> choices = propose(loop);
     if (choices.empty()) continue;
-    claims.push_back(choices.size() > 1 && budget.obstacle(choices.front()) ? choices.back()
-                                                                            : choices.front());
+    claims.push_back(choices.size() > 1 && budget.obstacle(choices.front(), kReserve) ? choices.back()
+                                                                                      : choices.front());
   }
-  budget.grant(claims);
+  budget.grant(claims, kReserve);
   return success();
 }
 

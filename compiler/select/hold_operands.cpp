@@ -61,7 +61,10 @@ LogicalResult hold_operands(tile::KernelOp kernel, const Budget& budget) {
                       // This leaves room to overlap the products.
                       .together = points_of(kernel)});
   }
-  budget.grant(claims);
+  // wgmma reads its second factor from shared memory, which leaves ptxas less to hold.
+  constexpr int64_t kScratchBesideWgmma = 24;
+  const bool are_asynchronous = llvm::all_of(all_in<tile::GemmOp>(kernel), tile::is_asynchronous_product);
+  budget.grant(claims, {.scratch_registers = are_asynchronous ? kScratchBesideWgmma : kScratchRegisters});
   return success();
 }
 

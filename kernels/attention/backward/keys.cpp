@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kTilesAtOnce = 128;
 constexpr int64_t kCachedBytes = int64_t{16} << 20;
+constexpr int64_t kNarrowestBand = 4;
+constexpr int64_t kWideBand = 16;
 
 struct KeyTile {
   Expr batch;  // 0 for packed sequences
@@ -47,8 +49,9 @@ class KeyTiles {
     // A warpgroup for each 64 keys keeps whole rows of scores, so no factor goes through shared memory.
     if (options.threads == 0 && config.dtype != f32 && keys_ % 64 == 0)
       options.threads = static_cast<int>(2 * keys_);
-    if (!options.group)
-      options.group.emplace(config.options.causal == Causal::none ? Expr(1) : kCachedBytes / bytes);
+    // If the cache holds only a few heads, a wide band's even end is worth more than their reuse.
+    const Expr band = if_then_else(kCachedBytes / bytes >= kNarrowestBand, kCachedBytes / bytes, kWideBand);
+    if (!options.group) options.group.emplace(config.options.causal == Causal::none ? Expr(1) : band);
     auto [pair, index] = k.grid(problem_.tiles.batches() * heads, count_, options);
     return at(pair / heads, pair % heads, index);
   }

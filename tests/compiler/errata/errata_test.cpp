@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include "compiler/errata/signed_zeros.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "tests/compiler/errata/reproducers.h"
 #include "tests/compiler/programs/against_ref.h"
@@ -68,6 +69,12 @@ TEST(Errata, ACostlyWorkaroundIsAppliedOnlyWhereTheDangerShows) {
   const Maximum of_halves = [](const Expr& p, const Expr& q) { return max(p, q >> 1); };
   for (const Program& program : {maximum_of_three(of_halves), reproducers("doubled_constant").front()})
     EXPECT_THAT(ptx_with("", program), Not(HasSubstr(kIdleMove)));
+}
+
+TEST(Errata, NoChoiceOfAZeroBecomesAnExtremum) {
+  const Program program = reproducers("wrong_zero").front();
+  EXPECT_TRUE(tlc::may_change_sign_of_zero(ptx_with("-wrong_zero", program)));
+  EXPECT_FALSE(tlc::may_change_sign_of_zero(ptx_with("", program)));
 }
 
 TEST(Errata, APairOfExtremaInInlinePtxIsRefused) {

@@ -271,6 +271,23 @@ Program short_and_tall_tiles() {
   return k.finish();
 }
 
+// The zeros come from the data, and the results keep their signs.
+Program choices_of_a_zero() {
+  Kernel k("choices_of_a_zero");
+  auto X = k.input("x", f32, {128});
+  auto Y = k.output("y", i32, {3, 128});
+  k.grid(1);
+  for (const Expr i : parallel(128)) {
+    const Expr x = if_then_else(abs(X(i)) < 1, X(i) * 0, X(i));
+    Y(0, i) = bitcast(i32, if_then_else(x < 0, x, 0));
+    Y(1, i) = bitcast(i32, if_then_else(x > -0.0, x, -0.0));
+    Var least(f32, 0);
+    for (const Expr step : serial(2)) when(-x < least, [&] { least = -x; }, [&] { least *= 1 + step; });
+    Y(2, i) = bitcast(i32, least);
+  }
+  return k.finish();
+}
+
 }  // namespace
 
 Program maximum_of_three(const Maximum& maximum) {
@@ -294,6 +311,7 @@ std::vector<Program> reproducers(std::string_view erratum) {
   if (erratum == "doubled_constant") return {ragged_rows_in_a_pipeline(), skipped_loop()};
   if (erratum == "lost_minus") return every_pair_of_extrema();
   if (erratum == "stale_address") return {short_and_tall_tiles()};
+  if (erratum == "wrong_zero") return {choices_of_a_zero()};
   return {};
 }
 

@@ -11,7 +11,7 @@ tl.annotate_layout %s : !S as #tl.layout<offset = [64:d0*1, 64:d1*1]>
 // CHECK: tl.load %x[%{{.*}}, %any]
 %line = tl.slice %xs[%c1, %c0] [0, 64] : !XS to !tl.buffer<64xf16, global>
 %element = tl.load %line[%any] : !tl.buffer<64xf16, global>
-tl.print ["", ""], %element : f16
+tl.store %element, %z[%c0, %c0] : !X
 
 // CHECK-NEXT: tl.gemm %s, %t, %f {clear}
 tl.fill %zero, %f : !F
