@@ -69,10 +69,12 @@ LogicalResult lower_kernel(tile::KernelOp kernel);
 // optimize/
 LogicalResult select_arithmetic(thread::KernelOp kernel);
 LogicalResult narrow_integers(thread::KernelOp kernel);
+LogicalResult confine_rare_branches(thread::KernelOp kernel);
 
 // errata/
 LogicalResult cover_waits(tile::KernelOp kernel);
 LogicalResult wait_for_nothing(tile::KernelOp kernel);
+LogicalResult settle_accumulators(tile::KernelOp kernel);
 LogicalResult anchor_operands(tile::KernelOp kernel);
 LogicalResult hide_constant_factors(thread::KernelOp kernel);
 LogicalResult rejoin_warps(thread::KernelOp kernel);

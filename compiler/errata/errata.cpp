@@ -22,6 +22,12 @@ std::span<const Erratum> errata() {
           .first_seen = {13, 0},
           .last_seen = {13, 0},
           .pass = "tl-wait-for-nothing"},
+      Erratum{.name = "skipped_accumulator",
+              .fault =
+                  "ptxas serialises every wgmma if a second loop may get an accumulator of constants (C7515)",
+              .first_seen = {13, 0},
+              .last_seen = {13, 0},
+              .pass = "tl-settle-accumulators"},
       Erratum{.name = "reused_operand",
               .fault = "ptxas gives the registers of a wgmma's unchanging operand to another wgmma",
               .first_seen = {13, 0},

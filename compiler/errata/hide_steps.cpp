@@ -1,8 +1,7 @@
 // NVRTC turns a value that grows by a run-time step in each turn of a loop into a running sum. If a branch
 // uses such a value, it can add a constant to it twice. A step that seems to change is left alone.
 //
-//   scf.for %i { %row = %i * %pitch;  scf.if ... }   ->   scf.for %i { %row = %i * (thread.opaque %pitch);
-//   ... }
+//   scf.for %i { %i * %pitch;  scf.if ... }   ->   scf.for %i { %i * (thread.opaque %pitch);  scf.if ... }
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes.h"
 

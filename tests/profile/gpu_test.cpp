@@ -69,16 +69,8 @@ TEST_F(OnGpu, ResultsKeepEveryBit) {
   timeline_with_same_results("gemm", {}, {{"M", 1000}, {"N", 1000}, {"K", 1000}}, Device::gpu, "sm_80");
 }
 
-// Without the reads, the CUDA compiler fuses the squares of one statement with the sum of the next.
-TEST_F(OnGpu, AReadBetweenAProductAndItsSumChangesOnlyTheRounding) {
-  const Problem plain("layer_norm", {}, {}, Device::gpu);
-  const Problem clocked("layer_norm", {}, {}, Device::gpu);
-  CompiledProgram(plain.program).run(plain.arguments());
-  record_timeline(clocked.program, clocked.arguments());
-  const Comparison comparison = compare(HostTensor(clocked.views.at("y")), HostTensor(plain.views.at("y")));
-  EXPECT_TRUE(comparison.ok) << comparison.message;
-  EXPECT_LT(comparison.relative_error, 1e-4);
-}
+// A read lies between the squares of one statement and the sum of the next, into which they fuse.
+TEST_F(OnGpu, AReadChangesNoRounding) { timeline_with_same_results("layer_norm", {}, {}, Device::gpu); }
 
 }  // namespace
 }  // namespace tl

@@ -1,6 +1,7 @@
 """Tile IR that a release wrote still means what it did."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ STORED = Path(__file__).parents[1] / "runtime/tile_ir/version_1"
 @pytest.mark.parametrize(("device", "arch"), [("ref", ""), ("sim", "sm_90a"), ("sim", "sm_86")])
 def test_version_1(device: str, arch: str, capfd: pytest.CaptureFixture[str]) -> None:
     stored = load_file(STORED.with_suffix(".safetensors"))
-    results = {name: np.full_like(stored[name], -7) for name in ("c", "bits", "total")}
+    results: dict[str, Any] = {name: np.full_like(stored[name], -7) for name in ("c", "bits", "total")}
     program = tlc.load(STORED.with_suffix(".mlir"), device=device, arch=arch)
     program(a=stored["a"], b=stored["b"], **results)
     for name, result in results.items():

@@ -36,11 +36,9 @@ TEST(Deletions, GemmFromAQueue) {
 
 TEST(Deletions, RingsThatShareMemory) {
   // These serve tiles that threads access, and here only TMA and wgmma do. The first stands in for the last.
-  const std::vector<Exception> of_handovers = {{"thread.fence async_proxy", 2},
-                                               {"thread.sync_warp"},
-                                               {"thread.mbarrier_wait", 2},
-                                               {"thread.fence mbarrier_init"},
-                                               kProductFence};
+  const std::vector<Exception> of_handovers = {
+      {"thread.fence async_proxy", 2}, {"thread.sync_warp"}, {"thread.mbarrier_wait", 2},
+      {"thread.fence mbarrier_init"},  kProductFence,        kIdleWait * 2};
   delete_each(tl::test::two_loops({.persistence = tl::Persistence::round_robin}), {{{{"M", 1152}}}},
               of_handovers);
 }

@@ -83,11 +83,13 @@ TEST(Errata, APairOfExtremaInInlinePtxIsRefused) {
   EXPECT_THAT(error_of([&] { ptx_with("", program); }), HasSubstr("write them with `min` or `max`"));
 }
 
-TEST(Errata, PtxasAddsNoWaitForACarriedAccumulator) {
-  const CompiledProgram program(reproducers("carried_accumulator").front(), {.device = Device::sim});
-  EXPECT_FALSE(program.kernels().front().serialized_wgmma);
-  for (const Diagnostic& diagnostic : program.diagnostics())
-    EXPECT_NE(diagnostic.severity, Diagnostic::Severity::warning) << diagnostic.text;
+TEST(Errata, PtxasKeepsTrackOfAccumulators) {
+  for (const std::string name : {"carried_accumulator", "skipped_accumulator"}) {
+    const CompiledProgram program(reproducers(name).front(), {.device = Device::sim});
+    EXPECT_FALSE(program.kernels().front().serialized_wgmma) << name;
+    for (const Diagnostic& diagnostic : program.diagnostics())
+      EXPECT_NE(diagnostic.severity, Diagnostic::Severity::warning) << diagnostic.text;
+  }
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "tests/compiler/errata/reproducers.h"
 
+#include "tests/compiler/programs/two_loops.h"
+
 namespace tl::test {
 namespace {
 
@@ -305,6 +307,7 @@ Program maximum_of_three(const Maximum& maximum) {
 std::vector<Program> reproducers(std::string_view erratum) {
   if (erratum == "hoisted_wait") return {softmax_beside_a_product()};
   if (erratum == "carried_accumulator") return {carried_accumulator()};
+  if (erratum == "skipped_accumulator") return {two_loops()};
   if (erratum == "reused_operand") return {unchanging_operand(false), unchanging_operand(true)};
   if (erratum == "constant_fp8_word") return {product_of_constant_words()};
   if (erratum == "split_warp") return every_spin();

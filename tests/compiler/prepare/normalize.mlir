@@ -13,7 +13,8 @@ tl.annotate_layout %s : !S as #tl.layout<offset = [64:d0*1, 64:d1*1]>
 %element = tl.load %line[%any] : !tl.buffer<64xf16, global>
 tl.store %element, %z[%c0, %c0] : !X
 
-// CHECK-NEXT: tl.gemm %s, %t, %f {clear}
+// CHECK-NOT: tl.fill
+// CHECK: tl.gemm %s, %t, %f {clear}
 tl.fill %zero, %f : !F
 tl.gemm %s, %t, %f : !S, !S, !F
 
@@ -35,6 +36,8 @@ tl.gemm %s, %t, %f : !S, !S, !F
 // CHECK: %[[COUNT:.*]] = arith.select
 // CHECK-NEXT: scf.for %{{.*}} = %c0{{.*}} to %[[COUNT]]
 scf.for %k = %c1 to %N step %c1 : i64 {
+  tl.store %zero, %var[] : !V
 } {tl.pipeline = #tl.pipeline<num_stages = 2>}
 scf.for %k = %c1 to %any step %c1 : i64 {
+  tl.store %zero, %var[] : !V
 } {tl.pipeline = #tl.pipeline<num_stages = 2>}
