@@ -69,7 +69,6 @@ LogicalResult lower_kernel(tile::KernelOp kernel);
 // optimize/
 LogicalResult select_arithmetic(thread::KernelOp kernel);
 LogicalResult narrow_integers(thread::KernelOp kernel);
-LogicalResult confine_rare_branches(thread::KernelOp kernel);
 
 // errata/
 LogicalResult cover_waits(tile::KernelOp kernel);

@@ -108,8 +108,6 @@ ArrayRef<Step> steps() {
        select_arithmetic},
       {.name = "canonicalize", .needs = Lowered, .gives = Lowered, .run = canonicalize},
       {.name = "cse", .needs = Lowered, .gives = Lowered, .run = cse},
-      {"tl-confine-rare-branches", "Keep the addresses of a rare branch inside it", Lowered, Lowered,
-       confine_rare_branches},
       {"tl-rejoin-warps", "Bring lanes that have spun together before a branch that needs all", Lowered,
        Lowered, rejoin_warps},
       {"tl-hide-steps", "Keep NVRTC from making running sums", Lowered, Lowered, hide_steps},

@@ -122,7 +122,6 @@ void lower_control(Lowering& code, Operation* op) {
     lowered = copy;
   } else {
     lowered = code.make<scf::IfOp>(operands[0], !op->getRegion(1).empty());
-    if (op->hasAttr(tile::kRare)) lowered->setAttr(tile::kRare, code.getUnitAttr());
   }
   const OpBuilder::InsertionGuard guard(code);
   for (auto [from, to] : llvm::zip_equal(op->getRegions(), lowered->getRegions())) {

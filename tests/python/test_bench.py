@@ -105,7 +105,7 @@ def test_no_row_spills_or_serialises_its_products() -> None:
     ]
     assert len(chosen) > 20
     # These are faster with a few spills than with the fewer or smaller blocks that would avoid them.
-    worth_it = {"examples/top_k": 96, "sm_80/attention": 192, "backward/attention": 52, "gradients/bias": 20}
+    worth_it = {"examples/top_k": 96, "sm_80/attention": 192, "backward/attention": 48, "gradients/bias": 8}
     for row in chosen:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs, arch=row.arch, tuned=False)
         for kernel in program.kernels(**row.inputs):
