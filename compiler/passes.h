@@ -52,7 +52,6 @@ LogicalResult guard_masks(tile::KernelOp kernel);
 LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
-LogicalResult fuse_terms(tile::KernelOp kernel);
 
 // memory/
 LogicalResult allocate_shared(tile::KernelOp kernel);

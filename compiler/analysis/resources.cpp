@@ -1,6 +1,7 @@
 #include "compiler/analysis/resources.h"
 
 #include "compiler/analysis/ranges.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 
@@ -10,7 +11,8 @@ const Target& target_of(Operation* op) {
 
 int threads_at(Operation* op) {
   auto role = op->getParentOfType<tile::RoleOp>();
-  return role ? static_cast<int>(role.getThreads()) : consumer_threads(kernel_of(op));
+  return role && role.getRole() == tile::Role::Producer ? static_cast<int>(role.getThreads())
+                                                        : point_threads(kernel_of(op));
 }
 
 bool uses_tensor_cores(tile::KernelOp kernel) {
@@ -19,18 +21,22 @@ bool uses_tensor_cores(tile::KernelOp kernel) {
 }
 
 int64_t typical_blocks(tile::KernelOp kernel, int64_t most) {
-  int64_t blocks = split_parts(kernel);
+  int64_t blocks = int64_t{split_parts(kernel)} * blocks_per_point(kernel);
   for (const Value extent : kernel.getGrid())
     blocks = std::min(blocks, most + 1) *
              std::clamp<int64_t>(Ranges::typical(extent).value_or(INT64_MAX), 0, most + 1);
   return blocks;
 }
 
+int packing(Type element, const Layout& layout) {
+  const auto bits = static_cast<int>(element.getIntOrFloatBitWidth());
+  const Digits& registers = layout.digits(Axis::Register);
+  return (bits == 8 || bits == 16) && !registers.empty() && registers[0].extent % (32 / bits) == 0 ? 32 / bits : 1;
+}
+
 int packing(Value buffer) {
-  if (!is_fragment(buffer) || element_bytes(buffer) > 2 || element_of(buffer).isInteger(1)) return 1;
-  const Digits registers = layout_of(buffer).digits(Axis::Register);
-  const int per_word = 4 / element_bytes(buffer);
-  return !registers.empty() && registers[0].extent % per_word == 0 ? per_word : 1;
+  const bool may_pack = is_fragment(buffer) && element_bytes(buffer) <= 2 && !folding_of(buffer);
+  return may_pack ? packing(element_of(buffer), layout_of(buffer)) : 1;
 }
 
 bool waits_for_points(Operation* op) {

@@ -1,6 +1,7 @@
 #include "compiler/analysis/vectors.h"
 
 #include "compiler/analysis/linear.h"
+#include "compiler/target/target.h"
 
 namespace tlc {
 
@@ -46,32 +47,45 @@ int64_t vector_width(const Access& access, Value index, int64_t wanted) {
   return vector_limit(access.root, std::gcd(wanted, start.divisor()));
 }
 
-std::optional<Interleaving> interleaving_of(const Access& access, Value index, int64_t wanted) {
-  if (!is_global(access.root) || access.op->getBlock() != index.getParentBlock()) return std::nullopt;
+Neighbours neighbours_of(const Access& access) {
+  if (isa<tile::AtomicOp>(access.op)) return {{{access.op, 0}}, access.op};
+  Neighbours found{};
+  int64_t start = 0;
+  const auto has_own = [&] {
+    return llvm::is_contained(llvm::map_range(found.members, std::mem_fn(&Neighbours::Member::op)), access.op);
+  };
+  // Distances are sorted into windows, so that all members of one find the same members.
+  const int dim = contiguous_dim(access.root);
+  const auto window = [&](const Access& of) {
+    const int64_t width = 2 * kVectorBytes / element_bytes(of.root);
+    return dim == kNoDim ? 0 : llvm::divideFloorSigned(Linear::of(indices_of(of.op)[dim]).constant + width / 2, width);
+  };
+  for (const Access& other : accesses(access.op->getParentOp())) {
+    if (other.root != access.root) continue;
+    const bool is_alike = other.op->getName() == access.op->getName() && other.buffer == access.buffer &&
+                          other.op->getBlock() == access.op->getBlock();
+    if (const std::optional<int64_t> along = is_alike ? distance(access, other) : std::nullopt;
+        along && window(other) == window(access)) {
+      if (found.members.empty() || access.writes) std::tie(found.place, start) = std::pair(other.op, *along);
+      found.members.push_back({other.op, *along});
+    } else if (other.writes || access.writes) {
+      // The accesses come together, so nothing between them may conflict.
+      if (has_own()) break;
+      found.members.clear();
+    }
+  }
+  for (Neighbours::Member& member : found.members) member.distance -= start;
+  return found;
+}
+
+std::optional<int64_t> interleaved_width(const Access& access, Value index, int64_t wanted) {
   const int64_t step = steps_by(access, index, 2) ? 2 : 4;
-  if (!steps_by(access, index, step)) return std::nullopt;
+  if (!steps_by(access, index, step) || std::ssize(neighbours_of(access).members) < step) return std::nullopt;
   Linear start = Linear::of(indices_of(access.op)[contiguous_dim(access.root)]);
   start.take(index);
-  const int64_t own = llvm::mod(start.constant, step);
-  start.constant -= own;
-
-  // The accesses come together, so nothing between them may conflict.
-  Interleaving found{.members = SmallVector<Operation*>(step)};
-  SmallVector<Operation*> in_order;
-  for (const Access& other : accesses(index.getParentBlock()->getParentOp())) {
-    if (other.root != access.root || std::ssize(in_order) == step) continue;
-    const bool is_alike = other.op->getName() == access.op->getName() && !isa<tile::AtomicOp>(other.op) &&
-                          other.op->getBlock() == access.op->getBlock();
-    const int64_t member = is_alike ? distance(access, other).value_or(step) : step;
-    if (member >= -own && member < step - own && found.members[member + own] == nullptr)
-      in_order.push_back(found.members[member + own] = other.op);
-    else if (!in_order.empty() && (other.writes || access.writes))
-      return std::nullopt;
-  }
-  if (std::ssize(in_order) < step || !llvm::is_contained(in_order, access.op)) return std::nullopt;
-  found.place = access.writes ? in_order.back() : in_order.front();
-  found.iterations = vector_limit(access.root, std::gcd(wanted * step, start.divisor())) / step;
-  return found.iterations > 0 ? std::optional(found) : std::nullopt;
+  start.constant -= llvm::mod(start.constant, step);
+  const int64_t width = vector_limit(access.root, std::gcd(wanted * step, start.divisor())) / step;
+  return width > 0 ? std::optional(width) : std::nullopt;
 }
 
 }  // namespace tlc

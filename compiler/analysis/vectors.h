@@ -12,13 +12,20 @@ bool is_contiguous_along(const Access& access, Value index);
 // is a multiple of as many.
 int64_t vector_width(const Access& access, Value index, int64_t wanted);
 
-// Loads, or else stores, of a tensor that visit consecutive addresses between them, as X(2 i) and X(2 i + 1).
-struct Interleaving {
-  SmallVector<Operation*> members;  // by address
-  Operation* place;                 // the one at which all can be done
-  int64_t iterations;               // whose elements make one aligned access: a power of two
+// Loads, or else stores, whose addresses lie a few elements apart, as X(2 i) and X(2 i + 1), and that can all
+// be done at one of them.
+struct Neighbours {
+  struct Member {
+    Operation* op;
+    int64_t distance;  // from `place`
+  };
+  SmallVector<Member> members;  // in program order
+  Operation* place;
 };
-// With at most `wanted` iterations.
-std::optional<Interleaving> interleaving_of(const Access& access, Value index, int64_t wanted);
+Neighbours neighbours_of(const Access& access);
+
+// If consecutive values of `index` make the access and its neighbours visit consecutive addresses between
+// them: how many values, a power of two up to `wanted`, make one aligned access.
+std::optional<int64_t> interleaved_width(const Access& access, Value index, int64_t wanted);
 
 }  // namespace tlc

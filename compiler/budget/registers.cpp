@@ -3,6 +3,7 @@
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -15,7 +16,7 @@ int64_t accumulator_registers(tile::KernelOp kernel) {
   for (tile::GemmOp gemm : all_in<tile::GemmOp>(kernel)) {
     Operation* loop = gemm->getParentOfType<scf::ForOp>();
     if (loop != nullptr && seen[loop].insert(gemm.getC()).second)
-      most = std::max(most, elements[loop] += gemm.m() * gemm.n());
+      most = std::max(most, elements[loop] += gemm.batches() * gemm.m() * gemm.n());
   }
   return most / consumer_threads(kernel);
 }
@@ -28,7 +29,7 @@ bool is_matrix(Value buffer) {
 // The flags of a vote are combined as they are made.
 int64_t held_registers(Value fragment) {
   if (llvm::any_of(fragment.getUsers(), llvm::IsaPred<tile::WarpAnyOp>)) return 0;
-  return register_count(fragment, consumer_threads(kernel_of(fragment.getDefiningOp())));
+  return register_count(fragment, point_threads(kernel_of(fragment.getDefiningOp())));
 }
 
 }  // namespace
@@ -46,11 +47,16 @@ RegisterPlan register_plan(tile::KernelOp kernel) {
 
 int64_t register_count(Value fragment, int threads) {
   constexpr int kRegisterBytes = 4;
-  const int bytes = element_bytes(fragment);
-  if (!has_layout(fragment))
-    return llvm::divideCeilSigned(tile::buffer_type(fragment).elements() * std::max(bytes, 2),
-                                  threads * kRegisterBytes);
-  const int64_t places = layout_of(fragment).size(Axis::Register);
+  const std::optional<Folding> folding = folding_of(fragment);
+  const int bytes = folding ? kRegisterBytes : element_bytes(fragment);
+  if (!has_layout(fragment)) {
+    int64_t elements = 1;
+    for (const auto [dim, extent] : llvm::enumerate(shape_of(fragment)))
+      if (!folding || folding->kept[dim] != kNoDim) elements *= extent;
+    return llvm::divideCeilSigned(elements * std::max(bytes, 2), threads * kRegisterBytes);
+  }
+  const int64_t places =
+      (folding ? folding->partial_layout(layout_of(fragment)) : layout_of(fragment)).size(Axis::Register);
   return places / packing(fragment) * llvm::divideCeilSigned(bytes, kRegisterBytes);
 }
 

@@ -75,7 +75,6 @@ ArrayRef<Step> steps() {
       {"tl-defer-sums", "Combine running sums across lanes after their loop", Inferred, Inferred, defer_sums},
       {"tl-skip-by-vote", "Skip loops that do nothing for a warp's rows", Inferred, Inferred, skip_by_vote},
       {"tl-check-budget", "Refuse a kernel that does not fit", Inferred, Fitted, check_budget},
-      {"tl-fuse-terms", "Fuse products into the reduction that adds them up", Fitted, Fitted, fuse_terms},
       {"tl-allocate-shared", "Size rings and place tiles in shared memory", Fitted, Allocated,
        allocate_shared},
       {"tl-defer-stores", "Store one point's result during the next point's products", Allocated, Allocated,

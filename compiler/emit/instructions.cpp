@@ -74,7 +74,7 @@ class Instructions {
 
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
-        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp, RoundBytesOp, PickBytesOp,
               PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, MisalignmentOp,
               LoadGlobalOp, StoreGlobalOp, AtomicSharedOp, AtomicGlobalOp, TakeTicketOp, LoadMatrixOp,
               StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp,
@@ -213,6 +213,17 @@ class Instructions {
                      Effects::kNone});
   }
 
+  LogicalResult print(RoundBytesOp op) {
+    return assembly({"round_pair_e4m3",
+                     "cvt.rn.satfinite.e4m3x2.f32 $result, $high, $low;",
+                     {{"low", op.getLow()}, {"high", op.getHigh()}},
+                     Effects::kNone});
+  }
+
+  LogicalResult print(PickBytesOp op) {
+    return define(call("__byte_perm", {printer_[op.getLow()], printer_[op.getHigh()], {fmt::format("{:#06x}", op.getChoice())}}));
+  }
+
   // An explicit rounding keeps ptxas from fusing a product into a sum.
   LogicalResult print(PairOp op) {
     const std::string function = stringifyPairOperation(op.getFunction()).str();
@@ -279,6 +290,13 @@ class Instructions {
   LogicalResult print(StoreSharedOp op) {
     const Access access{op.getValues().getTypes()};
     if (!access.is_legal()) return bad_access();
+    if (const std::optional<uint64_t> rank = op.getRank()) {
+      return assembly({fmt::format("store_to_block_{}_{}", *rank, access.form('_')),
+                       fmt::format(".reg .b32 remote; mapa.shared::cluster.u32 remote, $address, {}; "
+                                   "st.shared::cluster.{} [remote], {};",
+                                   *rank, access.form('.'), access.list("$value")),
+                       {{"address", op.getAddress()}, {"value", op.getValues()}}});
+    }
     return assembly({"store_shared_" + access.form('_'),
                      fmt::format("st.shared.{} [$address], {};", access.form('.'), access.list("$value")),
                      {{"address", op.getAddress()}, {"value", op.getValues()}}});
@@ -447,10 +465,10 @@ class Instructions {
     const char* element = element_name(op.getElement());
     const int depth = 8 * kMmaDepthBytes / bit_width(op.getElement());
     return assembly(
-        {fmt::format("mma_m16n8k{}_{}", depth, element),
+        {fmt::format("mma_m16n8k{}_{}{}", depth, element, op.getBElement() ? "_by_other" : ""),
          fmt::format(
-             "mma.sync.aligned.m16n8k{0}.row.col.{2}.{1}.{1}.{2} {{$result}}, {{$a}}, {{$b}}, {{$c}};", depth,
-             element, is_integer ? "s32" : "f32"),
+             "mma.sync.aligned.m16n8k{0}.row.col.{2}.{1}.{3}.{2} {{$result}}, {{$a}}, {{$b}}, {{$c}};", depth,
+             element, is_integer ? "s32" : "f32", element_name(op.getBElement().value_or(op.getElement()))),
          {{"a", inputs.slice(0, 4)}, {"b", inputs.slice(4, 2)}, {"c", inputs.slice(6, 4)}},
          Effects::kInPlace});
   }

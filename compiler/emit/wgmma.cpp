@@ -21,7 +21,7 @@ std::string wrapper(Printer& printer, thread::WgmmaOp op) {
   }
   const bool in_registers = static_cast<bool>(op.getARegisters());
   const std::string name = fmt::format(
-      "wgmma_m64n{}k{}_{}_{}{}{}", op.getN(), kMmaDepthBytes / bytes, element_name(op.getElement()),
+      "wgmma_m64n{}k{}_{}{}_{}{}{}", op.getN(), kMmaDepthBytes / bytes, element_name(op.getElement()), op.getBElement() ? "_by_other" : "",
       in_registers ? "rs" : "ss", op.getTransposeA() ? "_trans_a" : "", op.getTransposeB() ? "_trans_b" : "");
   const std::string a =
       in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5)
@@ -38,7 +38,7 @@ std::string wrapper(Printer& printer, thread::WgmmaOp op) {
       name, fmt::format(
                 R"(TL_INLINE void {name}({d_type}* d, {a_type} a, u64 b, bool accumulate) {{
   asm volatile("{{ .reg .pred accumulate; setp.ne.u32 accumulate, %{scale}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{element}.{element} "
+      "wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{element}.{b_element} "
       "{{{registers}}}, "
       "{a}, %{b}, accumulate{options}; }}"
       : {outputs}
@@ -50,7 +50,7 @@ std::string wrapper(Printer& printer, thread::WgmmaOp op) {
                                                      : "const u32*"),
                 fmt::arg("scale", count), fmt::arg("n", op.getN()), fmt::arg("k", kMmaDepthBytes / bytes),
                 fmt::arg("sum", is_integer ? "s32" : "f32"), fmt::arg("element", element_name(element)),
-                fmt::arg("registers", registers), fmt::arg("a", a), fmt::arg("b", count + 1),
+                fmt::arg("b_element", element_name(op.getBElement().value_or(element))), fmt::arg("registers", registers), fmt::arg("a", a), fmt::arg("b", count + 1),
                 fmt::arg("options", options), fmt::arg("outputs", outputs),
                 fmt::arg("a_inputs", in_registers ? llvm::join(words, ", ") : R"("l"(a))")));
 }

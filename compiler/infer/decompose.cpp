@@ -1,17 +1,18 @@
-// Leaves layout inference three kinds of statement: parallel loops that index fragments or their aligned
-// parts plainly, and tensor-core products and partial reductions of whole ones. Asynchronous copies stay as
+// Leaves layout inference three kinds of statement: parallel loops whose subscripts of fragments are known
+// for each iteration, and tensor-core products and partial reductions of whole ones. Asynchronous copies stay as
 // they are.
 //
 //   tl.reduce max %s, %m axis 1 {accumulate}   ->   tl.partial_reduce max %s, %t axis 1
 //                                                   tl.parallel { m(i) = max(m(i), t(i, 0)) }
 //
-// Any other access to a fragment, such as x(i, j + 1), goes to a shared copy of it.
+// Any other access to a fragment, such as x(i, order(j)), goes to a shared copy of it.
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/infer/staging.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -118,65 +119,15 @@ void decompose_product(tile::GemmOp gemm) {
   if (!gemm.getUnit()) multiply_by_elements(gemm);
 }
 
-// A shared tile can be far larger than the registers. This combines the parts of a large one element by
-// element, and leaves the reduction only one part's worth to do.
-bool fold_large_source(tile::ReduceOp reduce, Type working) {
-  constexpr int64_t kMostRegisters = 32;
-  const Value source = reduce.getSource();
-  const uint64_t axis = reduce.getAxis();
-  SmallVector<int64_t> shape(shape_of(source));
-  const int64_t length = shape[axis];
-  const int64_t across = tile::buffer_type(source).elements() / length;
-  shape[axis] = std::clamp<int64_t>(kMostRegisters * threads_at(reduce) / across, 1, length);
-  while (length % shape[axis] != 0) --shape[axis];
-  if (shape[axis] == length) return false;
-
-  OpBuilder builder(reduce);
-  const Location location = reduce.getLoc();
-  const Type term = element_of(reduce.getDestination());
-  const tile::Reduction kind = reduce.getKind();
-  const bool takes_magnitude = kind == tile::Reduction::AbsSum || kind == tile::Reduction::AbsMax;
-  const Value folded =
-      tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment), source, "_folded");
-  auto add_part = [&](Value start, bool is_first) {
-    tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
-      SmallVector<Value> at = indices;
-      at[axis] = builder.createOrFold<arith::AddIOp>(location, at[axis], start);
-      Value value = tile::convert(builder, location, tile::load_element(builder, location, source, at),
-                                  element_of(source), term);
-      value = tile::convert(builder, location, value, term, working);
-      if (takes_magnitude && isa<mlir::FloatType>(working))
-        value = math::AbsFOp::create(builder, location, value);
-      else if (takes_magnitude && working.isSignlessInteger() && !working.isInteger(1))
-        value = math::AbsIOp::create(builder, location, value);
-      if (!is_first)
-        value = tile::combine(builder, location, kind, working,
-                              tile::load_element(builder, location, folded, indices), value);
-      tile::store_element(builder, location, value, folded, indices);
-    });
-  };
-  add_part(tile::index_constant(builder, location, 0), true);
-  const Value step = tile::index_constant(builder, location, shape[axis]);
-  auto loop =
-      scf::ForOp::create(builder, location, step, tile::index_constant(builder, location, length), step);
-  builder.setInsertionPointToStart(loop.getBody());
-  add_part(loop.getInductionVar(), false);
-  reduce.getSourceMutable().assign(folded);
-  if (takes_magnitude)
-    reduce.setKind(kind == tile::Reduction::AbsSum ? tile::Reduction::Sum : tile::Reduction::Max);
-  return true;
-}
-
 void decompose_reduction(tile::ReduceOp reduce) {
   OpBuilder builder(reduce);
   const Location location = reduce.getLoc();
   const Value destination = reduce.getDestination();
   const Type element = element_of(destination);
   const Type working = isa<mlir::FloatType>(element) ? builder.getF32Type() : element;
-  const bool folded = is_shared(reduce.getSource()) && fold_large_source(reduce, working);
   Value source = reduce.getSource();
   // Terms take the destination's type before they are widened again to be combined.
-  const Type term = folded || working == element ? element_of(source) : element;
+  const Type term = working == element ? element_of(source) : element;
   if (!is_fragment(source) || !View(source).is_whole() || term != element_of(source)) {
     const Value held = tile::allocate_for(
         reduce, tile::BufferType::get(shape_of(source), term, Space::Fragment), source, "_held");
@@ -184,7 +135,8 @@ void decompose_reduction(tile::ReduceOp reduce) {
   }
   const uint64_t axis = reduce.getAxis();
   SmallVector<int64_t> shape(shape_of(source));
-  shape[axis] = 1;
+  for (const auto [extent, kept] : llvm::zip_equal(shape, kept_dims(reduce)))
+    if (kept == kNoDim) extent = 1;
   const Value reduced = tile::allocate_for(reduce, tile::BufferType::get(shape, working, Space::Fragment),
                                            source, "_" + stringifyReduction(reduce.getKind()));
   tile::PartialReduceOp::create(builder, location, reduce.getKind(), source, reduced, axis);
@@ -204,7 +156,7 @@ void decompose_reduction(tile::ReduceOp reduce) {
   reduce.erase();
 }
 
-// A thread writes only elements that it holds, and every holder of an element must write it.
+// An element can be written in registers only if one iteration, known beforehand, does that.
 bool is_regular(const Access& access, tile::ParallelOp loop) {
   if (!loop) return tile::buffer_type(access.root).elements() == 1;
   const std::optional<FragmentUse> use = fragment_use(access, loop);
@@ -220,8 +172,8 @@ void stage_irregular_accesses(tile::KernelOp kernel) {
   }
   for (auto [statement, fragment] : irregular) {
     remark(statement->getLoc(), "layouts")
-        << "'" << tile::name_of(fragment) << "' goes through shared memory here: it is "
-        << "not indexed by the plain indices of a parallel loop of its shape";
+        << "'" << tile::name_of(fragment) << "' goes through shared memory here: which iteration "
+        << "of a parallel loop takes which element is not known until the kernel runs";
     stage_through_shared(statement, fragment);
   }
 }

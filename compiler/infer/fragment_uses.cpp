@@ -5,66 +5,37 @@
 
 namespace tlc {
 
-std::optional<Layout> FragmentUse::part_layout() const {
-  const Layout whole = layout_of(fragment);
-  const auto is_cut = [&](const Digit& digit) {
-    return !digit.is_replica() && sizes[digit.dim] < shape_of(fragment)[digit.dim] &&
-           sizes[digit.dim] % (digit.stride * digit.extent) != 0;
-  };
-  if (llvm::any_of(whole.digits(Axis::Lane), is_cut) || llvm::any_of(whole.digits(Axis::Warp), is_cut))
-    return std::nullopt;
-  Digits registers = whole.digits(Axis::Register);
-  for (Digit& digit : registers) {
-    if (!is_cut(digit)) continue;
-    const int64_t size = sizes[digit.dim];
-    if (digit.stride % size != 0 && (size % digit.stride != 0 || digit.stride * digit.extent % size != 0))
-      return std::nullopt;
-    digit.extent = std::max<int64_t>(size / digit.stride, 1);
-  }
-  return Layout::fragment(registers, whole.digits(Axis::Lane), whole.digits(Axis::Warp));
+bool FragmentUse::is_whole() const {
+  return subscripts.as_projection() ||
+         (spans_loop && mlir::ShapedType::getNumElements({subscripts.extents().data(), subscripts.extents().size()}) >=
+                            tile::buffer_type(fragment).elements());
 }
 
 std::optional<Layout> FragmentUse::fragment_layout(const Layout& loop) const {
-  const Layout part = wanted_by(loop);
-  Digits registers = part.digits(Axis::Register);
-  for (int dim = 0; dim < std::ssize(sizes); ++dim) {
-    const int64_t parts = shape_of(fragment)[dim] / sizes[dim];
-    if (parts > 1 && (part.replicas() > 1 || part.extent(dim) != sizes[dim])) return std::nullopt;
-    registers.push_back({parts, dim, sizes[dim]});
-  }
-  return Layout::fragment(registers, part.digits(Axis::Lane), part.digits(Axis::Warp));
+  if (const std::optional<DimMap> map = subscripts.as_projection()) return loop.project(*map);
+  const std::optional<Moves> moves = subscripts.as_moves();
+  const std::optional<Layout> part = moves ? compose(loop, *moves) : std::nullopt;
+  std::optional<Layout> whole = part ? completed(*part, subscripts.shape()) : std::nullopt;
+  if (!part || !whole) return std::nullopt;
+  const bool is_padded = !llvm::all_of(llvm::enumerate(subscripts.extents()), [&](const auto& extent) {
+    return loop.extent(static_cast<int>(extent.index())) == extent.value();
+  });
+  const bool wastes = whole->size(Axis::Register) > part->size(Axis::Register) && (part->replicas() > 1 || is_padded);
+  return wastes ? std::nullopt : whole;
 }
 
-std::optional<Layout> FragmentUse::loop_layout(size_t loop_rank) const {
-  DimMap inverse(loop_rank, kNoDim);
-  for (auto [dim, loop_dim] : llvm::enumerate(map))
-    if (loop_dim != kNoDim) inverse[loop_dim] = static_cast<int>(dim);
-  const std::optional<Layout> part = part_layout();
-  return part ? std::optional(part->project(inverse)) : std::nullopt;
+std::optional<Layout> FragmentUse::loop_layout() const {
+  const std::optional<Moves> moves = subscripts.as_moves();
+  const std::optional<Moves> back = moves ? inverse(*moves, subscripts.shape()) : std::nullopt;
+  const std::optional<Layout> layout = back ? compose(layout_of(fragment), *back) : std::nullopt;
+  return layout && !layout->fault(subscripts.extents()) ? layout : std::nullopt;
 }
 
 std::optional<FragmentUse> fragment_use(const Access& access, tile::ParallelOp loop) {
-  FragmentUse use{.fragment = access.root, .writes = access.writes};
-  for (auto [index, extent] : llvm::zip_equal(indices_of(access.op), shape_of(access.buffer))) {
-    const Linear form = extent == 1 ? Linear() : Linear::of(index);
-    int dim = kNoDim;
-    for (auto [term, factor] : form.terms) {
-      auto argument = dyn_cast<mlir::BlockArgument>(term);
-      if (dim != kNoDim || factor != 1 || !argument || argument.getOwner() != loop.getBody())
-        return std::nullopt;
-      dim = static_cast<int>(argument.getArgNumber());
-      if (llvm::is_contained(use.map, dim)) return std::nullopt;
-    }
-    const int64_t size = dim == kNoDim ? 1 : loop.getExtents()[dim];
-    if (extent % size != 0 || form.constant % size != 0 || form.constant < 0 || form.constant >= extent)
-      return std::nullopt;
-    use.map.push_back(dim);
-    use.start.push_back(form.constant);
-    use.sizes.push_back(size);
-  }
-  use.spans_loop =
-      mlir::ShapedType::getNumElements(use.sizes) == mlir::ShapedType::getNumElements(loop.getExtents());
-  return use;
+  std::optional<Subscripts> subscripts = subscripts_of(access, loop);
+  if (!subscripts) return std::nullopt;
+  const bool spans_loop = subscripts->are_distinct();
+  return FragmentUse{access.op, access.root, std::move(*subscripts), access.writes, spans_loop};
 }
 
 bool scatters(tile::ParallelOp loop, const Layout& layout) {

@@ -1,31 +1,32 @@
-// The one constraint that a parallel loop puts on layouts: it needs, of each fragment that it indexes, a
-// projection of its own layout. It may index just a part, such as the right half, if registers alone tell
-// the parts apart.
+// What a parallel loop asks of the layouts of the fragments that it indexes, and they of its own.
 #pragma once
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/subscripts.h"
+#include "compiler/analysis/views.h"
 
 namespace tlc {
 
 struct FragmentUse {
+  Operation* op;
   Value fragment;
-  DimMap map;         // the loop's dimension for each of the fragment's
-  Coordinates start;  // of the part
-  Coordinates sizes;
+  Subscripts subscripts;
   bool writes;
   bool spans_loop;  // no two iterations use the same element
 
-  [[nodiscard]] bool is_whole() const { return ArrayRef(sizes) == shape_of(fragment); }
-  // What the part must have, and what it has.
-  [[nodiscard]] Layout wanted_by(const Layout& loop) const { return loop.project(map); }
-  [[nodiscard]] std::optional<Layout> part_layout() const;
-  // A layout of the fragment that suits the loop, unless it would waste registers on the other parts.
+  [[nodiscard]] bool is_whole() const;
+  // A layout of the fragment that suits the loop, unless it would waste registers on elements that the loop
+  // does not use.
   [[nodiscard]] std::optional<Layout> fragment_layout(const Layout& loop) const;
-  // The loop layout that runs each iteration where its element is. Only if `spans_loop`.
-  [[nodiscard]] std::optional<Layout> loop_layout(size_t loop_rank) const;
+  // The loop layout that runs each iteration where its element is, or among the threads that tell it from
+  // elements which the loop does not use. Only if `spans_loop`.
+  [[nodiscard]] std::optional<Layout> loop_layout() const;
+  [[nodiscard]] bool is_in_registers(const Layout& loop) const {
+    return own_places(layout_of(fragment), loop, subscripts, writes).has_value();
+  }
 };
 
-// Nothing unless each index is a constant, or an index of the loop plus a multiple of its extent.
+// Nothing unless the subscripts follow from the loop's indices and constants.
 std::optional<FragmentUse> fragment_use(const Access& access, tile::ParallelOp loop);
 SmallVector<FragmentUse> fragment_uses(tile::ParallelOp loop);
 

@@ -18,6 +18,7 @@
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -54,12 +55,12 @@ Preference preference_of(ParallelOp loop) {
     int64_t widest_global = 1;
     bool stores = false;
     for (const Access& access : all) {
-      const std::optional<Interleaving> interleaving = interleaving_of(access, index, longest);
+      const std::optional<int64_t> interleaving = interleaved_width(access, index, longest);
       if (!interleaving && !is_contiguous_along(access, index)) continue;
       // L1 gathers the pieces of scattered loads, but not of stores.
       const int64_t weight = kGlobalWeight + (access.writes ? 1 : 0);
       here.strength += is_global(access.root) && !is_broadcast(access, loop) ? weight : 1;
-      const int64_t width = interleaving ? interleaving->iterations : vector_width(access, index, longest);
+      const int64_t width = interleaving ? *interleaving : vector_width(access, index, longest);
       here.vector = std::max(here.vector, width);
       if (is_global(access.root)) widest_global = std::max(widest_global, width);
       stores |= is_global(access.root) && access.writes;
@@ -75,6 +76,10 @@ Preference preference_of(ParallelOp loop) {
     if (here.strength >= best.strength) best = here;
   }
   return best;
+}
+
+bool touches_tensors(ParallelOp loop) {
+  return llvm::any_of(accesses(loop), [](const Access& access) { return is_global(access.root); });
 }
 
 class Inference {
@@ -98,7 +103,7 @@ class Inference {
     choose_freely();
     for (tile::AllocOp alloc : kernel_.getOps<tile::AllocOp>()) {
       if (!is_fragment(alloc) || reduced_.contains(alloc)) continue;
-      assign(alloc, blocked_layout(shape_of(alloc), consumer_threads(kernel_), alloc.getType().rank() - 1, 1),
+      assign(alloc, blocked_layout(shape_of(alloc), point_threads(kernel_), alloc.getType().rank() - 1, 1),
              "nothing constrains it");
       propagate();
     }
@@ -145,18 +150,41 @@ class Inference {
       const Value fragment = settled_.front();
       settled_.pop_front();
       for (auto& [loop, use] : spanned_.lookup(fragment)) {
-        const std::optional<Layout> layout = use.loop_layout(loop.getExtents().size());
-        if (layout && !loop.getLayout() && !scatters(loop, *layout))
+        const std::optional<Layout> layout = loop.getLayout() ? std::nullopt : use.loop_layout();
+        // Replicas that a part leaves would sit idle while the others reach memory.
+        if (layout && !scatters(loop, *layout) &&
+            (layout->replicas() == layout_of(fragment).replicas() || !touches_tensors(loop)))
           assign(loop, *layout, "follows '" + tile::name_of(fragment) + "'");
       }
       for (tile::PartialReduceOp reduce : reductions_.lookup(fragment)) {
-        DimMap kept(shape_of(fragment).size());
-        std::iota(kept.begin(), kept.end(), 0);
-        kept[reduce.getAxis()] = kNoDim;
-        assign(reduce.getDestination(), layout_of(fragment).project(kept),
+        assign(reduce.getDestination(), layout_of(fragment).project(kept_dims(reduce)),
                "reduction of '" + tile::name_of(fragment) + "'");
       }
     }
+  }
+
+  // The smallest of the equal parts, such as halves, that loops take of fragments of this loop's shape.
+  [[nodiscard]] Coordinates part_of(ParallelOp loop) const {
+    Coordinates part = loop.getExtents().vec();
+    for (const auto& [fragment, uses] : spanned_) {
+      for (const auto& [other, use] : uses) {
+        if (shape_of(fragment) != loop.getExtents() || has_layout(fragment) || use.is_whole()) continue;
+        for (const Digits& moves : use.subscripts.as_moves().value_or(Moves()))
+          if (moves.size() == 1 && moves[0].stride == 1 && loop.getExtents()[moves[0].dim] % moves[0].extent == 0)
+            part[moves[0].dim] = std::gcd(part[moves[0].dim], moves[0].extent);
+      }
+    }
+    return part;
+  }
+
+  [[nodiscard]] Layout wide_layout(ParallelOp loop, const Preference& preference) const {
+    const auto blocked = [&](Shape shape) {
+      return blocked_layout(shape, threads_at(loop), preference.dim, preference.vector);
+    };
+    const Layout whole = blocked(loop.getExtents());
+    // It is better if registers alone tell the parts apart.
+    const Layout by_parts = completed(blocked(part_of(loop)), loop.getExtents()).value_or(whole);
+    return by_parts.size(Axis::Register) <= whole.size(Axis::Register) ? by_parts : whole;
   }
 
   void choose_freely() {
@@ -174,8 +202,7 @@ class Inference {
         assign(loop, layout_of_fewest_registers(loop.getExtents(), threads_at(loop), preference.dim),
                "to fit the registers");
       else
-        assign(loop, blocked_layout(loop.getExtents(), threads_at(loop), preference.dim, preference.vector),
-               "for wide, coalesced accesses");
+        assign(loop, wide_layout(loop, preference), "for wide, coalesced accesses");
       propagate();
     }
   }

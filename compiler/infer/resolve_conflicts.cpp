@@ -1,12 +1,13 @@
-// Inserts the conversions that inference has left necessary. Layouts that differ only in register order
-// need none in a loop, and a copy that is a mere renaming before a product. Otherwise the fragment goes
-// through shared memory. So does the part of a reduction that crosses warps.
+// Inserts the conversions that inference has left necessary, each by its cheapest route: a renaming of
+// registers, shuffles within each warp, or shared memory. That also serves the part of a reduction that crosses
+// warps.
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/infer/fragment_uses.h"
-#include "compiler/infer/staging.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/tile/remarks.h"
+#include "compiler/analysis/folding.h"
+#include "compiler/infer/conversions.h"
 
 namespace tlc {
 namespace {
@@ -17,38 +18,6 @@ void run_in(ParallelOp loop, const Layout& layout) {
   loop.setLayoutAttr(tile::LayoutAttr::get(loop.getContext(), layout));
 }
 
-// Replicas of an iteration would read such a buffer while its one owner writes it.
-bool updates_memory(ParallelOp loop) {
-  return llvm::any_of(accesses(loop), [&](const Access& access) {
-    return is_in_memory(access.root) && !access.writes && writes(loop, access.root);
-  });
-}
-
-void resolve_loop(ParallelOp loop) {
-  const SmallVector<FragmentUse> uses = fragment_uses(loop);
-  if (const auto* written = llvm::find_if(uses, std::mem_fn(&FragmentUse::writes)); written != uses.end()) {
-    const std::optional<Layout> in_place = written->loop_layout(loop.getExtents().size());
-    if (in_place && !scatters(loop, *in_place)) run_in(loop, *in_place);
-  }
-  const Layout layout = loop.getLayoutAttr().getValue();
-  DenseSet<Value> staged;
-  auto stage = [&](Value fragment) {
-    if (!staged.insert(fragment).second) return;
-    remark(loop.getLoc(), "layouts") << "'" << tile::name_of(fragment)
-                                     << "' is converted to another layout here, through "
-                                     << tile::buffer_type(fragment).elements() * element_bytes(fragment)
-                                     << " bytes of shared memory";
-    stage_through_shared(loop, fragment);
-  };
-  for (const FragmentUse& use : uses) {
-    const std::optional<Layout> part = use.part_layout();
-    if (!part || !part->same_owners(use.wanted_by(layout))) stage(use.fragment);
-  }
-  if (layout.replicas() == 1 || !updates_memory(loop)) return;
-  for (const FragmentUse& use : uses)
-    if (use.writes) stage(use.fragment);
-}
-
 void resolve_operand(tile::GemmOp gemm, mlir::OpOperand& operand, const Layout& wanted) {
   const Value fragment = operand.get();
   if (layout_of(fragment) == wanted) return;
@@ -56,9 +25,10 @@ void resolve_operand(tile::GemmOp gemm, mlir::OpOperand& operand, const Layout& 
   const Value converted = tile::allocate_like(gemm, fragment, tile::Space::Fragment, "_converted");
   set_layout(converted, wanted, "operand of a product");
   OpBuilder builder(gemm);
-  if (!is_accumulator || !gemm.getClear()) tile::build_copy_loop(builder, gemm.getLoc(), fragment, converted);
+  if (!is_accumulator || !gemm.getClear())
+    run_in(tile::build_copy_loop(builder, gemm.getLoc(), fragment, converted), wanted);
   builder.setInsertionPointAfter(gemm);
-  if (is_accumulator) tile::build_copy_loop(builder, gemm.getLoc(), converted, fragment);
+  if (is_accumulator) run_in(tile::build_copy_loop(builder, gemm.getLoc(), converted, fragment), wanted);
   operand.set(converted);
 }
 
@@ -68,9 +38,11 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
   const Value result = reduce.getDestination();
   const Layout holders = layout_of(result);
   Digits warps = layout_of(reduce.getSource()).digits(Axis::Warp);
+  const DimMap kept = kept_dims(reduce);
   int64_t parts = 1;
   for (Digit& digit : warps)
-    if (digit.dim == axis) digit.stride = std::exchange(parts, parts * digit.extent);
+    if (!digit.is_replica() && kept[digit.dim] == kNoDim)
+      digit = {digit.extent, axis, std::exchange(parts, parts * digit.extent)};
   if (parts == 1) return;
 
   SmallVector<int64_t> shape(shape_of(result));
@@ -87,7 +59,7 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
   OpBuilder builder(reduce.getContext());
   builder.setInsertionPointAfter(reduce);
   run_in(tile::build_copy_loop(builder, location, partial, exchange), layout_of(partial));
-  tile::build_parallel(builder, location, shape_of(result), [&](ValueRange indices) {
+  const ParallelOp combining = tile::build_parallel(builder, location, shape_of(result), [&](ValueRange indices) {
     SmallVector<Value> position = indices;
     Value total;
     for (int64_t part = 0; part < parts; ++part) {
@@ -97,6 +69,7 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
     }
     tile::store_element(builder, location, total, result, indices);
   });
+  run_in(combining, holders);
 }
 
 }  // namespace
@@ -107,7 +80,7 @@ void resolve_conflicts(tile::KernelOp kernel) {
     resolve_operand(gemm, gemm.getCMutable(), gemm.getLayoutAttr().getValue());
   }
   for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) resolve_reduction(reduce);
-  for (const ParallelOp loop : all_in<ParallelOp>(kernel)) resolve_loop(loop);
+  convert_for_loops(kernel);
 }
 
 }  // namespace tlc

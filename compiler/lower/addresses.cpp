@@ -100,12 +100,6 @@ Layout thread_digits(const Layout& layout, ArrayRef<int> new_dims) {
   return Layout::fragment({}, renumbered(Axis::Lane), renumbered(Axis::Warp));
 }
 
-Digits matrix_address_lanes(int row_dim, int column_dim, bool transposed, int element_bytes) {
-  return {{8, transposed ? column_dim : row_dim, 1},
-          {2, row_dim, 8},
-          {2, column_dim, kVectorBytes / element_bytes}};
-}
-
 Int slot_address(Lowering& code, Value base) {
   const View view(base);
   const Int start = code.shared(offset_of(view.root));

@@ -27,10 +27,6 @@ struct Place {
 
 // Renumbers the dimensions of the lane and warp digits, and drops the register digits.
 Layout thread_digits(const Layout& layout, ArrayRef<int> new_dims);
-// The lanes' part in an ldmatrix or stmatrix of 16 rows of 32 bytes. With `transposed`, memory runs along
-// rows.
-Digits matrix_address_lanes(int row_dim, int column_dim, bool transposed, int element_bytes = 2);
-
 // The address of a shared tile's current slot, or of the one that a tl.slot names.
 Int slot_address(Lowering& code, Value base);
 // In bytes from the slot's start, without the swizzle.

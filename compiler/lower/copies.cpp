@@ -7,6 +7,7 @@
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/rings.h"
 #include "compiler/select/merged_boxes.h"
+#include "compiler/analysis/chunks.h"
 
 namespace tlc {
 namespace {

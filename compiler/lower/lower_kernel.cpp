@@ -144,6 +144,7 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::ParallelOp op) { lower_parallel(code, op); })
       .Case([&](tile::GemmOp op) { lower_gemm(code, op); })
       .Case([&](tile::PartialReduceOp op) { lower_partial_reduce(code, op); })
+      .Case([&](tile::ConvertOp op) { lower_convert(code, op); })
       .Case([&](tile::WarpAnyOp op) { lower_warp_any(code, op); })
       .Case([&](tile::CopyOp op) {
         if (is_channel_load(op) && op.getUnit() == tile::CopyUnit::Tma)

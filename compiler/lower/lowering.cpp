@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/ranges.h"
 #include "mlir/IR/OperationSupport.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -137,10 +138,13 @@ Value Lowering::registers(Value buffer) {
   const InsertionGuard guard(*this);
   setInsertionPointToStart(alloc_of(buffer).getOutlivesPoint() ? role_scope_ : point_scope);
 
-  const int64_t places = is_fragment(buffer) ? layout_of(buffer).size(Axis::Register) : 1;
-  const Value declared =
-      declare_registers(tile::name_of(buffer), places / packing(buffer),
-                        is_packed(buffer) ? getI32Type() : tile::scalar_type(element_of(buffer)));
+  int64_t places = is_fragment(buffer) ? layout_of(buffer).size(Axis::Register) / packing(buffer) : 1;
+  Type element = is_packed(buffer) ? getI32Type() : element_of(buffer);
+  if (const std::optional<Folding> folding = folding_of(buffer)) {
+    places = folding->partial_layout(layout_of(buffer)).size(Axis::Register);
+    element = folding->element;
+  }
+  const Value declared = declare_registers(tile::name_of(buffer), places, tile::scalar_type(element));
   values.map(buffer, declared);
   return declared;
 }

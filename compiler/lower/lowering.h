@@ -94,6 +94,13 @@ void lower_block(Lowering& code, Block& block);
 void lower_parallel(Lowering& code, tile::ParallelOp loop);
 void lower_gemm(Lowering& code, tile::GemmOp gemm);
 void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce);
+// For a fragment that has a `Folding`: empties its partial results, and folds a term into one of them. A
+// product that `may_fuse` is not rounded on its own.
+void begin_folding(Lowering& code, Value fragment);
+void fold_term(Lowering& code, Value fragment, Int place, Value term, bool may_fuse);
+void lower_convert(Lowering& code, tile::ConvertOp convert);
+// Of a value of any type; the arguments are those of thread.shuffle.
+Value shuffle(Lowering& code, Value value, Value lane, bool butterfly);
 void lower_warp_any(Lowering& code, tile::WarpAnyOp any);
 void lower_runs(Lowering& code, tile::CopyOp copy);
 void lower_copy(Lowering& code, tile::CopyOp copy);

@@ -3,32 +3,19 @@
 // is done once, accesses to consecutive elements become one vector access, and accesses to a 16 x 16 block
 // become ldmatrix or stmatrix. Where control flow differs within a chunk, it splits.
 #include "compiler/analysis/linear.h"
-#include "compiler/analysis/vectors.h"
-#include "compiler/infer/fragment_uses.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/lower/addresses.h"
+#include "compiler/analysis/chunks.h"
+#include "compiler/analysis/folding.h"
+#include "compiler/analysis/subscripts.h"
 
 namespace tlc {
 namespace {
 
-constexpr int kMatrixElements = 8;     // of one thread, in a 16 x 16 block
-constexpr int kUnrolledElements = 32;  // of a loop that indexes no registers
+constexpr int kUnrolledElements = 32;  // of a loop whose chunks all use the same registers
 
 // Elements of a chunk that run together.
 using Group = SmallVector<int>;
-
-// One of the loop's indices over a constant.
-struct Quotient {
-  int dim = kNoDim;
-  int64_t divisor = 1;
-};
-
-// The indices of an access, where each is a constant or a quotient plus a constant.
-struct PlainIndices {
-  DimMap map;
-  Coordinates divisors;
-  Coordinates offsets;
-};
 
 // Threads whose coordinates differ by less than a divisor become replicas.
 Digits divided(const Digits& digits, const Coordinates& divisors) {
@@ -47,18 +34,17 @@ class LoopLowering {
   LoopLowering(Lowering& code, tile::ParallelOp loop)
       : code_(code),
         loop_(loop),
-        layout_(loop.getLayoutAttr().getValue()),
-        rank_(static_cast<int>(loop.getExtents().size())) {
-    bool loads_tensors = false;
+        chunks_(loop, loop.getLayoutAttr().getValue()),
+        layout_(chunks_.layout()),
+        rank_(static_cast<int>(loop.getExtents().size())),
+        width_(chunks_.width()) {
     for (const Access& access : accesses(loop)) {
-      uses_fragments_ |= is_fragment(access.root);
-      writes_fragments_ |= is_fragment(access.root) && access.writes;
-      width_ = std::max(width_, width_for(access));
-      loads_tensors |= is_global(access.root) && !access.writes;
+      if (!is_fragment(access.root)) continue;
+      writes_fragments_ |= access.writes;
+      const std::vector<int64_t>& places = places_[access.op] = places_of(access);
+      indexes_registers_ |= !std::equal(places.begin() + width_, places.end(), places.begin());
+      if (folding_of(access.root)) begin_folding(code_, access.root);
     }
-    if (loads_tensors && !uses_fragments_ && !contains<scf::IfOp, scf::ForOp>(loop)) width_ = batch_width();
-    for (int64_t first = 0; first < layout_.size(Axis::Register); first += width_)
-      chunk_starts_.push_back(at(first));
   }
 
   void run() {
@@ -66,25 +52,19 @@ class LoopLowering {
     const Value owner = is_owner(code_, layout_);
     stores_ = writes_fragments_ ? owner : code_.boolean(true);
     code_.when(writes_fragments_ ? code_.boolean(true) : owner, [&] {
-      const int64_t chunks = std::ssize(chunk_starts_);
-
+      const int64_t chunks = std::ssize(chunks_.starts());
       code_.repeat(
           chunks, [&](Int chunk) { emit_chunk(chunk); },
-          uses_fragments_ || chunks * width_ <= kUnrolledElements
+          indexes_registers_ || chunks * width_ <= (writes_fragments_ ? kMaxRegisters : kUnrolledElements)
               ? 0
               : std::max(kUnrolledElements / width_ / 2, 1));
     });
   }
 
  private:
-  [[nodiscard]] Coordinates at(int64_t place) const {
-    return layout_.coordinates(Axis::Register, place, rank_);
-  }
+  [[nodiscard]] Coordinates at(int64_t place) const { return chunks_.at(place); }
   Value index(int dim) { return loop_.getBody()->getArgument(dim); }
-  [[nodiscard]] bool is_padded(int dim) { return layout_.extent(dim) > loop_.getExtents()[dim]; }
   Int chunk() { return code_.integer(chunk_); }
-
-  // ---- What an access can use
 
   // How many consecutive registers hold consecutive elements, as a power of two.
   [[nodiscard]] int64_t run_length() const {
@@ -94,97 +74,20 @@ class LoopLowering {
                : std::gcd<int64_t>(registers[0].extent, kVectorBytes);
   }
 
-  int64_t vector_for(const Access& access, int64_t most) {
-    return most == 1 ? 1 : vector_width(access, index(layout_.digits(Axis::Register)[0].dim), most);
-  }
-
-  std::optional<Interleaving> interleaving(const Access& access, int64_t most) {
-    const Digits& registers = layout_.digits(Axis::Register);
-    if (most > 1) return interleaving_of(access, index(registers[0].dim), most);
-    for (int dim = 0; dim < rank_; ++dim)
-      if (std::optional<Interleaving> found = interleaving_of(access, index(dim), 1)) return found;
-    return std::nullopt;
-  }
-
-  // Whether dividing a coordinate is dividing each of its digits, which then never carry.
-  [[nodiscard]] bool divides_digits(int dim, int64_t divisor) const {
-    return llvm::all_of(kAxes, [&](Axis axis) {
-      return llvm::all_of(layout_.digits(axis), [&](const Digit& digit) {
-        const int64_t reach = digit.stride * digit.extent;
-        return digit.dim != dim || digit.stride % divisor == 0 || divisor % reach == 0 ||
-               (divisor % digit.stride == 0 && reach % divisor == 0);
-      });
-    });
-  }
-
-  std::optional<Quotient> as_quotient(Value value) {
-    auto division = value.getDefiningOp<arith::FloorDivSIOp>();
-    auto dividend = dyn_cast<mlir::BlockArgument>(division ? division.getLhs() : value);
-    if (!dividend || dividend.getOwner() != loop_.getBody()) return std::nullopt;
-    const Quotient found{static_cast<int>(dividend.getArgNumber()),
-                         division ? mlir::getConstantIntValue(division.getRhs()).value_or(0) : 1};
-    return found.divisor >= 1 && divides_digits(found.dim, found.divisor) ? std::optional(found)
-                                                                          : std::nullopt;
-  }
-
-  std::optional<PlainIndices> plain_indices(Operation* access) {
-    PlainIndices plain;
-    for (const Value position : indices_of(access)) {
-      const Linear form = Linear::of(position);
-      std::optional<Quotient> term = Quotient();
-      if (!form.terms.empty()) {
-        term = form.terms.size() == 1 && form.terms.front().second == 1
-                   ? as_quotient(form.terms.front().first)
-                   : std::nullopt;
-        if (!term || llvm::is_contained(plain.map, term->dim)) return std::nullopt;
-      }
-      if (form.constant < 0) return std::nullopt;
-      plain.map.push_back(term->dim);
-      plain.divisors.push_back(term->divisor);
-      plain.offsets.push_back(form.constant);
+  // The fragment's place for each of the loop's.
+  std::vector<int64_t> places_of(const Access& access) {
+    const Layout layout = layout_of(access.root);
+    const std::optional<Subscripts> subscripts = subscripts_of(access, loop_);
+    std::optional<std::vector<int64_t>> places =
+        subscripts ? own_places(layout, layout_, *subscripts, /*writes=*/false) : std::nullopt;
+    if (!places) llvm::report_fatal_error("layout inference has left a thread without its element");
+    if (const std::optional<Folding> folding = folding_of(access.root)) {
+      const Layout partial = folding->partial_layout(layout);
+      const auto rank = static_cast<int>(folding->kept.size());
+      for (int64_t& place : *places)
+        place = partial.index(Axis::Register, layout.coordinates(Axis::Register, place, rank));
     }
-    return plain;
-  }
-
-  // Whether an access is an ldmatrix or stmatrix, and if so whether a transposing one.
-  std::optional<bool> matrix_form(const Access& access) {
-    const std::optional<MatrixDims> dims = matrix_dims(layout_);
-    if (!dims || !is_shared(access.root) || element_bytes(access.root) != 2 ||
-        access.op->getParentOp() != loop_ || isa<tile::AtomicOp>(access.op) ||
-        (access.writes && !target_of(loop_).has(kStoreMatrix)) ||
-        llvm::any_of(llvm::seq(rank_), [&](int dim) { return is_padded(dim); }))
-      return std::nullopt;
-    const std::optional<PlainIndices> plain = plain_indices(access.op);
-    if (!plain || llvm::any_of(plain->divisors, [](int64_t divisor) { return divisor > 1; }))
-      return std::nullopt;
-    for (const int dim : {dims->column, dims->row})
-      if (vector_width(access, index(dim), kMatrixElements) == kMatrixElements) return dim == dims->row;
-    return std::nullopt;
-  }
-
-  // A chunk issues all of its loads before it stores anything, so a wide one hides their latency.
-  [[nodiscard]] int batch_width() const {
-    constexpr int64_t kElements = 32;
-    int64_t width = 1;
-    for (const Digit& digit : layout_.digits(Axis::Register)) {
-      // A 16 x 16 block spans several digits, and is a chunk by itself.
-      if (width == 1 && digit.extent % width_ != 0) return width_;
-      int64_t factor = std::min(digit.extent, kElements / width);
-      while (digit.extent % factor != 0 || (width == 1 && factor % width_ != 0)) --factor;
-      width *= factor;
-      if (factor < digit.extent) break;
-    }
-    return static_cast<int>(width);
-  }
-
-  int width_for(const Access& access) {
-    if (matrix_form(access)) return kMatrixElements;
-    if (const std::optional<Interleaving> found = interleaving(access, run_length()))
-      return static_cast<int>(found->iterations);
-    if (is_in_memory(access.root)) return static_cast<int>(vector_for(access, run_length()));
-    return is_packed(access.root) && layout_.size(Axis::Register) > 1
-               ? static_cast<int>(std::gcd(packing(access.root), layout_.digits(Axis::Register)[0].extent))
-               : 1;
+    return *places;
   }
 
   // ---- Values
@@ -224,7 +127,7 @@ class LoopLowering {
   void emit_chunk(Int chunk) {
     chunk_ = chunk;
     values_.assign(width_, {});
-    const Ints start = Place{layout_, chunk_starts_, chunk}.coordinates(code_);
+    const Ints start = Place{layout_, chunks_.starts(), chunk}.coordinates(code_);
     start_ = start;
     std::map<std::pair<int, int64_t>, Value> coordinates;
     std::map<std::pair<int, int64_t>, Value> bounds;
@@ -234,7 +137,7 @@ class LoopLowering {
         Value& coordinate = coordinates[{dim, delta}];
         if (!coordinate) coordinate = start[dim] + delta;
         values_[element].map(index(dim), coordinate);
-        if (!is_padded(dim)) continue;
+        if (!chunks_.is_padded(dim)) continue;
         // A run that cannot straddle the end is tested at its start.
         const int64_t extent = loop_.getExtents()[dim];
         const int64_t tested =
@@ -268,14 +171,10 @@ class LoopLowering {
   // Gives one value to the elements that have the same `index / constant`, so that they share a packed word.
   bool emit_quotient(Operation* op, const Group& group) {
     const std::optional<Quotient> quotient =
-        isa<arith::FloorDivSIOp>(op) ? as_quotient(op->getResult(0)) : std::nullopt;
-    if (!quotient) return false;
+        isa<arith::FloorDivSIOp>(op) ? chunks_.as_quotient(op->getResult(0)) : std::nullopt;
+    if (!quotient || !chunks_.never_carries(*quotient)) return false;
     const int dim = quotient->dim;
     const int64_t divisor = quotient->divisor;
-    // A chunk may cut a digit anywhere, so that its start and an element's distance from that carry.
-    for (const Coordinates& start : chunk_starts_)
-      for (const int element : group)
-        if (start[dim] % divisor + at(element)[dim] % divisor >= divisor) return false;
     std::map<int64_t, Group> alike;
     for (const int element : group) alike[at(element)[dim] / divisor].push_back(element);
     for (const auto& [delta, part] : alike) define(part, op->getResult(0), start_[dim] / divisor + delta);
@@ -285,7 +184,7 @@ class LoopLowering {
   // `index % constant` is known for each element where every chunk starts at a multiple of the constant.
   bool emit_remainder(Operation* op, const Group& group) {
     auto multiple = isa<arith::SubIOp>(op) ? op->getOperand(1).getDefiningOp<arith::MulIOp>() : nullptr;
-    const std::optional<Quotient> quotient = multiple ? as_quotient(multiple.getLhs()) : std::nullopt;
+    const std::optional<Quotient> quotient = multiple ? chunks_.as_quotient(multiple.getLhs()) : std::nullopt;
     if (!quotient || op->getOperand(0) != index(quotient->dim) ||
         mlir::getConstantIntValue(multiple.getRhs()) != quotient->divisor)
       return false;
@@ -293,7 +192,7 @@ class LoopLowering {
     const int64_t divisor = quotient->divisor;
     const auto cuts = [&](const Digit& digit) { return digit.dim == dim && digit.stride % divisor != 0; };
     if (llvm::any_of(layout_.digits(Axis::Lane), cuts) || llvm::any_of(layout_.digits(Axis::Warp), cuts) ||
-        llvm::any_of(chunk_starts_, [&](const Coordinates& start) { return start[dim] % divisor != 0; }))
+        llvm::any_of(chunks_.starts(), [&](const Coordinates& start) { return start[dim] % divisor != 0; }))
       return false;
     for (const int element : group)
       define({element}, op->getResult(0), code_.i64(at(element)[dim] % divisor));
@@ -386,20 +285,19 @@ class LoopLowering {
   std::vector<Coordinates> steps_of(int element, const DimMap& map) {
     const Coordinates delta = at(element);
     std::vector<Coordinates> steps;
-    for (const Coordinates& start : chunk_starts_) {
+    for (const Coordinates& start : chunks_.starts()) {
       Coordinates& step = steps.emplace_back();
       for (const int dim : map) step.push_back(dim == kNoDim ? 0 : start[dim] + delta[dim]);
     }
     return steps;
   }
 
+  // The element's place in each chunk.
   Table places_of(const Access& access, int element) {
-    const Layout layout = layout_of(access.root);
-    const FragmentUse use = fragment_use(access, loop_).value_or(FragmentUse());
-    const int64_t first = layout.index(Axis::Register, use.start);
-    return llvm::map_to_vector<6>(steps_of(element, use.map), [&](const Coordinates& step) {
-      return first + layout.index(Axis::Register, step);
-    });
+    const std::vector<int64_t>& all = places_[access.op];
+    Table places;
+    for (size_t place = element; place < all.size(); place += width_) places.push_back(all[place]);
+    return places;
   }
 
   // For places that are always the same part of their words.
@@ -425,6 +323,14 @@ class LoopLowering {
   }
 
   void emit_fragment_store(const Access& access, const Group& group) {
+    if (folding_of(access.root)) {
+      for (const int element : group) {
+        const Value term = value(element, access.op->getOperand(0));
+        fold_term(code_, access.root, code_.lookup(chunk(), places_of(access, element)), term,
+                  access.op->getOperand(0).hasOneUse());
+      }
+      return;
+    }
     const int count = packing(access.root);
     for (ArrayRef<int> rest = group; !rest.empty();) {
       const Table places = places_of(access, rest.front());
@@ -448,7 +354,7 @@ class LoopLowering {
   // `lanes` replaces the loop's own lane digits.
   Address address_for(const Access& access, int element, const Digits& lanes) {
     const std::optional<PlainIndices> plain =
-        is_shared(access.root) ? plain_indices(access.op) : std::nullopt;
+        is_shared(access.root) ? chunks_.plain_indices(access.op) : std::nullopt;
     if (!plain) {
       const SmallVector<Value> indices = values(element, indices_of(access.op));
       return address_of(code_, access.buffer,
@@ -487,63 +393,29 @@ class LoopLowering {
     define_loaded(access, group, unpack_words(code_, load.getValues(), access.op->getResult(0).getType()));
   }
 
-  // How many of the first elements make one aligned access of at most `widest`.
-  static int64_t leading_run(ArrayRef<int> elements, int64_t widest) {
-    int64_t count = widest;
-    while (elements.front() % count != 0 || std::ssize(elements) < count ||
-           elements[count - 1] != elements.front() + count - 1)
-      count /= 2;
-    return count;
+  // The address of the element that lies `distance` after the one that `access` names.
+  Address address_beside(const Access& access, int element, int64_t distance) {
+    if (distance == 0) return address_for(access, element, layout_.digits(Axis::Lane));
+    auto indices = llvm::map_to_vector(values(element, indices_of(access.op)),
+                                       [&](Value at) { return code_.integer(at); });
+    Int& inner = indices[contiguous_dim(access.root)];
+    inner = inner + distance;
+    return address_of(code_, access.buffer, indices);
   }
 
   void emit_atomic(tile::AtomicOp atomic, const Group& group) {
     const Access access{atomic, atomic.getBuffer(), tile::root_of(atomic.getBuffer()), true};
-    const int64_t widest =
-        vector_for(access, std::gcd(atomic_run(atomic), std::gcd<int64_t>(run_length(), width_)));
-    for (ArrayRef<int> rest = group; !rest.empty();) {
-      const ArrayRef<int> run = rest.take_front(leading_run(rest, widest));
+    for (const Run& run : chunks_.runs(access, group, atomic_run(atomic))) {
+      const int first = run.pieces.front().element;
       SmallVector<Value> operands;
-      for (const int element : run) operands.append(values(element, atomic.getValues()));
-      const Value old = lower_atomic(
-          code_, atomic, address_for(access, run.front(), layout_.digits(Axis::Lane)), operands, stores_);
-      if (atomic.getOld())
-        code_.make<thread::SetOp>(old, values_[run.front()].lookup(atomic.getOld()), code_.i32(0));
-      rest = rest.drop_front(run.size());
-    }
-  }
-
-  void emit_interleaved(const Access& access, const Group& group, const Interleaving& found) {
-    const int64_t step = std::ssize(found.members);
-    const int64_t own = llvm::find(found.members, access.op) - found.members.begin();
-    for (ArrayRef<int> rest = group; !rest.empty();) {
-      const ArrayRef<int> run = rest.take_front(leading_run(rest, found.iterations));
-      rest = rest.drop_front(run.size());
-      auto indices = llvm::map_to_vector(values(run.front(), indices_of(access.op)),
-                                         [&](Value at) { return code_.integer(at); });
-      Int& inner = indices[contiguous_dim(access.root)];
-      inner = inner - own;
-      const Address address = address_of(code_, access.buffer, indices);
-      SmallVector<Value> elements;
-      if (!access.writes) elements = load_run(code_, address, step * std::ssize(run));
-      for (const auto [position, element] : llvm::enumerate(run)) {
-        for (const auto [offset, member] : llvm::enumerate(found.members)) {
-          if (access.writes)
-            elements.push_back(value(element, member->getOperand(0)));
-          else
-            define({element}, member->getResult(0), elements[position * step + offset]);
-        }
-      }
-      if (access.writes) store_run(code_, address, elements, stores_);
+      for (const Run::Piece& piece : run.pieces) operands.append(values(piece.element, atomic.getValues()));
+      const Value old = lower_atomic(code_, atomic, address_beside(access, first, 0), operands, stores_);
+      if (atomic.getOld()) code_.make<thread::SetOp>(old, values_[first].lookup(atomic.getOld()), code_.i32(0));
     }
   }
 
   void emit_memory_access(const Access& access, const Group& group) {
-    if (const std::optional<Interleaving> found =
-            interleaving(access, std::gcd<int64_t>(run_length(), width_))) {
-      if (found->place == access.op) emit_interleaved(access, group, *found);
-      return;
-    }
-    if (const std::optional<bool> transposed = matrix_form(access))
+    if (const std::optional<bool> transposed = chunks_.matrix_form(access))
       return emit_matrix_access(access, group, *transposed);
     // Elements that read the same place follow the first of them.
     const SmallVector<Group> alike =
@@ -551,28 +423,30 @@ class LoopLowering {
     const Group leaders =
         access.writes ? group
                       : llvm::map_to_vector<12>(alike, [](const Group& part) { return part.front(); });
-    const int64_t widest = vector_for(access, std::gcd<int64_t>(run_length(), width_));
-    for (ArrayRef<int> rest = leaders; !rest.empty();) {
-      const int64_t count = leading_run(rest, widest);
-      const Address address = address_for(access, rest.front(), layout_.digits(Axis::Lane));
-      if (access.writes)
-        store_run(code_, address, stored_by(access, rest.take_front(count)), stores_);
-      else
-        define_loaded(access, rest.take_front(count), load_run(code_, address, count));
-      rest = rest.drop_front(count);
+    for (const Run& run : chunks_.runs(access, leaders)) {
+      const Address address = address_beside(access, run.pieces.front().element, run.pieces.front().distance);
+      SmallVector<Value> moved =
+          access.writes ? SmallVector<Value>(run.length()) : load_run(code_, address, run.length());
+      for (const Run::Piece& piece : run.pieces) {
+        if (access.writes)
+          moved[piece.position] = value(piece.element, piece.op->getOperand(0));
+        else
+          define(alike[llvm::find(leaders, piece.element) - leaders.begin()], piece.op->getResult(0),
+                 moved[piece.position]);
+      }
+      if (access.writes) store_run(code_, address, moved, stores_);
     }
-    for (const Group& part : alike)
-      define(part, access.op->getResult(0), value(part.front(), access.op->getResult(0)));
   }
 
   Lowering& code_;
   tile::ParallelOp loop_;
-  Layout layout_;
+  Chunks chunks_;
+  const Layout& layout_;
   int rank_;
-  int width_ = 1;
-  bool uses_fragments_ = false;
+  int width_;
+  DenseMap<Operation*, std::vector<int64_t>> places_;  // of each access to a fragment
+  bool indexes_registers_ = false;
   bool writes_fragments_ = false;
-  std::vector<Coordinates> chunk_starts_;
   Value stores_;  // whether this thread's stores to memory count
   Value chunk_;
   Ints start_;                           // the coordinates of its first element

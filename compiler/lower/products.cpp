@@ -5,6 +5,7 @@
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/rings.h"
+#include "compiler/analysis/chunks.h"
 
 namespace tlc {
 namespace {
@@ -107,6 +108,12 @@ class Descriptor {
   Value low_;
 };
 
+// That of B, unless it is that of A.
+mlir::TypeAttr other_element(tile::GemmOp gemm) {
+  const Type element = element_of(gemm.getB());
+  return element == element_of(gemm.getA()) ? nullptr : mlir::TypeAttr::get(element);
+}
+
 void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
   const Share share(gemm);
   const int64_t columns = wgmma_columns(gemm);
@@ -128,7 +135,7 @@ void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
         const Value a_low = a ? Value(a->low(share.row_of(band), step)) : Value();
         code.make<thread::WgmmaOp>(accumulator, first, a_registers, a_first, a_low, b.low(column, step),
                                    accumulate, columns, element_of(gemm.getA()), a ? a->high() : 0, b.high(),
-                                   a && a->is_transposed(), b.is_transposed());
+                                   a && a->is_transposed(), b.is_transposed(), other_element(gemm));
       }
     }
   });
@@ -232,7 +239,7 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
     for (int place = 0; place < kBlockRegisters; ++place)
       inputs.push_back(code.make<thread::GetOp>(sum, accumulator, first + place));
     auto product = code.make<thread::MmaSyncOp>(SmallVector<Type>(kBlockRegisters, sum), inputs,
-                                                element_of(gemm.getA()));
+                                                element_of(gemm.getA()), other_element(gemm));
     for (int place = 0; place < kBlockRegisters; ++place)
       code.make<thread::SetOp>(product.getResult(place), accumulator, first + place);
   };

@@ -1,22 +1,12 @@
 // Lowers what combines the elements of a warp: each thread's own first, then butterfly shuffles or a vote.
 #include "compiler/lower/addresses.h"
 #include "compiler/rewrite/builders.h"
+#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
 
 using tile::Reduction;
-
-Value shuffle_xor(Lowering& code, Value value, int64_t mask) {
-  const Type type = value.getType();
-  auto word = [&](Value part) -> Value { return code.make<thread::ShuffleOp>(part, code.i32(mask), true); };
-  if (type.getIntOrFloatBitWidth() == 32) return word(value);
-  if (!type.isInteger(64))
-    return code.make<arith::TruncIOp>(type, word(code.make<arith::ExtUIOp>(code.getI32Type(), value)));
-  const Int low = code.integer(code.make<arith::ExtUIOp>(type, word(code.integer(value).to_i32())));
-  const Int high = code.integer(word((code.integer(value) >> 32).to_i32())).to_i64();
-  return high * (int64_t{1} << 32) + low;
-}
 
 // What padding contributes.
 Value identity(Lowering& code, Reduction kind, Type element) {
@@ -56,60 +46,79 @@ Value fold_terms(Lowering& code, int64_t count, llvm::function_ref<Value(Int)> t
   return chains == 2 ? combine(totals[0], totals[1]) : totals[0];
 }
 
+Value as_term(Lowering& code, Value value, Type from, Reduction kind, Type element) {
+  value = tile::convert(code, code.location, value, from, element);
+  return tile::magnitude_for(code, code.location, kind, element, value);
+}
+
+Value partial_result(Lowering& code, Value fragment, Type element, Int place) {
+  return code.make<thread::GetOp>(tile::scalar_type(element), code.registers(fragment), place);
+}
+
 }  // namespace
+
+void begin_folding(Lowering& code, Value fragment) {
+  const Folding folding = folding_of(fragment).value_or(Folding());
+  const Value nothing = identity(code, folding.kind, folding.element);
+  code.repeat(folding.partial_layout(layout_of(fragment)).size(Axis::Register),
+              [&](Int place) { code.make<thread::SetOp>(nothing, code.registers(fragment), place); });
+}
+
+void fold_term(Lowering& code, Value fragment, Int place, Value term, bool may_fuse) {
+  const auto [kind, element, kept] = folding_of(fragment).value_or(Folding());
+  const Value old = partial_result(code, fragment, element, place);
+  term = as_term(code, term, element_of(fragment), kind, element);
+  auto product = term.getDefiningOp<arith::MulFOp>();
+  const bool fuses = product && may_fuse && kind == Reduction::Sum && code.kernel.getFusedMath().value_or(true);
+  const Value total = fuses ? code.make<math::FmaOp>(product.getLhs(), product.getRhs(), old)
+                            : tile::combine(code, code.location, kind, element, old, term);
+  code.make<thread::SetOp>(total, code.registers(fragment), place);
+}
 
 void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce) {
   const Value source = reduce.getSource();
   const Value result = reduce.getDestination();
-  const Layout layout = layout_of(source);
+  const std::optional<Folding> folding = folding_of(source);
+  const Layout layout = folding ? folding->partial_layout(layout_of(source)) : layout_of(source);
   const int rank = tile::buffer_type(source).rank();
-  const int axis = static_cast<int>(reduce.getAxis());
+  const DimMap kept = kept_dims(reduce);
   const Reduction kind = reduce.getKind();
   const Type element = element_of(result);
+  const auto moves_along = [&](const Coordinates& by, bool is_kept) {
+    return llvm::any_of(llvm::seq(rank), [&](int dim) { return by[dim] != 0 && (kept[dim] != kNoDim) == is_kept; });
+  };
 
-  // A source register is the first one of its result, plus a step along the axis.
+  // A source register is the first one of its result, plus a step along the reduced dimensions.
   Table firsts;
   for (int64_t place = 0; place < layout_of(result).size(Axis::Register); ++place)
     firsts.push_back(
         layout.index(Axis::Register, layout_of(result).coordinates(Axis::Register, place, rank)));
   Table steps;
-  Table positions;
-  for (int64_t place = 0; place < layout.size(Axis::Register); ++place) {
-    const Coordinates at = layout.coordinates(Axis::Register, place, rank);
-    if (std::accumulate(at.begin(), at.end(), int64_t{0}) != at[axis]) continue;
-    steps.push_back(place);
-    positions.push_back(at[axis]);
-  }
+  for (int64_t place = 0; place < layout.size(Axis::Register); ++place)
+    if (!moves_along(layout.coordinates(Axis::Register, place, rank), true)) steps.push_back(place);
 
-  auto combine = [&](Value a, Value b) -> Value {
-    if (auto product = b.getDefiningOp<arith::MulFOp>())
-      return code.make<math::FmaOp>(product.getLhs(), product.getRhs(), a);
-    return tile::combine(code, code.location, kind, element, a, b);
-  };
+  auto combine = [&](Value a, Value b) { return tile::combine(code, code.location, kind, element, a, b); };
   code.repeat(std::ssize(firsts), [&](Int place) {
     const Int first = code.lookup(place, firsts);
     auto term = [&](Int index) {
       const Int held = first + code.lookup(index, steps);
-      Value value =
-          tile::convert(code, code.location, read_register(code, source, held), element_of(source), element);
-      if (const Value factors = reduce.getFactors())
-        value = code.make<arith::MulFOp>(value, read_register(code, factors, held));
-      if (kind == Reduction::AbsSum || kind == Reduction::AbsMax) {
-        if (isa<mlir::FloatType>(element))
-          value = code.make<math::AbsFOp>(value);
-        else if (element.isSignlessInteger() && !element.isInteger(1))
-          value = code.make<math::AbsIOp>(value);
+      if (folding) return partial_result(code, source, element, held);
+      Value value = as_term(code, read_register(code, source, held), element_of(source), kind, element);
+      for (int dim = 0; dim < rank; ++dim) {
+        if (kept[dim] != kNoDim || layout.extent(dim) == shape_of(source)[dim]) continue;
+        const auto positions = llvm::map_to_vector(
+            steps, [&](int64_t step) { return layout.coordinates(Axis::Register, step, rank)[dim]; });
+        const Int own = thread_coordinate(code, layout, dim);
+        const Value inside = (own + code.lookup(index, positions)).below(shape_of(source)[dim]);
+        value = code.fold<arith::SelectOp>(inside, value, identity(code, kind, element));
       }
-      if (layout.extent(axis) == shape_of(source)[axis]) return value;
-      const Int own = thread_coordinate(code, layout, axis);
-      const Value inside = (own + code.lookup(index, positions)).below(shape_of(source)[axis]);
-      return code.fold<arith::SelectOp>(inside, value, identity(code, kind, element));
+      return value;
     };
     Value total = fold_terms(code, std::ssize(steps), term, combine);
     for (int64_t bit = 1; bit < kWarpSize; bit *= 2)
-      if (layout.coordinates(Axis::Lane, bit, rank)[axis] != 0 &&
-          layout_of(result).coordinates(Axis::Lane, bit, rank)[axis] == 0)
-        total = combine(total, shuffle_xor(code, total, bit));
+      if (moves_along(layout.coordinates(Axis::Lane, bit, rank), false) &&
+          !moves_along(layout_of(result).coordinates(Axis::Lane, bit, rank), false))
+        total = combine(total, shuffle(code, total, code.i32(bit), /*butterfly=*/true));
     write_register(code, result, place, total);
   });
 }

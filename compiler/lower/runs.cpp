@@ -48,12 +48,12 @@ Address stepped_address(Lowering& code, Value tensor, const Place& place) {
   return address;
 }
 
-struct Run {
+struct OwnRun {
   Ints within;   // the coordinates of its first element in the tile's slice
   Value active;  // whether it is part of that, and this thread's to copy
 };
 
-Run run_in(Lowering& code, tile::CopyOp copy, const Layout& layout, Int step) {
+OwnRun run_in(Lowering& code, tile::CopyOp copy, const Layout& layout, Int step) {
   const Boxes boxes = boxes_of(copy);
   const View tile(copy.getDestination());
   Value active = is_owner(code, layout);

@@ -28,18 +28,39 @@ std::optional<Byte> byte_behind_half(Value half) {
 // Each hexadecimal digit of `choice` picks a byte: 0 to 3 of the biased word, and 4 to 7 of `pattern`.
 Value pick_bytes(Code& code, const Byte& byte, uint32_t pattern, uint64_t choice) {
   const Int word = code.integer(byte.word) ^ static_cast<int32_t>(byte.bias * 0x01010101);
-  Int stand_in = code.i32(0);
-  for (int place = 0; place < 4; ++place) {
-    const auto digit = static_cast<int64_t>(choice >> (4 * place) & 7);
-    const Int source = digit < 4 ? word : code.i32(pattern);
-    stand_in = stand_in + ((source >> (8 * (digit % 4))) & 0xff) * (int64_t{1} << (8 * place));
-  }
-  return code.make<tile::InlinePtxOp>(code.getI32Type(),
-                                      fmt::format("prmt.b32 $0, $1, {}, {};", pattern, choice), stand_in,
-                                      ValueRange{word});
+  return code.make<thread::PickBytesOp>(word, code.i32(pattern), choice);
 }
 
 }  // namespace
+
+Value permuted_bytes(Code& code, thread::PackOp pack) {
+  SmallVector<Value> words;
+  SmallVector<uint64_t> places;
+  for (const Value value : pack.getValues()) {
+    auto part = value.getDefiningOp<thread::UnpackOp>();
+    if (!part) return {};
+    const uint64_t bytes = part.getType().getIntOrFloatBitWidth() / 8;
+    words.append(bytes, part.getWord());
+    llvm::append_range(places, llvm::seq(part.getIndex() * bytes, (part.getIndex() + 1) * bytes));
+  }
+  const auto pick = [&](Value low, Value high, std::array<uint64_t, 4> digits) -> Value {
+    return code.make<thread::PickBytesOp>(low, high, digits[0] | digits[1] << 4 | digits[2] << 8 | digits[3] << 12);
+  };
+  const llvm::SetVector<Value> sources(words.begin(), words.end());
+  if (sources.size() <= 2) {
+    const auto digit = [&](int byte) { return places[byte] + (words[byte] == sources.front() ? 0 : 4); };
+    return pick(sources.front(), sources.back(), {digit(0), digit(1), digit(2), digit(3)});
+  }
+  // Each half brings the bytes next to its own along. In a transpose of 4 x 4 bytes, another word shares it.
+  const auto half = [&](int first) {
+    const uint64_t low = places[first] & ~1U;
+    const uint64_t high = 4 + (places[first + 1] & ~1U);
+    return pick(words[first], words[first + 1], {low, high, low + 1, high + 1});
+  };
+  const Value low = half(0);
+  const auto digit = [&](uint64_t byte) { return byte / 2 * 4 + places[byte] % 2 * 2 + byte % 2; };
+  return pick(low, half(2), {digit(0), digit(1), digit(2), digit(3)});
+}
 
 Value float_of_byte(Code& code, Value real) {
   const std::optional<Byte> byte = byte_behind(real);

@@ -11,4 +11,7 @@ Value float_of_byte(Code& code, Value real);
 // The word of two f16, if they are converted alike from bytes of one word; or null.
 Value halves_of_bytes(Code& code, Value low, Value high);
 
+// A word that is packed from parts of other words, by one or three byte permutes; else null.
+Value permuted_bytes(Code& code, thread::PackOp pack);
+
 }  // namespace tlc

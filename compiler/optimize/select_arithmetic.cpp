@@ -227,10 +227,18 @@ Value convert_byte(Code& code, Conversion conversion) {
 }
 
 Value round_in_pairs(Code& code, thread::PackOp pack) {
-  if (pack.getValues().size() != 2) return {};
-  auto low = pack.getValues()[0].getDefiningOp<arith::TruncFOp>();
-  auto high = pack.getValues()[1].getDefiningOp<arith::TruncFOp>();
-  return low && high ? code.make<thread::RoundPairOp>(low.getIn(), high.getIn(), low.getType()) : Value();
+  SmallVector<Value> reals;
+  for (const Value value : pack.getValues()) {
+    auto rounding = value.getDefiningOp<arith::TruncFOp>();
+    if (!rounding) return {};
+    reals.push_back(rounding.getIn());
+  }
+  const Type element = pack.getValues()[0].getType();
+  if (reals.size() == 2) return code.make<thread::RoundPairOp>(reals[0], reals[1], element);
+  // The instruction would take the infinities from e5m2.
+  if (!isa<mlir::Float8E4M3FNType>(element)) return {};
+  const Value low = code.make<thread::RoundBytesOp>(reals[0], reals[1]);
+  return code.make<thread::PackOp>(ValueRange{low, code.make<thread::RoundBytesOp>(reals[2], reals[3])});
 }
 
 // The pattern of a function that builds an operation's replacement, or gives null.
@@ -268,7 +276,7 @@ LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   kernel.getBody()->walk([&](Operation* op) { promote(code, op); });
   if (is_fast) rewrite_once(kernel, approximate_exp2, approximate_exp, divide_without_branches);
-  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs);
+  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs, permuted_bytes);
   return success();
 }
 

@@ -30,6 +30,8 @@ void hoist_invariants(ParallelOp loop);
 // Makes every access inside `scope` to `from` go to `to`, a buffer of the same shape.
 void redirect(Operation* scope, Value from, Value to);
 
+// The term of a reduction for `value`, an element of type `element`: its magnitude, if the kind asks for that.
+Value magnitude_for(OpBuilder& builder, Location location, Reduction kind, Type element, Value value);
 // How two partial results of a reduction combine, for elements of type `element`.
 Value combine(OpBuilder& builder, Location location, Reduction kind, Type element, Value a, Value b);
 

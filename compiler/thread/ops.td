@@ -168,6 +168,18 @@ def RoundPairOp : PlainOp<"round_pair", [Pure]> {
   let results = (outs I32:$result);
 }
 
+def RoundBytesOp : PlainOp<"round_bytes", [Pure]> {
+  let summary = "cvt.rn.satfinite.e4m3x2.f32: rounds two floats to e4m3, the first into the low byte";
+  let arguments = (ins F32:$low, F32:$high);
+  let results = (outs I16:$result);
+}
+
+def PickBytesOp : PlainOp<"pick_bytes", [Pure]> {
+  let summary = "prmt: each hexadecimal digit of `choice` picks a byte, 0 to 3 of `low` or 4 to 7 of `high`";
+  let arguments = (ins I32:$low, I32:$high, I64Attr:$choice);
+  let results = (outs I32:$result);
+}
+
 def PairOp : ThreadOp<"pair", [Pure]> {
   let summary = "an f16x2 or bf16x2 instruction on two words of `element`; a NaN wins max and min";
   let arguments = (ins PairOperation:$function, I32:$lhs, I32:$rhs, TypeAttr:$element);
@@ -209,8 +221,11 @@ def LoadSharedOp : ThreadOp<"load_shared", [MemoryEffects<[MemRead]>]> {
 }
 
 def StoreSharedOp : ThreadOp<"store_shared"> {
-  let summary = "st.shared";
-  let arguments = (ins I32:$address, Variadic<Stored>:$values);
+  let summary = "st.shared: here, or at the same address in block `rank` of the cluster";
+  let arguments = (ins I32:$address, Variadic<Stored>:$values, OptionalAttr<I64Attr>:$rank);
+  let builders = [OpBuilder<(ins "mlir::Value":$address, "mlir::ValueRange":$values), [{
+    build($_builder, $_state, address, values, nullptr);
+  }]>];
 }
 
 def MisalignmentOp : ThreadOp<"misalignment", [Pure]> {
@@ -311,8 +326,11 @@ def WaitOp : ThreadOp<"wait"> {
 
 def MmaSyncOp : ThreadOp<"mma_sync", [Pure]> {
   let summary = "mma.sync.m16n8.row.col on 32 bytes of `element`; operands are 4 words of A, 2 of B and 4 of C";
-  let description = [{ `element` is a float, of which f32 stands for tf32, or i8 or ui8. C is f32, or i32 for those. }];
-  let arguments = (ins Variadic<Word>:$inputs, TypeAttr:$element);
+  let description = [{
+    `element` is a float, of which f32 stands for tf32, or i8 or ui8. C is f32, or i32 for those. `b_element` is
+    that of B, if it is another type of 8 bits.
+  }];
+  let arguments = (ins Variadic<Word>:$inputs, TypeAttr:$element, OptionalAttr<TypeAttr>:$b_element);
   let results = (outs Variadic<Word>:$values);
   let hasVerifier = 1;
 }
@@ -327,7 +345,8 @@ def WgmmaOp : ThreadOp<"wgmma", [AttrSizedOperandSegments]> {
   let arguments = (ins Registers:$accumulator, I32:$first, Optional<Registers>:$a_registers,
                        Optional<I32>:$a_first, Optional<I32>:$a_low, I32:$b_low, I1:$accumulate,
                        I64Attr:$n, TypeAttr:$element, I64Attr:$a_high, I64Attr:$b_high,
-                       UnitAttr:$transpose_a, UnitAttr:$transpose_b);
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b,
+                       OptionalAttr<TypeAttr>:$b_element);
   let assemblyFormat = [{
     $accumulator `[` $first `]` (`a_registers` $a_registers^ `[` $a_first `]` `:` type($a_registers))?
     (`a` $a_low^)? `b` $b_low `accumulate` $accumulate attr-dict `:` type($accumulator)

@@ -79,7 +79,7 @@ def Buffer : TypeDef<TileDialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "a tensor, a tile, a slice of either, or a mutable scalar";
   let description = [{
-    `!tl.buffer<?x128xf16, global>`. Only a tensor has dynamic extents, and only a variable has rank 0.
+    `!tl.buffer<?x128xf16, global>`. Only a tensor has dynamic extents, and only a variable or a tensor has rank 0.
     Elements are f8E4M3FN, f8E5M2, f16, bf16, f32, i1, or integers of 8 to 64 bits: `i32` is signed and
     `ui32` unsigned. Either is loaded as a signless `i32`.
 

@@ -72,12 +72,14 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
     choice. Points start with the first axis fastest, or, given `group`, in bands of that many values of
     the first axis: a band covers the whole second axis before the next begins.
 
-    The compiler fills in `phase`; `persistent_by_choice` if it may give the persistence up again; and
+    The compiler fills in `phase`; `points_per_block` if each warp of a block has a point to itself;
+    `persistent_by_choice` if it may give the persistence up again; and
     `takes_tickets` if each block takes a ticket for its point.
   }];
   let arguments = (ins Variadic<I64>:$grid, Optional<I64>:$group,
                        OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$blocks_per_sm,
                        OptionalAttr<I64Attr>:$cluster, OptionalAttr<I64Attr>:$split_k,
+                       OptionalAttr<I64Attr>:$blocks_per_point, OptionalAttr<I64Attr>:$points_per_block,
                        OptionalAttr<Persistence>:$persistence,
                        OptionalAttr<BoolAttr>:$warp_specialize, OptionalAttr<BoolAttr>:$overlap,
                        OptionalAttr<BoolAttr>:$ping_pong, OptionalAttr<BoolAttr>:$tma,
@@ -212,7 +214,8 @@ def FillOp : TileOp<"fill", [HoldsScalar<"value">]> {
 def GemmOp : TileOp<"gemm", [Asynchronous, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "c += a b, or c = a b with `clear`";
   let description = [{
-    `a` and `b` are shared tiles or fragments of one type, and `c` is a fragment: f32 for floats, i32 for
+    The matrices are the last two dimensions. Those before them count products, and a factor that lacks them
+    serves all. `a` and `b` are shared tiles or fragments of one type, or both of 8 bits, and `c` is a fragment: f32 for floats, i32 for
     integers. With `tf32`, f32 factors lose their low 13 bits. The compiler fills in `unit` and `layout`, the
     accumulator layout that the unit works in; and `versioned_operand` if the next shared A is written while
     this product runs.
@@ -226,16 +229,19 @@ def GemmOp : TileOp<"gemm", [Asynchronous, DeclareOpInterfaceMethods<MemoryEffec
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    int64_t m() { return getC().getType().getShape()[0]; }
-    int64_t n() { return getC().getType().getShape()[1]; }
-    int64_t k() { return getA().getType().getShape()[getTransposeA() ? 0 : 1]; }
+    llvm::ArrayRef<int64_t> batch_shape() { return getC().getType().getShape().drop_back(2); }
+    int64_t batches() { return mlir::ShapedType::getNumElements(batch_shape()); }
+    int64_t m() { return getC().getType().getShape().take_back(2)[0]; }
+    int64_t n() { return getC().getType().getShape().back(); }
+    int64_t k() { return getA().getType().getShape().take_back(2)[getTransposeA() ? 0 : 1]; }
   }];
 }
 
 def ReduceOp : TileOp<"reduce", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "combines the elements of a tile along one axis";
   let description = [{
-    The destination has the source's shape without `axis`, or with extent 1 there. Elements are converted
+    The destination has the source's shape without `axis`, or with extent 1 there. In the second form,
+    every other dimension that has extent 1 in the destination is reduced too. Elements are converted
     to the destination's type and combined in it (in f32 for f16 and bf16). With `accumulate` the old
     destination is combined in once, as it is. A NaN wins a maximum or minimum.
   }];

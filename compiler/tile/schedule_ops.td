@@ -177,19 +177,23 @@ def PassTurnOp : NullaryOp<"turn_pass"> {
   let summary = "a warpgroup hands the turn on to the next";
 }
 
+def ConvertOp : ScheduleOp<"convert", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "moves elements between two fragments within each warp, by shuffles and byte permutes";
+  let description = [{ `holders` is a `Route`: it says where each place of each lane finds its element. }];
+  let arguments = (ins Fragment:$source, Fragment:$destination, DenseI32ArrayAttr:$holders);
+  let assemblyFormat = [{
+    $source `,` $destination `:` qualified(type($source)) `,` qualified(type($destination)) `from` $holders attr-dict
+  }];
+}
+
 def PartialReduceOp : ScheduleOp<"partial_reduce"> {
   let summary = "reduces within each warp, or each lane; `axis` of the destination counts those that share it";
-  let description = [{ With `factors`, which are laid out as the source is, it adds up products. }];
+  let description = [{ It also reduces the other dimensions that have extent 1 in the destination. }];
   let arguments = (ins Reduction:$kind, Arg<Fragment, "", [MemRead]>:$source,
-                       Arg<Fragment, "", [MemWrite]>:$destination, I64Attr:$axis,
-                       Arg<Optional<Fragment>, "", [MemRead]>:$factors);
-  let builders = [OpBuilder<(ins "Reduction":$kind, "mlir::Value":$source, "mlir::Value":$destination,
-                                 "uint64_t":$axis), [{
-    build($_builder, $_state, kind, source, destination, axis, nullptr);
-  }]>];
+                       Arg<Fragment, "", [MemWrite]>:$destination, I64Attr:$axis);
   let assemblyFormat = [{
-    $kind $source (`times` $factors^ `:` qualified(type($factors)))? `,` $destination `axis` $axis attr-dict `:`
-    qualified(type($source)) `,` qualified(type($destination))
+    $kind $source `,` $destination `axis` $axis attr-dict `:` qualified(type($source)) `,`
+    qualified(type($destination))
   }];
 }
 

@@ -432,6 +432,8 @@ LogicalResult ReduceOp::verify() {
   SmallVector<int64_t> dropped = kept;
   if (dropped.size() > 1) dropped.erase(dropped.begin() + axis);
   const ArrayRef<int64_t> shape = getDestination().getType().getShape();
+  for (size_t dim = 0; shape.size() == kept.size() && dim < kept.size(); ++dim)
+    if (shape[dim] == 1) kept[dim] = 1;
   if (shape != ArrayRef(kept) && shape != ArrayRef(dropped)) {
     return reject(*this, "reducing {} along axis {} gives [{}], which does not match {}", label(getSource()),
                   axis, fmt::join(dropped, ", "), label(getDestination()));

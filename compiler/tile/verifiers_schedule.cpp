@@ -4,6 +4,7 @@
 #include "compiler/tile/phases.h"
 #include "compiler/tile/schedule_ops.h"
 #include "compiler/tile/verifiers.h"
+#include "compiler/layout/routes.h"
 
 namespace tlc::tile {
 namespace {
@@ -176,17 +177,35 @@ LogicalResult PeerOp::verify() {
   return Demands(*this, Phase::Products).on_whole_tile().in_cluster(getRank());
 }
 
+LogicalResult ConvertOp::verify() {
+  const auto places = [](Value fragment) {
+    auto alloc = fragment.getDefiningOp<AllocOp>();
+    return alloc && alloc.getLayoutAttr() ? alloc.getLayoutAttr().getValue().size(Axis::Register) : 0;
+  };
+  const auto is_held = [&](int32_t holder) {
+    return holder >= Route::kKept && holder < places(getSource()) * kWarpSize;
+  };
+  return Demands(*this, Phase::Inferred)
+      .in_role()
+      .that(getSource() != getDestination() &&
+                getSource().getType().getElement() == getDestination().getType().getElement(),
+            "needs two fragments of one element type")
+      .then(
+          [&] {
+            return std::ssize(getHolders()) == places(getDestination()) * kWarpSize &&
+                   llvm::all_of(getHolders(), is_held);
+          },
+          "needs a holder in the source for each place of each lane");
+}
+
 LogicalResult PartialReduceOp::verify() {
   const ArrayRef<int64_t> from = getSource().getType().getShape();
   const ArrayRef<int64_t> to = getDestination().getType().getShape();
-  const auto is_kept = [&](size_t dim) { return dim == getAxis() || from[dim] == to[dim]; };
+  const auto suits = [&](size_t dim) { return dim == getAxis() || from[dim] == to[dim] || to[dim] == 1; };
   return among_consumers(*this, Phase::Decomposed)
       .on_whole_tile()
-      .that(getAxis() < from.size() && from.size() == to.size() &&
-                llvm::all_of(llvm::seq(from.size()), is_kept),
-            "needs shapes that differ only along its axis")
-      .that(!getFactors() || (getKind() == Reduction::Sum && getFactors().getType().getShape() == from),
-            "has factors only for a sum, in the shape of the source");
+      .that(getAxis() < from.size() && from.size() == to.size() && llvm::all_of(llvm::seq(from.size()), suits),
+            "needs shapes that differ only along its axis");
 }
 
 LogicalResult WarpAnyOp::verify() {

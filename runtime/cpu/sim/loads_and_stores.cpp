@@ -70,8 +70,11 @@ void Warp::store_shared(const Instruction& at) {
   const Vector vector(at, cast<thread::StoreSharedOp>(at.op).getValues().getTypes());
   const Lanes& addresses = address(at, 0, active());
   for (const int lane : LanesOf{active()}) {
+    const std::optional<uint64_t> rank = cast<thread::StoreSharedOp>(at.op).getRank();
+    ThreadBlock& block = rank ? block_of_rank(*rank, at) : block_;
+    if (&block != &block_) block.must_outlive(clocks_.event(Stream::Thread, lane), at);
     Probe write = thread_probe(at, lane, true);
-    const Bytes bytes = block_.shared.access(addresses.bits[lane], vector.size(), write, at);
+    const Bytes bytes = block.shared.access(addresses.bits[lane], vector.size(), write, at);
     for (int index = 0; index < vector.count; ++index)
       bytes.store(index * vector.part, vector.part, operand(at, 1 + index).get(lane));
   }

@@ -142,11 +142,13 @@ void Warp::wgmma(const Instruction& at) {
 template <class Number>
 void Warp::mma_sync_in(const Instruction& at) {
   require_converged(at);
-  const Factor factor(cast<thread::MmaSyncOp>(at.op).getElement(), at);
+  auto op = cast<thread::MmaSyncOp>(at.op);
+  const Factor factor(op.getElement(), at);
+  const Factor second(op.getBElement().value_or(op.getElement()), at);
   cpu::Matrix<Number> b(factor.depth, 8);
   for (int word = 0; word < 2; ++word)
     factor.unpack(operand(at, kAWords + word), word, at,
-                  [&](int n, int k, cpu::Element in) { factor.set(b, k, n, in); });
+                  [&](int n, int k, cpu::Element in) { second.set(b, k, n, in); });
   cpu::Matrix<Number> c(kRows, 8);
   for (int index = 0; index < 4; ++index) gather(c, index, operand(at, kAWords + 2 + index), at);
   multiply_add(a_fragment<Number>([&](int word) -> const Lanes& { return operand(at, word); }, factor, at), b,
@@ -180,6 +182,7 @@ template <class Number>
 void Warp::wgmma_in(const Instruction& at) {
   auto op = cast<thread::WgmmaOp>(at.op);
   const Factor factor(op.getElement(), at);
+  const Factor second(op.getBElement().value_or(op.getElement()), at);
   const int columns = static_cast<int>(op.getN());
   const size_t b_index = at.operands.size() - 2;
   const uint64_t a_low = op.getALow() ? uniform(at, 2, "a wgmma descriptor") : 0;
@@ -205,7 +208,7 @@ void Warp::wgmma_in(const Instruction& at) {
   cpu::Matrix<Number> b(factor.depth, columns);
   Descriptor(b_low, op.getBHigh(), op.getTransposeB(), factor.bytes, at)
       .read(0, columns, block_.shared, read, at,
-            [&](int n, int k, cpu::Element in) { factor.set(b, k, n, in); });
+            [&](int n, int k, cpu::Element in) { second.set(b, k, n, in); });
 
   const std::span<Register> sums = registers(at, 0, columns / 2);
   claim(sums, at, 0, std::pair<int64_t, int64_t>(operand(at, 1).bits[0], columns));

@@ -17,7 +17,8 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::PackOp::getOperationName(), &Warp::pack},
       {thread::UnpackOp::getOperationName(), &Warp::unpack},
       {thread::RoundPairOp::getOperationName(), &Warp::round_pair},
-
+      {thread::RoundBytesOp::getOperationName(), &Warp::round_pair},
+      {thread::PickBytesOp::getOperationName(), &Warp::pick_bytes},
       {thread::PairOp::getOperationName(), &Warp::pair},
       {thread::ShuffleOp::getOperationName(), &Warp::shuffle},
       {thread::VoteAnyOp::getOperationName(), &Warp::vote_any},
@@ -266,15 +267,33 @@ void Warp::unpack(const Instruction& at) {
   }
 }
 
+void Warp::pick_bytes(const Instruction& at) {
+  const uint64_t choice = cast<thread::PickBytesOp>(at.op).getChoice();
+  Lanes& word = result(at);
+  for (const int lane : LanesOf{active()}) {
+    Element picked;
+    for (int byte = 0; byte < 4; ++byte) {
+      const auto from = static_cast<int>(choice >> (4 * byte) & 7);
+      const auto [bits, poison] = operand(at, from / 4).get(lane);
+      picked = {picked.bits | (bits >> (8 * (from % 4)) & 0xff) << (8 * byte),
+                picked.poison | poison.part(from % 4, 1).moved_to(byte)};
+    }
+    word.set(lane, picked);
+  }
+}
+
 void Warp::round_pair(const Instruction& at) {
-  const cpu::Format format = cpu::scalar_type(cast<thread::RoundPairOp>(at.op).getElement()).format;
+  auto halves = dyn_cast<thread::RoundPairOp>(at.op);
+  const cpu::Format format =
+      cpu::scalar_type(halves ? halves.getElement() : mlir::Float8E4M3FNType::get(at.op->getContext())).format;
+  const int bytes = halves ? 2 : 1;
   const auto round = [&](Element element) { return cpu::from_float(cpu::as_float(element.bits), format); };
   Lanes& word = result(at);
   for (const int lane : LanesOf{active()}) {
     const Element low = operand(at, 0).get(lane);
     const Element high = operand(at, 1).get(lane);
-    word.set(lane, {round(low) | round(high) << 16,
-                    low.poison.spread().part(0, 2) | high.poison.spread().part(0, 2).moved_to(2)});
+    word.set(lane, {round(low) | round(high) << (8 * bytes),
+                    low.poison.spread().part(0, bytes) | high.poison.spread().part(0, bytes).moved_to(bytes)});
   }
 }
 

@@ -81,6 +81,7 @@ class Warp {
   void set(const Instruction& at);
   void pack(const Instruction& at);
   void unpack(const Instruction& at);
+  void pick_bytes(const Instruction& at);
   void round_pair(const Instruction& at);
   void pair(const Instruction& at);
   void shuffle(const Instruction& at);

@@ -46,6 +46,7 @@ struct GridOptions {
   std::optional<bool> defer_stores = std::nullopt;
   std::optional<bool> fused_math = std::nullopt;
   std::optional<bool> narrow_indices = std::nullopt;
+  int blocks_per_point = 0;  // a cluster, over all of whose threads fragments and parallel loops are spread
 };
 
 // The counts and the switches of GridOptions by name, in their order, for code that handles them all alike.
@@ -58,7 +59,8 @@ inline constexpr GridOption<int> kGridCounts[] = {  // NOLINT(modernize-avoid-c-
     {"threads", &GridOptions::threads},
     {"blocks_per_sm", &GridOptions::blocks_per_sm},
     {"cluster", &GridOptions::cluster},
-    {"split_k", &GridOptions::split_k}};
+    {"split_k", &GridOptions::split_k},
+    {"blocks_per_point", &GridOptions::blocks_per_point}};
 inline constexpr GridOption<std::optional<bool>> kGridSwitches[] = {  // NOLINT(modernize-avoid-c-arrays)
     {"warp_specialize", &GridOptions::warp_specialize},
     {"overlap", &GridOptions::overlap},
