@@ -26,6 +26,7 @@ LogicalResult fit_target(tile::KernelOp kernel, const Budget& budget);
 
 // select/
 LogicalResult choose_threads(tile::KernelOp kernel);
+LogicalResult split_factors(tile::KernelOp kernel, const Budget& budget);
 LogicalResult partition_products(tile::KernelOp kernel);
 LogicalResult hold_operands(tile::KernelOp kernel, const Budget& budget);
 LogicalResult split_products(tile::KernelOp kernel, const Budget& budget);
@@ -33,6 +34,7 @@ LogicalResult find_gathers(tile::KernelOp kernel);
 LogicalResult split_stores(tile::KernelOp kernel, const Budget& budget);
 LogicalResult stage_loads(tile::KernelOp kernel, const Budget& budget);
 LogicalResult choose_shared_layouts(tile::KernelOp kernel);
+LogicalResult turn_factors(tile::KernelOp kernel, const Budget& budget);
 LogicalResult confirm_products(tile::KernelOp kernel);
 
 // schedule/
@@ -52,8 +54,11 @@ LogicalResult guard_masks(tile::KernelOp kernel);
 LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
+LogicalResult hold_loads(tile::KernelOp kernel);
 
 // memory/
+LogicalResult avoid_bank_conflicts(tile::KernelOp kernel);
+LogicalResult pack_points(tile::KernelOp kernel);
 LogicalResult allocate_shared(tile::KernelOp kernel);
 LogicalResult defer_stores(tile::KernelOp kernel, const Budget& budget);
 LogicalResult split_operand_loops(tile::KernelOp kernel);

@@ -7,6 +7,9 @@
 
 namespace tlc {
 
+// A loop whose chunks all use the same registers is unrolled up to this many elements of a thread.
+inline constexpr int kUnrolledElements = 32;
+
 // One of the loop's indices over a constant.
 struct Quotient {
   int dim = kNoDim;

@@ -9,7 +9,8 @@ using tile::GemmOp;
 
 Operand make_operand(Value buffer, bool depth_first, bool is_a) {
   const View view(buffer);
-  return {view, view.dims[depth_first ? 0 : 1], view.dims[depth_first ? 1 : 0], is_a};
+  const ArrayRef<int> dims = ArrayRef(view.dims).take_back(2);
+  return {view, dims[depth_first ? 0 : 1], dims[depth_first ? 1 : 0], is_a, SmallVector<int>(ArrayRef(view.dims).drop_back(2))};
 }
 
 }  // namespace
@@ -36,7 +37,7 @@ int64_t wgmma_columns(GemmOp gemm) {
   const Layout layout = gemm.getLayoutAttr().getValue();
   int64_t team_columns = gemm.n();
   for (const Digit& digit : layout.digits(Axis::Warp))
-    if (digit.dim == 1) team_columns /= digit.extent;
+    if (digit.dim == column_dim(gemm)) team_columns /= digit.extent;
   int64_t columns = std::min<int64_t>(team_columns, kWgmmaMaxColumns);
   // For integers, the widths above 24 come in steps of 16.
   const bool skips = element_of(gemm.getA()).isInteger();
@@ -53,9 +54,13 @@ SmallVector<Operand, 2> shared_operands(GemmOp gemm) {
 }
 
 Layout register_operand_layout(GemmOp gemm) {
+  const int rank = gemm.getC().getType().rank();
   const Layout layout =
-      operand_a_layout(gemm.getLayoutAttr().getValue(), gemm.k(), element_bytes(gemm.getA()));
-  return gemm.getTransposeA() ? layout.project({1, 0}) : layout;
+      operand_a_layout(gemm.getLayoutAttr().getValue(), gemm.k(), element_bytes(gemm.getA()), rank);
+  DimMap turned(rank);
+  std::iota(turned.begin(), turned.end(), 0);
+  std::swap(turned[rank - 2], turned[rank - 1]);
+  return gemm.getTransposeA() ? layout.project(turned) : layout;
 }
 
 int64_t register_operand_words(GemmOp gemm) {

@@ -9,6 +9,7 @@ namespace tlc {
 bool suits_tensor_cores(tile::GemmOp gemm);
 bool has_tensor_core_type(tile::GemmOp gemm);
 
+inline int column_dim(tile::GemmOp gemm) { return gemm.getC().getType().rank() - 1; }
 // The depth of one instruction, in elements.
 inline int64_t mma_depth(tile::GemmOp gemm) { return kMmaDepthBytes / element_bytes(gemm.getA()); }
 // Whether the hardware can read factors whose lines do not run along the depth.
@@ -22,6 +23,7 @@ struct Operand {
   int depth_dim;  // k
   int outer_dim;  // m of A, n of B
   bool is_a;
+  SmallVector<int> batch_dims;  // none if it serves every product of a batch
 };
 Operand operand_a(tile::GemmOp gemm);
 Operand operand_b(tile::GemmOp gemm);

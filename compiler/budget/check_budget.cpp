@@ -48,7 +48,7 @@ std::string list(ArrayRef<Entry> entries, llvm::function_ref<std::string(const E
 }
 
 LogicalResult refuse_registers(tile::KernelOp kernel, const Pressure& peak, const Budget& budget) {
-  const int threads = consumer_threads(kernel);
+  const int threads = point_threads(kernel);
   const auto entries =
       by_name(peak.fragments, [&](Value fragment) { return register_count(fragment, threads); });
   const std::string message = fmt::format(

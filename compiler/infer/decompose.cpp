@@ -71,8 +71,10 @@ void decompose_fill(tile::FillOp fill) {
   fill.erase();
 }
 
-// A sum of outer products, so that the accumulator stays in registers.
+// A sum of outer products, so that the accumulator stays in registers. Taking several at once makes vectors of
+// the accesses to a factor whose lines run along the depth.
 void multiply_by_elements(tile::GemmOp gemm) {
+  constexpr int64_t kStepsAtOnce = 4;
   OpBuilder builder(gemm);
   const Location location = gemm.getLoc();
   const Value c = gemm.getC();
@@ -82,25 +84,28 @@ void multiply_by_elements(tile::GemmOp gemm) {
                arith::ConstantOp::create(builder, location, builder.getZeroAttr(tile::scalar_type(sum_type))),
                c);
   auto constant = [&](int64_t value) { return tile::index_constant(builder, location, value); };
+  const int64_t steps = std::gcd<int64_t>(gemm.k(), kStepsAtOnce);
   const Value zero = constant(0);
-  const Value one = constant(1);
-  auto loop = scf::ForOp::create(builder, location, zero, constant(gemm.k()), one);
+  const Value step = constant(steps);
+  auto loop = scf::ForOp::create(builder, location, zero, constant(gemm.k()), step);
   builder.setInsertionPointToStart(loop.getBody());
-  auto factor = [&](Value operand, Value outer, bool depth_first) {
-    const Value k = loop.getInductionVar();
-    const Value element =
-        tile::load_element(builder, location, operand, {depth_first ? k : outer, depth_first ? outer : k});
+  auto factor = [&](Value operand, ValueRange batch, Value outer, Value k, bool depth_first) {
+    SmallVector<Value> at(batch.take_front(shape_of(operand).size() - 2));
+    at.append({depth_first ? k : outer, depth_first ? outer : k});
+    const Value element = tile::load_element(builder, location, operand, at);
     if (gemm.getTf32()) return without_low_bits(builder, location, element);
     return tile::convert(builder, location, element, element_of(operand), sum_type);
   };
   tile::build_parallel(builder, location, shape_of(c), [&](ValueRange indices) {
-    const Value a = factor(gemm.getA(), indices[0], gemm.getTransposeA());
-    const Value b = factor(gemm.getB(), indices[1], !gemm.getTransposeB());
-    const Value old = tile::load_element(builder, location, c, indices);
-    const Value sum = isa<mlir::FloatType>(sum_type)
-                          ? Value(math::FmaOp::create(builder, location, a, b, old))
-                          : Value(arith::AddIOp::create(builder, location,
-                                                        arith::MulIOp::create(builder, location, a, b), old));
+    Value sum = tile::load_element(builder, location, c, indices);
+    for (int64_t ahead = 0; ahead < steps; ++ahead) {
+      const Value k = builder.createOrFold<arith::AddIOp>(location, loop.getInductionVar(), constant(ahead));
+      const Value a = factor(gemm.getA(), indices, indices.take_back(2)[0], k, gemm.getTransposeA());
+      const Value b = factor(gemm.getB(), indices, indices.back(), k, !gemm.getTransposeB());
+      sum = isa<mlir::FloatType>(sum_type)
+                ? Value(math::FmaOp::create(builder, location, a, b, sum))
+                : arith::AddIOp::create(builder, location, arith::MulIOp::create(builder, location, a, b), sum);
+    }
     tile::store_element(builder, location, sum, c, indices);
   });
   gemm.erase();

@@ -19,6 +19,7 @@
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
 #include "compiler/analysis/folding.h"
+#include "compiler/analysis/traffic.h"
 
 namespace tlc {
 namespace {
@@ -76,6 +77,30 @@ Preference preference_of(ParallelOp loop) {
     if (here.strength >= best.strength) best = here;
   }
   return best;
+}
+
+// If some access runs along another dimension than the loop's threads would, each takes a block and turns it.
+std::optional<Layout> layout_for_turning(ParallelOp loop, const Preference& preference) {
+  constexpr int64_t kLargestBlock = 64;
+  const ArrayRef<int64_t> extents = loop.getExtents();
+  const auto share = std::min<int64_t>(
+      static_cast<int64_t>(std::bit_floor<uint64_t>(mlir::ShapedType::getNumElements(extents) / threads_at(loop))), kLargestBlock);
+  Digit first{std::gcd(preference.vector, extents[preference.dim]), preference.dim, 1};
+  Digit second;
+  for (const Access& access : accesses(loop)) {
+    for (const auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
+      if (std::cmp_equal(dim, preference.dim) || share < 4 || !is_contiguous_along(access, index) || is_broadcast(access, loop))
+        continue;
+      const int64_t side = vector_width(access, index, std::gcd<int64_t>(extents[dim], kVectorBytes));
+      if (side > second.extent) second = {side, static_cast<int>(dim), 1};
+    }
+  }
+  if (second.is_replica() || first.extent == 1) return std::nullopt;
+  while (first.extent * second.extent > share) (first.extent > second.extent ? first : second).extent /= 2;
+  const std::vector<Layout> layouts = layouts_of_blocks(extents, threads_at(loop), first, second);
+  return std::ranges::min(layouts, {}, [&](const Layout& layout) {
+    return std::pair(layout.size(Axis::Register), traffic(loop, layout));
+  });
 }
 
 bool touches_tensors(ParallelOp loop) {
@@ -178,6 +203,7 @@ class Inference {
   }
 
   [[nodiscard]] Layout wide_layout(ParallelOp loop, const Preference& preference) const {
+    if (std::optional<Layout> layout = layout_for_turning(loop, preference)) return *layout;
     const auto blocked = [&](Shape shape) {
       return blocked_layout(shape, threads_at(loop), preference.dim, preference.vector);
     };
@@ -218,6 +244,22 @@ class Inference {
   std::deque<std::pair<Value, Layout>> projections_;
 };
 
+// A fragment that the user has not asked for, such as a level of a scan, must not be the cause of a refusal.
+bool move_to_shared(SmallVector<tile::AllocOp>& fragments, const Pressure& peak, int64_t limit) {
+  SmallVector<Value> movable = peak.fragments;
+  llvm::erase_if(movable, [&](Value fragment) {
+    return !llvm::is_contained(fragments, alloc_of(fragment)) || !alloc_of(fragment).getOrigin() ||
+           !llvm::all_of(fragment.getUsers(), llvm::IsaPred<tile::LoadOp, tile::StoreOp>);
+  });
+  const auto registers = [](Value fragment) { return register_count(fragment, 1); };
+  if (peak.weight - llvm::sum_of(llvm::map_range(movable, registers), int64_t{0}) > limit) return false;
+  Value largest = std::ranges::max(movable, {}, registers);
+  llvm::erase(fragments, alloc_of(largest));
+  alloc_of(largest).removeLayoutAttr();
+  largest.setType(tile::BufferType::get(shape_of(largest), element_of(largest), tile::Space::Shared));
+  return true;
+}
+
 }  // namespace
 
 LogicalResult infer_layouts(tile::KernelOp kernel) {
@@ -225,11 +267,14 @@ LogicalResult infer_layouts(tile::KernelOp kernel) {
   llvm::erase_if(fragments, [](tile::AllocOp alloc) { return !is_fragment(alloc) || has_layout(alloc); });
   SmallVector<ParallelOp> loops = all_in<ParallelOp>(kernel);
   llvm::erase_if(loops, [](ParallelOp loop) { return loop.getLayout().has_value(); });
-  Inference(kernel, /*saves_registers=*/false).run();
-  if (least_registers(kernel).weight > register_plan(kernel).consumer) {
+  for (bool saves_registers = false; true; saves_registers = true) {
+    Inference(kernel, saves_registers).run();
+    const Pressure peak = least_registers(kernel);
+    if (peak.weight <= register_plan(kernel).consumer) break;
+    if (saves_registers && !move_to_shared(fragments, peak, register_plan(kernel).consumer)) break;
     for (tile::AllocOp alloc : fragments) alloc.removeLayoutAttr();
     for (ParallelOp loop : loops) loop.removeLayoutAttr();
-    Inference(kernel, /*saves_registers=*/true).run();
+    if (failed(choose_shared_layouts(kernel))) return failure();
   }
   resolve_conflicts(kernel);
   return choose_shared_layouts(kernel);

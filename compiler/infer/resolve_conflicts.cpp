@@ -32,6 +32,22 @@ void resolve_operand(tile::GemmOp gemm, mlir::OpOperand& operand, const Layout& 
   operand.set(converted);
 }
 
+// Many parts are shared out among the lanes that hold one result.
+std::optional<Layout> over_lanes(const Layout& holders, int axis, int64_t parts) {
+  constexpr int64_t kManyParts = 16;
+  Digits lanes;
+  int64_t dealt = 1;
+  for (const Digit& digit : holders.digits(Axis::Lane)) {
+    const int64_t share = digit.is_replica() ? std::gcd(digit.extent, parts / dealt) : 1;
+    lanes.push_back({share, axis, std::exchange(dealt, dealt * share)});
+    lanes.push_back({digit.extent / share, digit.dim, digit.stride});
+  }
+  if (parts < kManyParts || dealt == 1) return std::nullopt;
+  Digits registers = holders.digits(Axis::Register);
+  registers.push_back({parts / dealt, axis, dealt});
+  return Layout::fragment(registers, lanes, holders.digits(Axis::Warp));
+}
+
 // Each warp leaves its partial result in shared memory, and every holder of a result combines them.
 void resolve_reduction(tile::PartialReduceOp reduce) {
   const int axis = static_cast<int>(reduce.getAxis());
@@ -59,6 +75,14 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
   OpBuilder builder(reduce.getContext());
   builder.setInsertionPointAfter(reduce);
   run_in(tile::build_copy_loop(builder, location, partial, exchange), layout_of(partial));
+  if (const std::optional<Layout> shared_out = over_lanes(holders, axis, parts)) {
+    const Value gathered = tile::allocate_like(reduce, partial, tile::Space::Fragment, "_gathered");
+    set_layout(gathered, *shared_out, "the results of all warps");
+    run_in(tile::build_copy_loop(builder, location, exchange, gathered), *shared_out);
+    const tile::Reduction kind = reduce.getKind();
+    tile::PartialReduceOp::create(builder, location, tile::without_magnitude(kind), gathered, result, axis);
+    return;
+  }
   const ParallelOp combining = tile::build_parallel(builder, location, shape_of(result), [&](ValueRange indices) {
     SmallVector<Value> position = indices;
     Value total;

@@ -1,4 +1,5 @@
 #include "compiler/layout/fragment_layouts.h"
+#include "compiler/layout/subscripts.h"
 
 #include <algorithm>
 #include <numeric>
@@ -65,27 +66,40 @@ Layout blocked_candidate(Shape shape, int threads, int inner_dim, int64_t vector
 
 }  // namespace
 
-Layout accumulator_layout(int64_t rows, int64_t columns, const Partition& partition) {
-  const int64_t team_rows = rows / partition.row_teams;
-  const int64_t team_columns = columns / partition.column_teams;
+Layout accumulator_layout(Shape shape, const Partition& partition) {
+  const int row = static_cast<int>(shape.size()) - 2;
+  const int column = row + 1;
+  const int64_t team_rows = shape[row] / partition.row_teams;
+  const int64_t team_columns = shape[column] / partition.column_teams;
   const int64_t step = partition.team_warps * kMmaRows;
-  return Layout::fragment(
-      {{2, 1, 1}, {2, 0, 8}, {team_columns / kMmaColumns, 1, kMmaColumns}, {team_rows / step, 0, step}},
-      matrix_lanes({0, 1}),
-      {{partition.team_warps, 0, kMmaRows},
-       {partition.row_teams, 0, team_rows},
-       {partition.column_teams, 1, team_columns},
-       {partition.replicas, Digit::kReplica, 0}});
+  Digits registers = {
+      {2, column, 1}, {2, row, 8}, {team_columns / kMmaColumns, column, kMmaColumns}, {team_rows / step, row, step}};
+  Digits warps = {{partition.team_warps, row, kMmaRows},
+                  {partition.row_teams, row, team_rows},
+                  {partition.column_teams, column, team_columns}};
+  int64_t teams = partition.batch_teams;
+  for (int dim = row - 1; dim >= 0; --dim) {
+    const int64_t share = std::gcd(teams, shape[dim]);
+    warps.push_back({share, dim, 1});
+    registers.push_back({shape[dim] / share, dim, share});
+    teams /= share;
+  }
+  warps.push_back({partition.replicas, Digit::kReplica, 0});
+  return Layout::fragment(registers, matrix_lanes({row, column}), warps);
 }
 
-Layout operand_a_layout(const Layout& accumulator, int64_t depth, int element_bytes) {
+Layout operand_a_layout(const Layout& accumulator, int64_t depth, int element_bytes, int rank) {
   const int64_t word = 4 / element_bytes;
-  const Layout rows = accumulator.project({0});
+  const int row = rank - 2;
+  const int column = rank - 1;
+  DimMap kept(column);
+  std::iota(kept.begin(), kept.end(), 0);
+  const Layout rows = accumulator.project(kept);
   // The first row digit starts with the two halves of a 16-row block, and may run on past it.
   Digits registers = rows.digits(Axis::Register);
-  registers[0] = {registers[0].extent / 2, 0, kMmaRows};
-  registers.insert(registers.begin(), {{word, 1, 1}, {2, 0, 8}, {depth / (4 * word), 1, 4 * word}});
-  return Layout::fragment(registers, {{4, 1, word}, {8, 0, 1}}, rows.digits(Axis::Warp));
+  registers[0] = {registers[0].extent / 2, row, kMmaRows};
+  registers.insert(registers.begin(), {{word, column, 1}, {2, row, 8}, {depth / (4 * word), column, 4 * word}});
+  return Layout::fragment(registers, {{4, column, word}, {8, row, 1}}, rows.digits(Axis::Warp));
 }
 
 std::optional<MatrixDims> matrix_dims(const Layout& layout) {
@@ -119,6 +133,26 @@ Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector) {
     }
   }
   return best.value_or(Layout());
+}
+
+std::vector<Layout> layouts_of_blocks(Shape shape, int threads, Digit first, Digit second) {
+  Coordinates blocks(shape.begin(), shape.end());
+  Moves stretch(shape.size());
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    const int64_t side = dim == first.dim ? first.extent : dim == second.dim ? second.extent : 1;
+    stretch[dim] = {{blocks[dim] /= side, dim, side}};
+  }
+  std::vector<Layout> layouts;
+  for (const int dim : {first.dim, second.dim}) {
+    for (int lanes = kWarpSize; lanes >= 1; lanes /= 2) {
+      if (lanes >= 2 * blocks[dim]) continue;
+      const Layout of_blocks = compose(blocked_candidate(blocks, threads, dim, 1, lanes), stretch).value_or(Layout());
+      Digits registers = of_blocks.digits(Axis::Register);
+      registers.insert(registers.begin(), {first, second});
+      layouts.push_back(Layout::fragment(registers, of_blocks.digits(Axis::Lane), of_blocks.digits(Axis::Warp)));
+    }
+  }
+  return layouts;
 }
 
 Layout layout_of_fewest_registers(Shape shape, int threads, int inner_dim) {

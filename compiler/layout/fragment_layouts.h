@@ -17,12 +17,14 @@ struct Partition {
   int64_t row_teams;
   int64_t column_teams;
   int64_t replicas;  // teams left over, which repeat the work
+  int64_t batch_teams = 1;
 };
 
-Layout accumulator_layout(int64_t rows, int64_t columns, const Partition& partition);
+// The matrices are the last two dimensions of `shape`.
+Layout accumulator_layout(Shape shape, const Partition& partition);
 
 // The rows x depth operand A, in registers, of a product into `accumulator`.
-Layout operand_a_layout(const Layout& accumulator, int64_t depth, int element_bytes = 2);
+Layout operand_a_layout(const Layout& accumulator, int64_t depth, int element_bytes = 2, int rank = 2);
 
 // If each warp holds 16 x 16 blocks as ldmatrix delivers them, in registers 8 at a time: the dimensions
 // of their rows and columns. Neighbouring registers are neighbouring columns.
@@ -35,7 +37,10 @@ std::optional<MatrixDims> matrix_dims(const Layout& layout);
 // Each thread takes runs of up to `vector` elements along `inner_dim`, and neighbouring lanes take
 // neighbouring runs. Warps go to the other dimensions first, so that a row stays in one warp.
 Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector);
-// The one of those that takes the fewest registers, together with a few vectors along each dimension.
+// For a loop that reads along one dimension and writes along another: each thread takes blocks with these two
+// sides, and the layouts differ in how the lanes share them out.
+std::vector<Layout> layouts_of_blocks(Shape shape, int threads, Digit first, Digit second);
+// The one of the blocked layouts that takes the fewest registers, together with a few vectors along each dimension.
 Layout layout_of_fewest_registers(Shape shape, int threads, int inner_dim);
 
 }  // namespace tlc

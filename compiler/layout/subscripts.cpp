@@ -101,7 +101,7 @@ std::optional<Layout> completed(const Layout& layout, Shape shape) {
   return result.fault(shape) ? std::nullopt : std::optional(std::move(result));
 }
 
-bool next_point(Coordinates& point, Shape extents) {
+bool next_point(std::span<int64_t> point, Shape extents) {
   for (size_t dim = point.size(); dim-- > 0;) {
     if (++point[dim] < extents[dim]) return true;
     point[dim] = 0;

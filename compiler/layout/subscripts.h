@@ -24,7 +24,7 @@ std::optional<Moves> inverse(const Moves& moves, Shape shape);
 std::optional<Layout> completed(const Layout& layout, Shape shape);
 
 // Steps to the next point of a box, the last dimension fastest. False after the last point.
-bool next_point(Coordinates& point, Shape extents);
+bool next_point(std::span<int64_t> point, Shape extents);
 
 class Subscripts {
  public:

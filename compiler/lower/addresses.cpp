@@ -208,7 +208,11 @@ void store_run(Lowering& code, const Address& address, ValueRange elements, Valu
     stored.push_back(tile::convert(code, code.location, element, element_of(buffer), stored_type(buffer)));
   if (moves_as_words(buffer, std::ssize(stored))) stored = pack_words(code, stored);
   if (is_shared(buffer))
-    return code.when(active, [&] { code.make<thread::StoreSharedOp>(address.offset, stored); });
+    return code.when(active, [&] {
+      const int blocks = blocks_per_point(code.kernel);
+      for (int rank = 0; rank < blocks; ++rank)
+        code.make<thread::StoreSharedOp>(address.offset, stored, blocks > 1 ? code.getI64IntegerAttr(rank) : nullptr);
+    });
   active = code.both(code.both(active, code.point_is_real), address.inside);
   code.make<thread::StoreGlobalOp>(code.pointer(buffer), address.offset, active, stored);
 }

@@ -29,7 +29,7 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
     const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
     units = units.min((resident / cluster_).max(1));
   }
-  blocks_ = units * cluster_size(code.kernel);
+  blocks_ = (units * cluster_size(code.kernel) + (points_per_block(code.kernel) - 1)) / points_per_block(code.kernel);
 }
 
 // CUDA may start blocks in any order. With a ticket for its point, a block that waits for an earlier point
@@ -91,7 +91,7 @@ void Grid::run_point(tile::PointsOp points, Int unit) {
   for (auto [index, coordinate] : llvm::zip_equal(points.getBody()->getArguments(), point))
     code_.values.map(
         index, code_.integer(code_.make<thread::AssumeOp>(coordinate, 0, ranges.of(index).high)).to_i64());
-  lower_block(code_, *points.getBody());
+  lower_point(code_, *points.getBody());
 }
 
 // Each unit that is run takes one ticket, so the last ticket clears the counter for the next launch.
@@ -142,6 +142,10 @@ void Grid::lower(tile::PointsOp points, bool takes_tickets) {
   }
   const Int first =
       code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
+  if (points_per_block(code_.kernel) > 1) {
+    const Int unit = first * points_per_block(code_.kernel) + Value(code_.block_warp());
+    return code_.when(unit.below(Value(code_.count_argument(units_, "units"))), [&] { run_point(points, unit); });
+  }
   if (!is_persistent(code_.kernel)) return run_point(points, first);
   if (code_.kernel.getPersistence() == tile::Persistence::Queue)
     return run_queue(points, first, takes_tickets);

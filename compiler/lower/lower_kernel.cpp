@@ -31,6 +31,15 @@ void lower_turn(Lowering& code, bool pass) {
                                pass);
 }
 
+void lower_barrier(Lowering& code) {
+  if (blocks_per_point(code.kernel) > 1)
+    code.make<thread::ClusterSyncOp>();
+  else if (points_per_block(code.kernel) > 1)
+    code.make<thread::SyncWarpOp>();
+  else
+    code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
+}
+
 // The halves of a barrier are a ring of one slot, and so are the handovers.
 Ring meeting_of(Lowering& code) { return {code, code.meeting_cursor, 1, code.control.meeting.value_or(0)}; }
 
@@ -173,9 +182,7 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::ClusterBarrierOp) { code.make<thread::ClusterSyncOp>(); })
       .Case([&](tile::BoundaryOp op) { lower_boundary(code, op); })
       .Case([&](tile::FenceOp) { code.make<thread::FenceOp>(thread::Fence::AsyncProxy); })
-      .Case([&](tile::BarrierOp) {
-        code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
-      })
+      .Case([&](tile::BarrierOp) { lower_barrier(code); })
       .Case([&](tile::ArriveOp) { arrive(code, meeting_of(code)); })
       .Case([&](tile::MeetOp) { meeting_of(code).wait_until_full(); })
       .Case([&](tile::WarpBarrierOp) { code.make<thread::SyncWarpOp>(); })
@@ -245,8 +252,9 @@ class KernelLowering {
     } else {
       lower_consumer();
     }
-    // A block must outlive what the others of its cluster do to its shared memory.
-    if (cluster_size(code_.kernel) > 1) code_.make<thread::ClusterSyncOp>();
+    // A block must outlive what the others of its cluster do to its shared memory. Those of a spread point
+    // have met after their last store.
+    if (cluster_size(code_.kernel) > blocks_per_point(code_.kernel)) code_.make<thread::ClusterSyncOp>();
   }
 
   void enter(tile::RoleOp role, int first_thread) {
@@ -299,6 +307,21 @@ class KernelLowering {
 
 void lower_block(Lowering& code, Block& block) {
   for (Operation& op : block) lower_statement(code, &op);
+}
+
+void lower_point(Lowering& code, Block& body) {
+  if (blocks_per_point(code.kernel) == 1) return lower_block(code, body);
+  // A block must have started before another stores to it.
+  const auto needs_others = [](Operation& op) {
+    return contains<tile::BarrierOp>(&op) ||
+           llvm::any_of(accesses(&op), [](const Access& access) { return is_shared(access.root); });
+  };
+  const auto first = llvm::find_if(body, needs_others);
+  if (first != body.end()) code.make<thread::ClusterSyncOp>(/*arrive_only=*/true, /*wait_only=*/false);
+  for (Operation& op : body) {
+    if (op.getIterator() == first) code.make<thread::ClusterSyncOp>(/*arrive_only=*/false, /*wait_only=*/true);
+    lower_statement(code, &op);
+  }
 }
 
 LogicalResult lower_kernel(tile::KernelOp kernel) {

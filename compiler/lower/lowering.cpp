@@ -3,6 +3,7 @@
 #include "compiler/analysis/ranges.h"
 #include "mlir/IR/OperationSupport.h"
 #include "compiler/analysis/folding.h"
+#include "compiler/layout/shared_layouts.h"
 
 namespace tlc {
 namespace {
@@ -28,6 +29,14 @@ Lowering::Lowering(tile::KernelOp kernel)
   lane_ = thread % kWarpSize;
   // The shuffle tells ptxas that the warp index is uniform, which keeps descriptors in uniform registers.
   block_warp_ = warp_ = make<thread::ShuffleOp>(thread / kWarpSize, i32(0));
+  if (points_per_block(kernel) > 1) shared_base_ = integer(shared_base_) + Value(block_warp() * bytes_of_point());
+}
+
+int64_t Lowering::bytes_of_point() {
+  int64_t alignment = 1;
+  for (const Value tile : kernel.getOps<tile::AllocOp>())
+    if (points_per_block(kernel) > 1 && is_shared(tile)) alignment = std::max(alignment, shared_alignment(layout_of(tile)));
+  return static_cast<int64_t>(llvm::alignTo(control.end, alignment));
 }
 
 Value Lowering::value(Value scalar) {
@@ -93,8 +102,8 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
     return getStrArrayAttr(SmallVector<StringRef>(texts.begin(), texts.end()));
   };
   auto lowered =
-      host.make<thread::KernelOp>(points, blocks, arguments_, kernel_name(kernel), strings(names_), threads,
-                                  control.end, cluster_size(kernel), blocks_per_sm(kernel),
+      host.make<thread::KernelOp>(points, blocks, arguments_, kernel_name(kernel), strings(names_), threads * points_per_block(kernel),
+                                  bytes_of_point() * points_per_block(kernel), cluster_size(kernel), blocks_per_sm(kernel),
                                   entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr,
                                   strings(checks), kernel.getFusedMathAttr(), kernel.getNarrowIndicesAttr());
   lowered.getRegion().push_back(body_.release());
@@ -106,8 +115,10 @@ void Lowering::enter_role(tile::RoleOp role, int first) {
   cursors.clear();
   role_scope_ = getInsertionBlock();
   point_is_real = boolean(true);
-  warp_ =
-      make<thread::AssumeOp>(integer(block_warp_) - first / kWarpSize, 0, role.getThreads() / kWarpSize - 1);
+  const int64_t warps = static_cast<int64_t>(role.getThreads()) / kWarpSize;
+  Int warp = points_per_block(kernel) > 1 ? i32(0) : integer(block_warp_) - first / kWarpSize;
+  if (blocks_per_point(kernel) > 1) warp = warp + Value(cluster_rank() * warps);
+  warp_ = make<thread::AssumeOp>(warp, 0, warps * blocks_per_point(kernel) - 1);
 }
 
 Int Lowering::cluster_rank() {

@@ -43,7 +43,7 @@ class Lowering : public Code {
   // Starts the code of the role whose first thread is `first`.
   void enter_role(tile::RoleOp role, int first);
   [[nodiscard]] tile::RoleOp role() const { return role_; }
-  Int warp() { return integer(warp_); }  // within the role
+  Int warp() { return integer(warp_); }  // within the role, over all blocks of a point
   Int block_warp() { return integer(block_warp_); }
   Int lane() { return integer(lane_); }
   Int cluster_rank();
@@ -75,6 +75,7 @@ class Lowering : public Code {
 
  private:
   Value cached(Operation* host_op, const llvm::Twine& name);
+  int64_t bytes_of_point();
   Value import(Operation* host_op);
 
   std::unique_ptr<Block> body_;
@@ -91,6 +92,7 @@ class Lowering : public Code {
 
 // The lowering of each kind of statement, one file a group.
 void lower_block(Lowering& code, Block& block);
+void lower_point(Lowering& code, Block& body);
 void lower_parallel(Lowering& code, tile::ParallelOp loop);
 void lower_gemm(Lowering& code, tile::GemmOp gemm);
 void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce);

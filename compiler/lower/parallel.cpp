@@ -12,8 +12,6 @@
 namespace tlc {
 namespace {
 
-constexpr int kUnrolledElements = 32;  // of a loop whose chunks all use the same registers
-
 // Elements of a chunk that run together.
 using Group = SmallVector<int>;
 

@@ -12,36 +12,46 @@ namespace {
 
 constexpr int kBlockRegisters = 4;  // of an accumulator, for 16 x 8; or words of A, for one instruction
 
-// One warp's share of the accumulator: bands of 16 rows, each of `columns` columns.
+// One warp's share of the accumulator: bands of 16 rows, each of `columns` columns, in one or more products.
 struct Share {
   explicit Share(tile::GemmOp gemm)
-      : layout(gemm.getLayoutAttr().getValue()), depth(mma_depth(gemm)), steps(gemm.k() / depth) {
-    for (const Digit& digit : layout.digits(Axis::Register))
-      if (digit.dim == 1 && digit.stride >= kMmaColumns) columns *= digit.extent;
+      : layout(gemm.getLayoutAttr().getValue()), row_dim(column_dim(gemm) - 1), depth(mma_depth(gemm)), steps(gemm.k() / depth) {
+    for (const Digit& digit : layout.digits(Axis::Register)) {
+      if (digit.dim > row_dim && digit.stride >= kMmaColumns) columns *= digit.extent;
+      if (digit.dim < row_dim) products *= digit.extent;
+    }
     bands = layout.size(Axis::Register) / (columns / 2);
   }
 
   [[nodiscard]] int64_t first_register(int64_t band) const { return band * columns / 2; }
-  [[nodiscard]] int64_t row_of(int64_t band) const {
-    return layout.coordinates(Axis::Register, first_register(band), 2)[0];
+  // Where, in an operand, a band's part starts at a column of its own and a depth.
+  [[nodiscard]] Coordinates position(const Operand& operand, int64_t band, int64_t column, int64_t at_depth) const {
+    const Coordinates start = layout.coordinates(Axis::Register, first_register(band), row_dim + 2);
+    Coordinates coordinates(shape_of(operand.view.root).size());
+    for (const auto [batch_dim, dim] : llvm::enumerate(operand.batch_dims)) coordinates[dim] = start[batch_dim];
+    coordinates[operand.outer_dim] = operand.is_a ? start[row_dim] : column;
+    coordinates[operand.depth_dim] = at_depth;
+    return coordinates;
+  }
+  // The operand's dimension for each of the accumulator's.
+  [[nodiscard]] SmallVector<int> dims_in(const Operand& operand) const {
+    SmallVector<int> dims = operand.batch_dims;
+    dims.resize(row_dim + 2, kNoDim);
+    dims[operand.is_a ? row_dim : row_dim + 1] = operand.outer_dim;
+    return dims;
   }
   [[nodiscard]] Int first_a_word(int64_t band, Int step) const {
     return (step + band * steps) * kBlockRegisters;
   }
 
   Layout layout;
+  int row_dim;
+  int64_t products = 1;
   int64_t depth;  // of one step
   int64_t steps;
   int64_t columns = kMmaColumns;
   int64_t bands;
 };
-
-Coordinates position(const Operand& operand, int64_t outer, int64_t depth) {
-  Coordinates coordinates(shape_of(operand.view.root).size());
-  coordinates[operand.outer_dim] = outer;
-  coordinates[operand.depth_dim] = depth;
-  return coordinates;
-}
 
 // A shared operand of wgmma. The low word has the start address and the distance between panels; the high
 // word has the distance between groups of 8 lines, and the swizzle. All count 16 bytes.
@@ -51,15 +61,15 @@ class Descriptor {
       : code_(code),
         operand_(operand),
         layout_(layout_of(operand.view.root)),
-        depth_(share.depth),
-        steps_(share.steps) {
+        share_(share) {
     const View& view = operand.view;
     panels_ = as_panels(layout_, shape_of(view.root), element_bytes(view.root)).value_or(Panels());
     const Int first_warp = code.warp() & ~(kWarpgroupSize / kWarpSize - 1);
     for (int dim = 0; dim < tile::buffer_type(view.root).rank(); ++dim)
       start_.push_back(view.is_whole() ? code.i32(0) : code.index(view.offsets[dim]).to_i32());
-    start_[operand.outer_dim] = start_[operand.outer_dim] + digit_sum(code, share.layout.digits(Axis::Warp),
-                                                                      first_warp, operand.is_a ? 0 : 1);
+    for (const auto [from, dim] : llvm::enumerate(share.dims_in(operand)))
+      if (dim != kNoDim)
+        start_[dim] = start_[dim] + digit_sum(code, share.layout.digits(Axis::Warp), first_warp, static_cast<int>(from));
     const Int base = (code.shared(0) & kAddressMask) >> 4;
     slot_ = base + Ring::of(code, view.root).slot(view.age) * (slot_bytes(view.root) >> 4);
     low_ = low_at(start_);
@@ -72,17 +82,17 @@ class Descriptor {
     return mode << 30 | 8 * layout_.swizzle() >> 4;
   }
 
-  Int low(int64_t outer, Int step) {
+  Int low(int64_t band, int64_t column, Int step) {
     // From the middle of a panel, the steps that cross into the next one are not the usual ones.
     if (!operand_.view.offset_is_multiple(panels_.inner_dim, panels_.width)) {
       Ints at = start_;
-      at[operand_.outer_dim] = at[operand_.outer_dim] + outer;
-      at[operand_.depth_dim] = at[operand_.depth_dim] + step * depth_;
+      for (auto [sum, offset] : llvm::zip_equal(at, share_.position(operand_, band, column, 0))) sum = sum + offset;
+      at[operand_.depth_dim] = at[operand_.depth_dim] + step * share_.depth;
       return low_at(at);
     }
     Table moves;
-    for (int64_t k = 0; k < steps_; ++k)
-      moves.push_back(layout_.index(Axis::Offset, position(operand_, outer, k * depth_)) *
+    for (int64_t k = 0; k < share_.steps; ++k)
+      moves.push_back(layout_.index(Axis::Offset, share_.position(operand_, band, column, k * share_.depth)) *
                           element_bytes(operand_.view.root) >>
                       4);
     return code_.integer(low_) + code_.lookup(step, moves);
@@ -100,8 +110,7 @@ class Descriptor {
   Lowering& code_;
   Operand operand_;
   Layout layout_;
-  int64_t depth_;
-  int64_t steps_;
+  const Share& share_;
   Panels panels_;
   Ints start_;
   Value slot_;
@@ -132,8 +141,8 @@ void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
       for (int64_t column = 0; column < share.columns; column += columns) {
         const Value first = code.i32(share.first_register(band) + column / 2);
         const Value a_first = a ? Value() : share.first_a_word(band, step);
-        const Value a_low = a ? Value(a->low(share.row_of(band), step)) : Value();
-        code.make<thread::WgmmaOp>(accumulator, first, a_registers, a_first, a_low, b.low(column, step),
+        const Value a_low = a ? Value(a->low(band, 0, step)) : Value();
+        code.make<thread::WgmmaOp>(accumulator, first, a_registers, a_first, a_low, b.low(band, column, step),
                                    accumulate, columns, element_of(gemm.getA()), a ? a->high() : 0, b.high(),
                                    a && a->is_transposed(), b.is_transposed(), other_element(gemm));
       }
@@ -143,9 +152,7 @@ void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
 
 // The threads' part of a place in an operand, given that of the lanes.
 Layout threads_in(const Operand& operand, const Share& share, const Digits& lanes) {
-  const std::array<int, 2> dims = {operand.is_a ? operand.outer_dim : kNoDim,
-                                   operand.is_a ? kNoDim : operand.outer_dim};
-  return Layout::fragment({}, lanes, thread_digits(share.layout, dims).digits(Axis::Warp));
+  return Layout::fragment({}, lanes, thread_digits(share.layout, share.dims_in(operand)).digits(Axis::Warp));
 }
 
 // Whether a load gives the two words of each 8 columns of B together, as the instruction needs its registers.
@@ -212,7 +219,7 @@ SmallVector<Value> load_a(Lowering& code, tile::GemmOp gemm, const Share& share,
   const Operand a = operand_a(gemm);
   std::vector<Coordinates> positions;
   for (int64_t k = 0; k < share.steps; ++k)
-    positions.push_back(position(a, share.row_of(band), k * share.depth));
+    positions.push_back(share.position(a, band, 0, k * share.depth));
   return load_matrices(code, a, share, 2, std::move(positions), step, reads_matrices(gemm, a));
 }
 
@@ -228,11 +235,6 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
   }
   const int blocks = share.columns % (2 * kMmaColumns) == 0 ? 2 : 1;
   const int64_t loads = share.columns / kMmaColumns / blocks;
-  std::vector<Coordinates> positions;
-  for (int64_t k = 0; k < share.steps; ++k)
-    for (int64_t load = 0; load < loads; ++load)
-      positions.push_back(position(b, load * blocks * kMmaColumns, k * share.depth));
-
   auto multiply = [&](SmallVector<Value> inputs, Int first) {
     for (Value& word : inputs)
       if (word.getType().isF32()) word = code.make<arith::BitcastOp>(code.getI32Type(), word);
@@ -243,22 +245,28 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
     for (int place = 0; place < kBlockRegisters; ++place)
       code.make<thread::SetOp>(product.getResult(place), accumulator, first + place);
   };
-  code.repeat(share.steps, [&](Int step) {
-    SmallVector<SmallVector<Value>> a_words;
-    for (int64_t band = 0; band < share.bands; ++band)
-      a_words.push_back(load_a(code, gemm, share, band, step));
-    code.repeat(loads, [&](Int load) {
-      const SmallVector<Value> b_words =
-          load_matrices(code, b, share, blocks, positions, step * loads + load, reads_matrices(gemm, b));
-      for (int64_t band = 0; band < share.bands; ++band) {
-        for (int block = 0; block < blocks; ++block) {
-          SmallVector<Value> inputs = a_words[band];
-          inputs.append({b_words[block], b_words[blocks + block]});
-          multiply(inputs, (load * blocks + block) * kBlockRegisters + share.first_register(band));
+  const int64_t bands = share.bands / share.products;
+  for (int64_t first = 0; first < share.bands; first += bands) {
+    std::vector<Coordinates> positions;
+    for (int64_t k = 0; k < share.steps; ++k)
+      for (int64_t load = 0; load < loads; ++load)
+        positions.push_back(share.position(b, first, load * blocks * kMmaColumns, k * share.depth));
+    code.repeat(share.steps, [&](Int step) {
+      SmallVector<SmallVector<Value>> a_words;
+      for (int64_t band = 0; band < bands; ++band) a_words.push_back(load_a(code, gemm, share, first + band, step));
+      code.repeat(loads, [&](Int load) {
+        const SmallVector<Value> b_words =
+            load_matrices(code, b, share, blocks, positions, step * loads + load, reads_matrices(gemm, b));
+        for (int64_t band = 0; band < bands; ++band) {
+          for (int block = 0; block < blocks; ++block) {
+            SmallVector<Value> inputs = a_words[band];
+            inputs.append({b_words[block], b_words[blocks + block]});
+            multiply(inputs, (load * blocks + block) * kBlockRegisters + share.first_register(first + band));
+          }
         }
-      }
+      });
     });
-  });
+  }
 }
 
 }  // namespace

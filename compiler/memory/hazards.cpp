@@ -52,6 +52,10 @@ bool Hazards::is_idle(tile::Queue queue) const {
   return llvm::none_of(pending_, [&](const auto& entry) { return entry.first.first == queue; });
 }
 
+bool Hazards::has_unsynchronized_stores() const {
+  return llvm::any_of(unsynchronized_, [](const Footprint& footprint) { return footprint.writes && is_shared(footprint.root); });
+}
+
 llvm::SetVector<Value> Hazards::unsettled_tiles() const {
   llvm::SetVector<Value> tiles;
   for (const auto& [entry, newer] : pending_) tiles.insert(entry.second.root);

@@ -34,6 +34,7 @@ class Hazards {
   [[nodiscard]] bool fence_needed(ArrayRef<Footprint> async_reads) const;
   // The shared tiles that have accesses which are not yet done and known to all.
   [[nodiscard]] llvm::SetVector<Value> unsettled_tiles() const;
+  [[nodiscard]] bool has_unsynchronized_stores() const;  // to shared tiles
   [[nodiscard]] bool is_idle(tile::Queue queue) const;
 
   void access(const Footprint& footprint);

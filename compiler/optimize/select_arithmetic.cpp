@@ -230,7 +230,7 @@ Value round_in_pairs(Code& code, thread::PackOp pack) {
   SmallVector<Value> reals;
   for (const Value value : pack.getValues()) {
     auto rounding = value.getDefiningOp<arith::TruncFOp>();
-    if (!rounding) return {};
+    if (!rounding || !rounding.getIn().getType().isF32()) return {};
     reals.push_back(rounding.getIn());
   }
   const Type element = pack.getValues()[0].getType();

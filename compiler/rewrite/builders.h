@@ -32,6 +32,9 @@ void redirect(Operation* scope, Value from, Value to);
 
 // The term of a reduction for `value`, an element of type `element`: its magnitude, if the kind asks for that.
 Value magnitude_for(OpBuilder& builder, Location location, Reduction kind, Type element, Value value);
+inline Reduction without_magnitude(Reduction kind) {
+  return kind == Reduction::AbsSum ? Reduction::Sum : kind == Reduction::AbsMax ? Reduction::Max : kind;
+}
 // How two partial results of a reduction combine, for elements of type `element`.
 Value combine(OpBuilder& builder, Location location, Reduction kind, Type element, Value a, Value b);
 

@@ -141,6 +141,7 @@ void merge_store(tile::ParallelOp loop) {
 }  // namespace
 
 LogicalResult choose_copy_units(tile::KernelOp kernel) {
+  if (blocks_per_point(kernel) > 1) return success();
   for (const Value channel : channels_of(kernel)) choose_for_channel(channel);
   for (CopyOp copy : all_in<CopyOp>(kernel)) {
     const bool from_tensor = is_global(copy.getSource());

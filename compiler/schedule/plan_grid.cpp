@@ -79,7 +79,7 @@ bool gains_from_pairs(tile::KernelOp kernel) {
   return llvm::any_of(all_in<scf::ForOp>(kernel), [&](scf::ForOp loop) {
     int64_t flops = 0;  // on 16-bit floats, that take as long
     for (tile::GemmOp gemm : loop.getOps<tile::GemmOp>())
-      flops += gemm.m() * gemm.n() * gemm.k() * element_bytes(gemm.getA());
+      flops += gemm.batches() * gemm.m() * gemm.n() * gemm.k() * element_bytes(gemm.getA());
     int64_t bytes = 0;
     int64_t shared_bytes = 0;
     for (tile::CopyOp load : loop.getOps<tile::CopyOp>()) {

@@ -5,6 +5,7 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/passes.h"
+#include "compiler/tile/engines.h"
 
 namespace tlc {
 namespace {
@@ -36,6 +37,17 @@ int64_t grain_of(const Access& access, int inner_dim) {
   return grain;
 }
 
+// wgmma reads bytes only along the depth. The producer's threads have the time to turn a tile on its way, and
+// outside a pipeline there is nothing that a load by threads would hold up.
+bool turns_while_loading(ArrayRef<Access> uses) {
+  return !uses.empty() && llvm::all_of(uses, [](const Access& access) {
+    if (auto gemm = dyn_cast<tile::GemmOp>(access.op))
+      return tile::is_asynchronous_product(gemm) && element_bytes(access.root) == 1;
+    return access.writes && (!access.op->getParentOfType<scf::ForOp>() ||
+                             kernel_of(access.op).getWarpSpecialize().value_or(true));
+  });
+}
+
 void choose_layout(Value tile) {
   const ArrayRef<int64_t> shape = shape_of(tile);
   const SmallVector<Access> uses = accesses_to(tile);
@@ -49,8 +61,9 @@ void choose_layout(Value tile) {
       if (operand.view.root == tile) inner_dim = operand.depth_dim;
     reason = "lines run along the depth of a product";
   }
+  const bool turns = turns_while_loading(uses);
   for (const Access& access : uses) {
-    if (const std::optional<int> dim = dim_along_tensor(access)) {
+    if (const std::optional<int> dim = dim_along_tensor(access); dim && !turns) {
       inner_dim = *dim;
       reason = "lines run as in the tensor that it is copied with";
     }

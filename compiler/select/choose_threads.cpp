@@ -1,10 +1,15 @@
-// Chooses how many threads share a kernel's tiles, unless the program or an annotated fragment says.
+// Chooses how many threads share a kernel's tiles, unless the program or an annotated fragment says. Fragments
+// that are too large for a block are spread over a cluster.
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/registers.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
+#include "compiler/analysis/ranges.h"
+#include "compiler/tile/remarks.h"
+#include "compiler/tile/placement.h"
+#include "compiler/analysis/accesses.h"
 
 namespace tlc {
 namespace {
@@ -26,14 +31,66 @@ int threads_for_products(tile::KernelOp kernel, int64_t rows, int64_t columns) {
   return warpgroups * kWarpgroupSize;
 }
 
+constexpr int64_t kRegistersEach = 64;
+
+int64_t live_registers(tile::KernelOp kernel) {
+  return peak_pressure(kernel, [](Value fragment) { return register_count(fragment, 1); }).weight;
+}
+
 // Small blocks hide latency by sharing a multiprocessor, so grow only for large tiles.
 int threads_for_elementwise(int64_t largest_tile, int64_t live_registers) {
   constexpr int64_t kElementsEach = 32;
-  constexpr int64_t kRegistersEach = 64;
   int threads = largest_tile > kWarpgroupSize * kElementsEach ? 2 * kWarpgroupSize : kWarpgroupSize;
   while (threads < kMostWarpgroups * kWarpgroupSize && live_registers > threads * kRegistersEach)
     threads *= 2;
   return threads;
+}
+
+// A small point keeps one warp busy, which will do if there are enough points to fill the GPU.
+bool suits_one_warp(tile::KernelOp kernel, int64_t largest_tile) {
+  constexpr int64_t kElementsEach = 16;
+  const int64_t warps = int64_t{target_of(kernel).multiprocessors} * target_of(kernel).resident_threads / kWarpSize;
+  return largest_tile <= kWarpSize * kElementsEach && typical_blocks(kernel, warps) > warps &&
+         llvm::all_of(kernel.getGrid(), [](Value extent) { return Ranges::typical(extent).has_value(); });
+}
+
+// Each block of a spread point has all of every shared tile, and a store goes to all of them.
+std::optional<StringRef> spread_obstacle(tile::KernelOp kernel) {
+  if (!target_of(kernel).has(kClusters)) return "tlc uses no clusters on this target";
+  if (contains<tile::GemmOp>(kernel)) return "the kernel has products";
+  if (waits_for_points(kernel)) return "a while loop may wait for other points";
+  if (llvm::any_of(all_in<Operation*>(kernel), is_for_producer)) return "a schedule asks for a producer";
+  for (tile::AtomicOp atomic : all_in<tile::AtomicOp>(kernel))
+    if (is_shared(atomic.getBuffer())) return "the kernel has atomics on a shared tile";
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
+    if (is_fragment(alloc) && has_layout(alloc)) return "a fragment is annotated with the layout of one block";
+  return std::nullopt;
+}
+
+// Two blocks of the most threads should still fit a multiprocessor.
+int blocks_by_choice(tile::KernelOp kernel) {
+  const int64_t live = live_registers(kernel);
+  int blocks = 1;
+  if (kernel.getThreads() || kernel.getCluster() || live <= kRegistersEach * kMostWarpgroups * kWarpgroupSize ||
+      llvm::any_of(kernel.getOps<tile::AllocOp>(), [](Value tile) { return is_shared(tile); }))
+    return blocks;
+  while (blocks < kMaxClusterBlocks && live > kRegistersEach * 2 * kWarpgroupSize * blocks) blocks *= 2;
+  return blocks;
+}
+
+void spread_point(tile::KernelOp kernel) {
+  const int blocks = kernel.getBlocksPerPoint() ? blocks_per_point(kernel) : blocks_by_choice(kernel);
+  kernel.removeBlocksPerPointAttr();
+  if (blocks == 1) return;
+  if (const std::optional<StringRef> reason = spread_obstacle(kernel)) {
+    remark(kernel.getLoc(), "blocks_per_point") << "each point stays in one block: " << *reason;
+    return;
+  }
+  kernel.setBlocksPerPoint(blocks);
+  kernel.setCluster(blocks);
+  kernel.setSplitK(1);
+  kernel.setPersistence(tile::Persistence::Off);
+  kernel.setWarpSpecialize(false);
 }
 
 int default_threads(tile::KernelOp kernel) {
@@ -50,18 +107,18 @@ int default_threads(tile::KernelOp kernel) {
   int64_t columns = 0;
   kernel.walk([&](tile::GemmOp gemm) {
     if (!suits_tensor_cores(gemm)) return;
-    rows = std::gcd(rows, gemm.m());
+    rows = std::gcd(rows, gemm.batches() * gemm.m());
     columns = std::max(columns, gemm.n());
   });
+  if (suits_one_warp(kernel, largest_tile)) return kWarpSize;
   if (rows > 0) return threads_for_products(kernel, rows, columns);
-  const int64_t live =
-      peak_pressure(kernel, [](Value fragment) { return register_count(fragment, 1); }).weight;
-  return threads_for_elementwise(largest_tile, live);
+  return threads_for_elementwise(largest_tile / blocks_per_point(kernel), live_registers(kernel) / blocks_per_point(kernel));
 }
 
 }  // namespace
 
 LogicalResult choose_threads(tile::KernelOp kernel) {
+  spread_point(kernel);
   if (!kernel.getThreads()) kernel.setThreads(default_threads(kernel));
   const int threads = consumer_threads(kernel);
   for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>()) {

@@ -20,7 +20,10 @@ using tile::WarpPolicy;
 
 // Busy teams come first, and the policy chooses among the partitions that have the most.
 Partition best_partition(GemmOp gemm, int64_t team_warps, WarpPolicy policy) {
-  const int64_t teams = consumer_threads(kernel_of(gemm)) / kWarpSize / team_warps;
+  // Teams first take whole products of a batch.
+  const int64_t all_teams = consumer_threads(kernel_of(gemm)) / kWarpSize / team_warps;
+  const int64_t batch_teams = std::gcd(all_teams, gemm.batches());
+  const int64_t teams = all_teams / batch_teams;
   auto score = [&](const Partition& partition) {
     const int64_t lopsided = std::abs(gemm.m() / partition.row_teams - gemm.n() / partition.column_teams);
     const int64_t preference = policy == WarpPolicy::FullRow      ? partition.row_teams
@@ -38,6 +41,7 @@ Partition best_partition(GemmOp gemm, int64_t team_warps, WarpPolicy policy) {
       if (score(candidate) > score(best)) best = candidate;
     }
   }
+  best.batch_teams = batch_teams;
   return best;
 }
 
@@ -52,11 +56,12 @@ std::optional<std::string> why_not_wgmma(GemmOp gemm) {
 
 void partition(GemmOp gemm) {
   if (!suits_tensor_cores(gemm)) {
+    // split_factors has spoken for f32.
+    if (element_of(gemm.getA()).isF32() && !gemm.getTf32()) return;
     remark(gemm.getLoc(), "tensor_cores")
         << "this product does not use tensor cores, which need "
         << (has_tensor_core_type(gemm) ? fmt::format("M, N, K in multiples of 16, 8, {}", mma_depth(gemm))
-            : element_of(gemm.getA()).isF32() ? "the option tf32 for f32"
-                                              : "integers of 8 bits")
+                                       : "integers of 8 bits")
         << "; it is " << tile::describe(element_of(gemm.getA())) << " " << gemm.m() << " x " << gemm.n()
         << " x " << gemm.k();
     return;
@@ -79,7 +84,7 @@ void partition(GemmOp gemm) {
   }
   gemm.setUnit(wgmma ? GemmUnit::Wgmma : GemmUnit::MmaSync);
   gemm.setLayoutAttr(
-      tile::LayoutAttr::get(gemm.getContext(), accumulator_layout(gemm.m(), gemm.n(), chosen)));
+      tile::LayoutAttr::get(gemm.getContext(), accumulator_layout(shape_of(gemm.getC()), chosen)));
 }
 
 void stage_in_shared(GemmOp gemm, mlir::OpOperand& operand) {
@@ -96,7 +101,7 @@ bool needs_exchange(GemmOp gemm) {
     return access.writes && source && source.getLayout() &&
            llvm::is_contained(llvm::map_range(source.getLayoutAttr().getValue().digits(Axis::Warp),
                                               std::mem_fn(&Digit::dim)),
-                              1);
+                              column_dim(source));
   };
   return llvm::any_of(accesses_to(gemm.getA()), [&](const Access& write) {
     Operation* loop = write.op->getParentOfType<tile::ParallelOp>();
@@ -109,7 +114,8 @@ bool needs_exchange(GemmOp gemm) {
 // Only a whole A can stay in registers, and only on the tensor cores. One that would have to pass through
 // shared memory anyway is read from there.
 void stage_operands(GemmOp gemm) {
-  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole())) {
+  if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole() ||
+ shape_of(gemm.getA()).size() != shape_of(gemm.getC()).size())) {
     stage_in_shared(gemm, gemm.getAMutable());
   } else if (is_fragment(gemm.getA()) && needs_exchange(gemm)) {
     remark(gemm.getLoc(), "register_operands")

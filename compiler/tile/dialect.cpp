@@ -102,8 +102,8 @@ void BufferType::print(mlir::AsmPrinter& printer) const {
 
 LogicalResult BufferType::verify(EmitError error, ArrayRef<int64_t> shape, Type element, Space space) {
   if (!is_element(element)) return error() << element << " is not an element type";
-  if (shape.empty() != (space == Space::Variable))
-    return error() << "a variable has no dimensions, and a tensor or tile has at least one";
+  if (space != Space::Global && shape.empty() != (space == Space::Variable))
+    return error() << "a variable has no dimensions, and a tile has at least one";
   if (shape.size() > kMaxRank)
     return error() << "rank " << shape.size() << " is over the limit of " << kMaxRank;
   if (space == Space::Global) return success();

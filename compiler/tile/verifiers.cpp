@@ -52,7 +52,7 @@ LogicalResult verify_box(Operation* op, Value buffer) {
   const BufferType type = buffer_type(buffer);
   const StringRef name = op->getName().stripDialect();
   if (type.rank() == 0)
-    return reject(op, "{} works on tiles, and '{}' is a variable", name.str(), name_of(buffer));
+    return reject(op, "{} works on tiles, and '{}' is one element", name.str(), name_of(buffer));
   if (!type.is_static()) {
     return reject(
         op, "{} needs a constant shape, and that of {} is bound at launch; slice it with block or range",
@@ -370,8 +370,14 @@ LogicalResult GemmOp::verify() {
   for (const Value operand : getOperands()) {
     if (!is_tile(operand))
       return reject(*this, "gemm works on shared tiles and fragments; copy {} to one first", label(operand));
-    if (buffer_type(operand).rank() != 2)
+    if (buffer_type(operand).rank() < 2)
       return reject(*this, "gemm needs two dimensions, not {}", label(operand));
+  }
+  for (const Value factor : {getA(), getB()}) {
+    const ArrayRef<int64_t> batch = buffer_type(factor).getShape().drop_back(2);
+    if (!batch.empty() && batch != batch_shape()) {
+      return reject(*this, "gemm: {} must have the leading dimensions of {}, or none", label(factor), label(getC()));
+    }
   }
   if (space_of(getC()) != Space::Fragment)
     return reject(*this, "the accumulator of gemm must be a fragment, not {}", label(getC()));
@@ -379,7 +385,8 @@ LogicalResult GemmOp::verify() {
     return reject(*this, "'{}' cannot be both a factor and the accumulator of gemm", name_of(getC()));
 
   const Type element = getA().getType().getElement();
-  if (element != getB().getType().getElement()) {
+  const Type other = getB().getType().getElement();
+  if (element != other && !(is_fp8(element) && is_fp8(other)) && !(element.isInteger(8) && other.isInteger(8))) {
     return reject(*this,
                   "the factors of gemm differ in type: {} and {}; copy one to a tile of the other's type",
                   label(getA()), label(getB()));
@@ -393,9 +400,9 @@ LogicalResult GemmOp::verify() {
                   element.isInteger() ? "i32" : "f32", label(getC()));
   }
 
-  const int64_t rows = getA().getType().getShape()[getTransposeA() ? 1 : 0];
-  const int64_t depth = getB().getType().getShape()[getTransposeB() ? 1 : 0];
-  const int64_t columns = getB().getType().getShape()[getTransposeB() ? 0 : 1];
+  const int64_t rows = getA().getType().getShape().take_back(2)[getTransposeA() ? 1 : 0];
+  const int64_t depth = getB().getType().getShape().take_back(2)[getTransposeB() ? 1 : 0];
+  const int64_t columns = getB().getType().getShape().take_back(2)[getTransposeB() ? 0 : 1];
   const std::string a = transposed(getA(), getTransposeA());
   const std::string b = transposed(getB(), getTransposeB());
   if (depth != k()) {
@@ -476,6 +483,11 @@ LogicalResult KernelOp::verifyRegions() {
   }
   if (auto parts = getSplitKAttr(); parts && (parts.getInt() < 1 || parts.getInt() > kMaxClusterBlocks))
     return reject(*this, "split_k is {}; it must be from 1 to {}", parts.getInt(), kMaxClusterBlocks);
+  for (const auto& [name, count] : {std::pair("blocks_per_point", getBlocksPerPointAttr()),
+                                    std::pair("points_per_block", getPointsPerBlockAttr())}) {
+    if (count && (count.getInt() < 1 || count.getInt() > kMaxClusterBlocks))
+      return reject(*this, "{} is {}; it must be from 1 to {}", name, count.getInt(), kMaxClusterBlocks);
+  }
   if (auto cluster = getClusterAttr();
       cluster && (cluster.getInt() < 1 || cluster.getInt() > kMaxClusterBlocks))
     return reject(*this, "cluster is {}; it must be from 1 to {}", cluster.getInt(), kMaxClusterBlocks);

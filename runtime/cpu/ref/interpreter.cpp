@@ -6,6 +6,7 @@
 #include "runtime/cpu/common/report.h"
 #include "runtime/cpu/ref/memory.h"
 #include "runtime/cpu/ref/tiles.h"
+#include "compiler/layout/subscripts.h"
 
 namespace tlc::ref {
 namespace {
@@ -40,15 +41,6 @@ struct Places {
 
 [[noreturn]] void fail_outside(Operation* op, const std::string& message) {
   throw OutOfRange(cpu::error_text(op, message));
-}
-
-// Steps to the next point of a box, the last dimension fastest. False after the last point.
-bool next_point(llvm::MutableArrayRef<int64_t> point, ArrayRef<int64_t> extents) {
-  for (size_t dim = point.size(); dim-- > 0;) {
-    if (++point[dim] < extents[dim]) return true;
-    point[dim] = 0;
-  }
-  return false;
 }
 
 class Interpreter {

@@ -3,6 +3,8 @@
 #include "compiler/target/target.h"
 #include "runtime/cpu/common/code.h"
 #include "runtime/cpu/common/matmul.h"
+#include "compiler/analysis/folding.h"
+#include "compiler/layout/subscripts.h"
 
 namespace tlc::ref {
 namespace {
@@ -32,10 +34,11 @@ uint64_t convert_bits(uint64_t bits, ElementType from, ElementType to) {
 }
 
 template <class Number>
-cpu::Matrix<Number> to_matrix(const Tile& elements, tile::BufferType type, bool transpose) {
+cpu::Matrix<Number> to_matrix(const Tile& all, int64_t batch, tile::BufferType type, bool transpose) {
   const ElementType from(type.getElement());
-  const int64_t rows = type.getShape()[transpose ? 1 : 0];
-  const int64_t columns = type.getShape()[transpose ? 0 : 1];
+  const int64_t rows = type.getShape().take_back(2)[transpose ? 1 : 0];
+  const int64_t columns = type.getShape().take_back(2)[transpose ? 0 : 1];
+  const ArrayRef<cpu::Element> elements = ArrayRef(all).drop_front(type.rank() > 2 ? batch * rows * columns : 0);
   cpu::Matrix<Number> matrix(rows, columns);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -52,14 +55,15 @@ cpu::Matrix<Number> to_matrix(const Tile& elements, tile::BufferType type, bool 
 
 template <class Number>
 Tile product(tile::GemmOp op, const Tile& a, const Tile& b, const Tile& c) {
-  cpu::Matrix<Number> sums =
-      op.getClear() ? cpu::Matrix<Number>(op.m(), op.n()) : to_matrix<Number>(c, op.getC().getType(), false);
-  multiply_add(to_matrix<Number>(a, op.getA().getType(), op.getTransposeA()),
-               to_matrix<Number>(b, op.getB().getType(), op.getTransposeB()), sums);
-  Tile result(sums.values.size());
-  for (size_t index = 0; index < result.size(); ++index)
-    result[index].bits = std::bit_cast<uint32_t>(sums.values[index]);
-  for (size_t index = 0; index < sums.poisons.size(); ++index) result[index].poison = sums.poisons[index];
+  Tile result;
+  for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    cpu::Matrix<Number> sums = op.getClear() ? cpu::Matrix<Number>(op.m(), op.n())
+                                             : to_matrix<Number>(c, batch, op.getC().getType(), false);
+    multiply_add(to_matrix<Number>(a, batch, op.getA().getType(), op.getTransposeA()),
+                 to_matrix<Number>(b, batch, op.getB().getType(), op.getTransposeB()), sums);
+    for (size_t index = 0; index < sums.values.size(); ++index)
+      result.push_back({std::bit_cast<uint32_t>(sums.values[index]), sums.poisons.empty() ? cpu::Poison() : sums.poisons[index]});
+  }
   return result;
 }
 
@@ -120,15 +124,20 @@ Tile reduce(tile::ReduceOp op, Tile source, Tile destination) {
     total = {combine(kind, total.bits, element.bits, type), (total.poison | element.poison).spread()};
   };
   const ArrayRef<int64_t> shape = op.getSource().getType().getShape();
-  const size_t extent = shape[op.getAxis()];
-  const size_t inner = mlir::ShapedType::getNumElements(shape.drop_front(op.getAxis() + 1));
-  Tile result(source.size() / extent);
-  for (size_t index = 0; index < result.size(); ++index) {
-    const size_t first = (index / inner * extent * inner) + (index % inner);
-    result[index] = source[first];
-    for (size_t step = 1; step < extent; ++step) add(result[index], source[first + (step * inner)]);
-    if (!destination.empty()) add(result[index], destination[index]);
+  const DimMap kept = kept_dims(op);
+  Tile result;
+  Coordinates at(shape.size());
+  for (const cpu::Element& term : source) {
+    size_t index = 0;
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      if (kept[dim] != kNoDim) index = index * shape[dim] + at[dim];
+    if (index == result.size())
+      result.push_back(term);
+    else
+      add(result[index], term);
+    next_point(at, shape);
   }
+  for (size_t index = 0; index < destination.size(); ++index) add(result[index], destination[index]);
   convert(result, combined, stored);
   return result;
 }

@@ -117,7 +117,7 @@ Json describe_fragments(tile::KernelOp kernel, Sources& sources) {
   Json fragments = Json::array();
   for (const tile::AllocOp alloc : allocations(kernel, is_fragment)) {
     Json fragment = describe_tile(alloc, sources);
-    fragment["registers"] = register_count(alloc->getResult(0), consumer_threads(kernel));
+    fragment["registers"] = register_count(alloc->getResult(0), point_threads(kernel));
     fragment["packed"] = is_packed(alloc->getResult(0));
     add_once(fragments, std::move(fragment));
   }

@@ -161,7 +161,7 @@ std::optional<double> count_products(tile::ProgramOp program, const Launch& laun
   return Counter(program, launch,
                  [&](Operation* statement) -> std::optional<double> {
                    auto gemm = dyn_cast<tile::GemmOp>(statement);
-                   if (gemm) return 2.0 * static_cast<double>(gemm.m() * gemm.n() * gemm.k()) / rate(gemm);
+                   if (gemm) return 2.0 * static_cast<double>(gemm.batches() * gemm.m() * gemm.n() * gemm.k()) / rate(gemm);
                    return contains<tile::GemmOp>(statement) ? std::nullopt : std::optional(0.0);
                  })
       .count();
