@@ -17,7 +17,7 @@ Expr atomic(Atomic kind, const Element& target, const std::vector<Operand>& oper
   nodes.reserve(operands.size());
   for (const Operand& operand : operands) nodes.push_back(as(element.dtype, operand.node(), where));
   const SmallVector<Value> values = builder.values(where, nodes);
-  const SmallVector<Value> place = builder.values(where, element.operands);
+  const SmallVector<Value> place = builder.values(where, place_of(element));
   const Handle old = allocate(tile::Space::Variable, element.dtype, {}, "old", where);
   builder.statement<tile::AtomicOp>(where, kind, static_cast<tile::Order>(order), place.front(), values,
                                     ValueRange(place).drop_front(), old->value, ValueRange());
@@ -28,7 +28,8 @@ void update_each(Atomic kind, const Buffer& destination, const Buffer& source, S
   const char* name = kind == Atomic::Add ? "atomic_add" : kind == Atomic::Min ? "atomic_min" : "atomic_max";
   demand_box(name, source, where);
   demand_shape(name, destination, source.shape(), where);
-  demand_apart(name, source, destination, where);
+  if (root_of(source, where) == root_of(destination, where))
+    fail(where, fmt::format("'{}' cannot be both the source and the destination of {}", name_of(source, where), name));
   for_each_index(source.shape(), where, [&](const Index& index) {
     atomic(kind, destination.element(index), {{source.element(index), where}}, MemoryOrder::relaxed);
   });
@@ -67,6 +68,7 @@ void atomic_store(const Element& target, const Operand& value, MemoryOrder order
 }
 
 void atomic_add(const Buffer& destination, const Buffer& source, SourceLocation where) {
+  if (is_view(source) || is_view(destination)) return update_each(Atomic::Add, destination, source, where);
   Builder& builder = Builder::current(where);
   const SmallVector<Value> values = builder.values(where, {source.node(), destination.node()});
   if (tile::space_of(values[0]) == tile::Space::Global || tile::space_of(values[1]) != tile::Space::Global)

@@ -124,6 +124,9 @@ Type Builder::element_type(DType dtype) {
     case f32: return types.getF32Type();
     case e4m3: return types.getType<mlir::Float8E4M3FNType>();
     case e5m2: return types.getType<mlir::Float8E5M2Type>();
+    case i4:
+    case u4:
+    case e2m1: fail(latest_, "4-bit types are for tensors and tiles; a scalar has 8 bits or more");
   }
   throw Error(fmt::format("{} is not a tl::DType", static_cast<int>(dtype)));
 }

@@ -31,6 +31,8 @@ struct Scope {
 using Literal = std::variant<bool, int64_t, uint64_t, double>;
 using Emit = std::function<Value(OpBuilder&, Location, ValueRange)>;
 
+struct Mapping;
+
 // A scalar or a buffer.
 struct Node {
   DType dtype;
@@ -43,6 +45,8 @@ struct Node {
   int depth = 0;
   Emit emit;
   mutable Value value;
+  std::shared_ptr<const Mapping> mapping;  // of a view, which has no value
+  const char* unwritable = nullptr;        // why an element that is no load cannot be written
   mutable bool refuses_floats = false;  // of a variable that has its type from a C++ integer
 };
 
@@ -59,6 +63,8 @@ Handle allocate(tile::Space space, DType dtype, const std::vector<int64_t>& shap
                 SourceLocation where);
 // `operands` is a buffer and its indices.
 Handle load(std::vector<Handle> operands, SourceLocation where);
+// Those of an element that is to be written.
+const std::vector<Handle>& place_of(const Node& element);
 
 class Builder {
  public:
@@ -130,6 +136,9 @@ class Builder {
   std::string variable_name(SourceLocation where, StringRef function, StringRef stem);
 
   Program finish(SourceLocation where);
+
+  // Tensors that are to start at zero, with their extents.
+  std::vector<std::pair<Buffer, std::vector<Operand>>> zeroed;
 
  private:
   template <class Op, class... Args>

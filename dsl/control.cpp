@@ -1,5 +1,6 @@
 // Staged loops and branches, print and check.
-#include "dsl/typing.h"
+#include "dsl/composition.h"
+#include "dsl/nibbles.h"
 
 namespace tl {
 
@@ -165,17 +166,16 @@ void detail::print(const Text& format, const std::vector<Operand>& values) {
 
 void print(const Buffer& tile, SourceLocation where) {
   Builder& builder = Builder::current(where);
-  const Value value = builder.values(where, tile.node()).front();
-  const std::string name = tile::name_of(value);
-  if (!tile::buffer_type(value).is_static())
+  const std::string name = name_of(tile, where);
+  if (tile.shape().empty()) return print_texts({name + ": ", "\n"}, {{tile(where), where}}, where);
+  if (llvm::is_contained(tile.shape(), Buffer::kDynamic))
     fail(where, fmt::format("the shape of '{}' is bound at launch; print a slice of it", name));
   if (builder.scope()->gap->getParentOfType<tile::ParallelOp>())
     fail(where, "a tile cannot be printed in a parallel loop; print its elements, or move this outside");
-  // The branch makes it one statement of a schedule.
-  when({true, where}, [&] {
-    const Buffer staged = alloc_shared(tile.dtype(), tile.shape(), name + "_printed", where);
+  as_one_statement(where, [&] {
+    const Buffer staged = alloc_shared(unpacked_type(tile.dtype()), tile.shape(), name + "_printed", where);
     copy(tile, staged, where);
-    print_texts({fmt::format("{}: {}\n", name, tile::describe(value.getType()))}, {}, where);
+    print_texts({fmt::format("{}: {}\n", name, type_text(tile, where))}, {}, where);
     print_rows(staged, {}, where);
   });
 }

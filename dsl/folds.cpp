@@ -1,38 +1,19 @@
 // Scans, argmax, and reductions by the user's function.
 //
-// A scan or reduction works in shared tiles, a level at a time. An iteration combines one short run of a
-// level in order, and the runs' totals are the next level, so the function needs no identity and need not
-// commute.
+// A scan or reduction is a binary tree of fragments: element j of a level combines elements 2j and 2j + 1 of the
+// one below. A scan then goes down again, and leaves in each node what comes before it. So the function needs no
+// identity and need not commute, and the layouts decide which levels take registers alone, shuffles or
+// shared memory.
 #include "dsl/composition.h"
 #include "tl/dsl/algorithms.h"
 #include "tl/dsl/math.h"
+#include "dsl/nibbles.h"
 
 namespace tl {
 using namespace detail;
 namespace {
 
-// Odd, so that the runs of neighbouring lanes start in different banks.
-constexpr int64_t kRun = 9;
-
 using Buffers = std::vector<Buffer>;
-
-std::vector<int64_t> resized(std::vector<int64_t> shape, int axis, int64_t extent) {
-  shape[axis] = extent;
-  return shape;
-}
-
-void demand_axis(const char* function, const Buffer& source, int axis, SourceLocation where) {
-  demand_box(function, source, where);
-  if (axis < 0 || axis >= std::ssize(source.shape()))
-    fail(where, fmt::format("{} has no axis {}", label(source, where), axis));
-}
-
-void demand_reduced(const char* function, const Buffer& destination, const Buffer& source, int axis,
-                    SourceLocation where) {
-  std::vector<int64_t> shape = resized(source.shape(), axis, 1);
-  if (shape.size() > 1 && destination.shape().size() != shape.size()) shape.erase(shape.begin() + axis);
-  demand_shape(function, destination, shape, where);
-}
 
 class Folder {
  public:
@@ -43,7 +24,7 @@ class Folder {
         destinations_(destinations),
         axis_(axis),
         combine_(combine),
-        where_(where) {
+        at_{where} {
     if (sources.empty() || sources.size() != destinations.size()) {
       fail(where, fmt::format("{} needs a destination for each of its sources, and has {} for {}", function,
                               destinations.size(), sources.size()));
@@ -53,32 +34,27 @@ class Folder {
   }
 
   void reduce() {
-    for (const Buffer& destination : destinations_)
-      demand_reduced(function_, destination, sources_.front(), axis_, where_);
-    when({true, where_}, [&] {
-      Buffers level = first_level(false);
-      while (length(level) > 1) level = totals(level, false);
-      for (size_t part = 0; part < level.size(); ++part) reshape(level[part], destinations_[part], where_);
+    for (const Buffer& destination : destinations_) with_kept_dims(function_, destination, sources_.front(), axis_, at_.where);
+    as_one_statement(at_.where, [&] {
+      Buffers level = leaves();
+      while (length(level) > 1) level = Buffers(parents(level, std::nullopt));
+      for (const auto [total, destination] : llvm::zip_equal(level, destinations_)) reshape(total, destination, at_.where);
     });
   }
 
   void scan(bool reverse) {
-    for (const Buffer& destination : destinations_) demand_shape(function_, destination, shape(), where_);
-    when({true, where_}, [&] { scan_level(first_level(reverse), destinations_, reverse); });
+    for (const Buffer& destination : destinations_) demand_shape(function_, destination, shape(), at_.where);
+    reverse_ = reverse;
+    as_one_statement(at_.where, [&] {
+      const Buffers level = leaves();
+      if (length(level) > 1) descend(level, true);
+      for (const auto [result, destination] : llvm::zip_equal(level, destinations_)) copy(result, destination, at_.where);
+    });
   }
 
  private:
   [[nodiscard]] const std::vector<int64_t>& shape() const { return sources_.front().shape(); }
   [[nodiscard]] int64_t length(const Buffers& level) const { return level.front().shape()[axis_]; }
-  [[nodiscard]] Operand here(const Expr& value) const { return {value, where_}; }
-
-  [[nodiscard]] Index moved(Index index, const Expr& position) const {
-    index[axis_] = here(position);
-    return index;
-  }
-  [[nodiscard]] Index mirrored(const Index& index, bool reverse) const {
-    return reverse ? moved(index, here(shape()[axis_] - 1) - index[axis_]) : index;
-  }
 
   static Tuple read(const Buffers& buffers, const Index& index) {
     Tuple values;
@@ -86,79 +62,73 @@ class Folder {
     return values;
   }
   void write(const Buffers& buffers, const Index& index, const Tuple& values) const {
-    for (size_t part = 0; part < buffers.size(); ++part) buffers[part].element(index) = here(values[part]);
+    for (const auto [buffer, value] : llvm::zip_equal(buffers, values)) buffer.element(index) = at_(value);
   }
 
-  // `otherwise` unless the condition holds.
-  [[nodiscard]] Tuple combine_if(const Expr& condition, const Tuple& earlier, const Tuple& later,
-                                 const Tuple& otherwise) const {
-    const Tuple combined = combine_(earlier, later);
-    if (combined.size() != earlier.size())
-      fail(where_, fmt::format("the function of this {} gives {} values, not {}", function_, combined.size(),
-                               earlier.size()));
+  [[nodiscard]] Tuple combined(const Tuple& earlier, const Tuple& later) const {
+    const Tuple values = combine_(earlier, later);
+    if (values.size() != earlier.size())
+      fail(at_.where, fmt::format("the function of this {} gives {} values, not {}", function_, values.size(), earlier.size()));
+    Tuple converted;
+    for (const auto [value, like] : llvm::zip_equal(values, earlier)) converted.push_back(cast(like.dtype(), at_(value)));
+    return converted;
+  }
+  [[nodiscard]] Tuple choose(const Expr& condition, const Tuple& then, const Tuple& otherwise) const {
     Tuple chosen;
-    for (size_t part = 0; part < combined.size(); ++part)
-      chosen.push_back(
-          if_then_else(here(condition), cast(earlier[part].dtype(), here(combined[part])), otherwise[part]));
+    for (const auto [first, second] : llvm::zip_equal(then, otherwise)) chosen.push_back(if_then_else(at_(condition), first, second));
     return chosen;
   }
 
   [[nodiscard]] Buffers new_level(int64_t length) const {
     Buffers level;
     for (const Buffer& destination : destinations_) {
-      const DType dtype = is_float(destination.dtype()) ? f32 : destination.dtype();
-      const Buffer& tile = level.emplace_back(alloc_shared(dtype, resized(shape(), axis_, length),
-                                                           name_of(destination, where_) + "_level", where_));
-      annotate_layout(tile, make_linear_layout(tile, where_), where_);
+      const DType dtype = unpacked_type(destination.dtype());
+      level.push_back(allocate_for(destination, "_level", tile::Space::Fragment, is_float(dtype) ? f32 : dtype,
+                                   resized(shape(), axis_, length), at_.where));
     }
     return level;
   }
 
-  [[nodiscard]] Buffers first_level(bool reverse) const {
+  [[nodiscard]] Buffers leaves() const {
     Buffers level = new_level(shape()[axis_]);
-    for_each_index(shape(), where_, [&](const Index& index) {
-      write(level, mirrored(index, reverse), read(sources_, index));
-    });
+    for_each_index(shape(), at_.where, [&](const Index& index) { write(level, index, read(sources_, index)); });
     return level;
   }
 
-  // The next level. With `in_place`, each run of this one is scanned as well.
-  [[nodiscard]] Buffers totals(const Buffers& level, bool in_place) const {
+  // The level above. `earlier` gets the child of each node that comes first.
+  [[nodiscard]] Buffers parents(const Buffers& level, const std::optional<Buffers>& earlier) const {
     const int64_t count = length(level);
-    Buffers next = new_level(ceildiv(count, kRun));
-    for_each_index(next.front().shape(), where_, [&](const Index& index) {
-      std::vector<Index> places;
-      std::vector<Expr> inside;
-      std::vector<Tuple> values;
-      for (int64_t step = 0; step < std::min(kRun, count); ++step) {
-        const Operand position = here(here(index[axis_] * kRun) + step);
-        const bool always = count % kRun == 0 || step < count % kRun;
-        inside.push_back(always ? Expr(true) : position < count);
-        places.push_back(moved(index, always ? Expr(position.node()) : min(position, count - 1)));
-        values.push_back(read(level, places.back()));
-      }
-      Tuple total = values.front();
-      for (size_t step = 1; step < values.size(); ++step) {
-        total = combine_if(inside[step], total, values[step], total);
-        if (in_place) write(level, places[step], total);
-      }
-      write(next, index, total);
+    Buffers above = new_level(ceildiv(count, 2));
+    for_each_index(above.front().shape(), at_.where, [&](const Index& index) {
+      const Operand left = at_(index[axis_] * 2);
+      const Operand right = at_(left + 1);
+      Tuple first = read(level, at_.moved(index, axis_, Expr(left.node())));
+      Tuple second = read(level, at_.moved(index, axis_, count % 2 == 0 ? Expr(right.node()) : min(right, count - 1)));
+      if (reverse_) std::swap(first, second);
+      if (earlier) write(*earlier, index, first);
+      write(above, index, count % 2 == 0 ? combined(first, second) : choose(right < count, combined(first, second), first));
     });
-    return next;
+    return above;
   }
 
-  void scan_level(const Buffers& level, const Buffers& result, bool reverse) const {
-    const Buffers runs = totals(level, true);
-    if (length(runs) > kRun)
-      scan_level(runs, runs, false);
-    else if (length(runs) > 1)
-      std::ignore = totals(runs, true);
-    for_each_index(level.front().shape(), where_, [&](const Index& index) {
-      const Index from = mirrored(index, reverse);
-      const Tuple own = read(level, from);
-      if (length(runs) == 1) return write(result, index, own);
-      const Operand before = here(here(from[axis_] / kRun) - 1);
-      write(result, index, combine_if(before >= 0, read(runs, moved(from, max(before, 0))), own, own));
+  // Replaces each node with all that comes before it, and with its own value too if `inclusive`. The first node
+  // has nothing before it, and keeps a value that nothing uses.
+  void descend(const Buffers& level, bool inclusive) const {
+    const int64_t count = length(level);
+    const Buffers earlier = new_level(ceildiv(count, 2));
+    const Buffers above = parents(level, earlier);
+    if (length(above) > 1) descend(above, false);
+    for_each_index(level.front().shape(), at_.where, [&](const Index& index) {
+      const Operand& node = index[axis_];
+      const Index parent = at_.moved(index, axis_, node / 2);
+      const auto is_first = [&](const Operand& position, int64_t of) { return position == (reverse_ ? of - 1 : 0); };
+      const Expr is_second = reverse_ ? (at_(node % 2) == 0) && at_(!is_first(node, count)) : at_(node % 2) == 1;
+      const Tuple sibling = read(earlier, parent);
+      const Tuple outer = length(above) > 1 ? read(above, parent) : sibling;
+      const Tuple both = length(above) > 1 ? choose(is_first(parent[axis_], length(above)), sibling, combined(outer, sibling)) : sibling;
+      const Tuple before = choose(is_second, both, outer);
+      const Tuple own = read(level, index);
+      write(level, index, inclusive ? choose(is_first(node, count), own, combined(before, own)) : before);
     });
   }
 
@@ -167,7 +137,8 @@ class Folder {
   const Buffers& destinations_;
   int axis_;
   const CombineTuples& combine_;
-  SourceLocation where_;
+  At at_;
+  bool reverse_ = false;
 };
 
 CombineTuples on_tuples(const Combine& combine) {
@@ -178,19 +149,14 @@ CombineTuples on_tuples(const Combine& combine) {
 // Two of the built-in reductions, which stay in registers whatever the source's layout.
 void find_extreme(const char* function, decltype(&reduce_max) reduction, const Buffer& source,
                   const Buffer& destination, int axis, SourceLocation where) {
-  demand_axis(function, source, axis, where);
-  demand_reduced(function, destination, source, axis, where);
+  with_kept_dims(function, destination, source, axis, where);
   const int64_t count = source.shape()[axis];
-  const DType dtype = destination.dtype();
-  if (is_float(dtype) ||
-      !llvm::isUIntN(std::min(bit_width(dtype) - (is_unsigned(dtype) ? 0 : 1), 32), count - 1))
-    fail(where, fmt::format("{} gives integers up to {}, which {} cannot hold", function, count - 1,
-                            label(destination, where)));
-  when({true, where}, [&] {
+  demand_indices(function, destination, count, where);
+  as_one_statement(where, [&] {
     const std::string name = name_of(source, where);
     const std::vector<int64_t> kept = resized(source.shape(), axis, 1);
     const Buffer best =
-        alloc_fragment(source.dtype() == boolean ? u8 : source.dtype(), kept, name + "_best", where);
+        alloc_fragment(source.dtype() == boolean ? u8 : unpacked_type(source.dtype()), kept, name + "_best", where);
     const Buffer places = alloc_fragment(i32, source.shape(), name + "_places", where);
     const Buffer first = alloc_fragment(i32, kept, name + "_first", where);
     reduction(source, best, axis, {}, where);

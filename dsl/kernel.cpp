@@ -1,5 +1,8 @@
 // The arguments and launches of a program.
-#include "dsl/typing.h"
+#include "dsl/composition.h"
+#include "dsl/nibbles.h"
+#include "tl/dsl/math.h"
+#include "compiler/analysis/linear.h"
 
 namespace tl {
 
@@ -30,8 +33,19 @@ Value host_index(Builder& builder, const Operand& operand, const std::string& wh
 }
 
 Buffer declare_tensor(const std::shared_ptr<Builder>& owner, tile::TensorUse use, const std::string& name,
-                      DType dtype, const std::vector<Operand>& extents, SourceLocation where) {
+                      DType dtype, std::vector<Operand> extents, TensorOptions options, SourceLocation where) {
   Builder& builder = top_level(owner, "a tensor", where);
+  if (has_4_bits(dtype)) {
+    const Operand last = extents.empty() ? Operand(1, where) : Operand(Expr(extents.back().node()), where);
+    const Value extent = host_index(builder, last, fmt::format("an extent of '{}'", name), where);
+    halved({mlir::getConstantIntValue(extent).value_or(0)}, dtype, where);
+    if (!is_multiple(extent, 2)) {
+      builder.host<tile::RequireOp>(where, builder.values(where, (Operand(last % 2, where) == 0).node()).front(),
+                                    fmt::format("the last extent of '{}' must be even", name));
+    }
+    extents.back() = {last / 2, where};
+    return unpacked(dtype, declare_tensor(owner, use, name, u8, std::move(extents), options, where), where);
+  }
   std::vector<int64_t> shape;
   SmallVector<Value> dynamic;
   for (const Operand& extent : extents) {
@@ -49,7 +63,21 @@ Buffer declare_tensor(const std::shared_ptr<Builder>& owner, tile::TensorUse use
       builder.program_scope());
   std::ranges::replace(shape, mlir::ShapedType::kDynamic, Buffer::kDynamic);
   node->shape = std::move(shape);
+  if (options.zeroed) builder.zeroed.emplace_back(Buffer(node), std::move(extents));
   return Buffer(node);
+}
+
+// The sides of a tile for each block that clears a tensor.
+std::vector<int64_t> tile_to_clear(const std::vector<int64_t>& shape) {
+  constexpr int64_t kElements = 4096;
+  constexpr int64_t kUnknownWidth = 256;
+  std::vector<int64_t> sides(shape.size());
+  int64_t room = kElements;
+  for (size_t dim = shape.size(); dim-- > 0; room /= sides[dim]) {
+    const int64_t extent = shape[dim] != Buffer::kDynamic ? shape[dim] : dim > 0 ? kUnknownWidth : kElements;
+    sides[dim] = std::min(room, static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
+  }
+  return sides;
 }
 
 }  // namespace
@@ -87,19 +115,19 @@ Expr Kernel::scalar(const std::string& name, DType dtype, const std::optional<Op
 
 Buffer Kernel::input(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                      SourceLocation where) {
-  return declare_tensor(builder_, tile::TensorUse::Input, name, dtype, shape, where);
+  return declare_tensor(builder_, tile::TensorUse::Input, name, dtype, shape, {}, where);
 }
-Buffer Kernel::output(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+Buffer Kernel::output(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options,
                       SourceLocation where) {
-  return declare_tensor(builder_, tile::TensorUse::Output, name, dtype, shape, where);
+  return declare_tensor(builder_, tile::TensorUse::Output, name, dtype, shape, options, where);
 }
 Buffer Kernel::inout(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                      SourceLocation where) {
-  return declare_tensor(builder_, tile::TensorUse::InOut, name, dtype, shape, where);
+  return declare_tensor(builder_, tile::TensorUse::InOut, name, dtype, shape, {}, where);
 }
-Buffer Kernel::workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+Buffer Kernel::workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options,
                          SourceLocation where) {
-  return declare_tensor(builder_, tile::TensorUse::Workspace, name, dtype, shape, where);
+  return declare_tensor(builder_, tile::TensorUse::Workspace, name, dtype, shape, options, where);
 }
 
 void Kernel::require(const Operand& condition, const std::string& message) {
@@ -136,6 +164,29 @@ std::vector<Expr> Kernel::launch(const std::vector<Operand>& axes, const GridOpt
   return point;
 }
 
-Program Kernel::finish(SourceLocation where) { return top_level(builder_, "finish", where).finish(where); }
+// The launches that clear tensors are built last, and the program's own then move behind them.
+Program Kernel::finish(SourceLocation where) {
+  Builder& builder = top_level(builder_, "finish", where);
+  Block& body = builder.program_scope()->op->getRegion(0).front();
+  const auto own = llvm::to_vector(body.getOps<tile::KernelOp>());
+  for (const auto& [tensor, extents] : builder.zeroed) {
+    const At at{tensor.node()->where};
+    const std::vector<int64_t> sides = tile_to_clear(tensor.shape());
+    std::vector<Operand> axes;
+    for (const auto [extent, side] : llvm::reverse(llvm::zip_equal(extents, sides))) axes.push_back(at(ceildiv(at(Expr(extent.node())), side)));
+    const std::vector<Expr> point = launch(axes.empty() ? std::vector{at(1)} : axes, {});
+    std::vector<Subscript> part;
+    for (const auto [index, side] : llvm::zip(llvm::reverse(point), sides)) part.emplace_back(block(at(index), side));
+    if (part.empty())
+      tensor(at.where) = at(0);
+    else
+      clear(tensor.slice(part), at.where);
+  }
+  if (!std::exchange(builder.zeroed, {}).empty()) {
+    builder.end_kernel();
+    for (const tile::KernelOp kernel : own) kernel->moveBefore(&body, body.end());
+  }
+  return builder.finish(where);
+}
 
 }  // namespace tl

@@ -1,6 +1,6 @@
 // Layouts as values of the language.
 #include "compiler/layout/shared_layouts.h"
-#include "dsl/typing.h"
+#include "dsl/views.h"
 
 namespace tl {
 
@@ -9,7 +9,7 @@ using namespace detail;
 namespace {
 
 tile::BufferType shared_tile_type(const Buffer& buffer, SourceLocation where) {
-  const Value value = Builder::current(where).values(where, buffer.node()).front();
+  const Value value = value_of(buffer, where);
   if (tile::space_of(value) != tile::Space::Shared) {
     fail(where, fmt::format("this is a layout for a shared tile, and '{}' is {}", tile::name_of(value),
                             tile::describe(value.getType())));
@@ -17,15 +17,15 @@ tile::BufferType shared_tile_type(const Buffer& buffer, SourceLocation where) {
   return tile::buffer_type(value);
 }
 
-const tlc::Layout& value_of(const TileLayout& layout, SourceLocation where) {
+const tlc::Layout& layout_of(const TileLayout& layout, SourceLocation where) {
   if (!layout.value)
     fail(where, "the layout is empty; make one with make_swizzled_layout, make_linear_layout or make_layout");
   return layout.value->layout;
 }
 
 const tlc::Digits& digits_of(const TileLayout& layout, SourceLocation where) {
-  if (value_of(layout, where).is_fragment()) fail(where, "the layout of a fragment has no offsets");
-  if (value_of(layout, where).swizzle() != 0) fail(where, "a swizzled layout has no offsets in elements");
+  if (layout_of(layout, where).is_fragment()) fail(where, "the layout of a fragment has no offsets");
+  if (layout_of(layout, where).swizzle() != 0) fail(where, "a swizzled layout has no offsets in elements");
   return layout.value->layout.digits(tlc::Axis::Offset);
 }
 
@@ -86,7 +86,7 @@ void annotate_layout(const Buffer& tile, const TileLayout& layout, SourceLocatio
   Builder& builder = Builder::current(where);
   builder.declaration<tile::AnnotateLayoutOp>(
       where, builder.values(where, tile.node()).front(),
-      tile::LayoutAttr::get(builder.context(), value_of(layout, where)));
+      tile::LayoutAttr::get(builder.context(), layout_of(layout, where)));
 }
 
 TileLayout make_layout(const std::vector<Digit>& digits, int swizzle, SourceLocation where) {

@@ -1,5 +1,6 @@
-// Tiles, variables, subscripts, and the statements that read and write them.
-#include "dsl/typing.h"
+// Tiles, variables, their elements and their slices.
+#include "dsl/composition.h"
+#include "dsl/nibbles.h"
 
 namespace tl {
 
@@ -20,12 +21,16 @@ void write(std::vector<Handle> target, const Operand& value, SourceLocation wher
   builder.statement<tile::StoreOp>(where, values[0], values[1], ValueRange(values).drop_front(2));
 }
 
-void reduce(tile::Reduction kind, const Buffer& source, const Buffer& destination, int axis,
-            ReduceOptions options, SourceLocation where) {
-  Builder& builder = Builder::current(where);
-  const SmallVector<Value> values = builder.values(where, {source.node(), destination.node()});
-  builder.statement<tile::ReduceOp>(where, kind, values[0], values[1], static_cast<uint64_t>(axis),
-                                    !options.clear);
+Buffer allocate_tile(tile::Space space, DType dtype, const std::vector<int64_t>& shape, const std::string& name,
+                     SourceLocation where) {
+  if (!has_4_bits(dtype)) return Buffer(allocate(space, dtype, shape, name, where));
+  return unpacked(dtype, Buffer(allocate(space, u8, halved(shape, dtype, where), name, where)), where);
+}
+
+// The verifier does this for any other buffer.
+void demand_subscripts(const Buffer& view, size_t count, SourceLocation where) {
+  if (count != view.shape().size())
+    fail(where, fmt::format("{} takes {} subscripts, not {}", label(view, where), view.shape().size(), count));
 }
 
 }  // namespace
@@ -67,8 +72,13 @@ DType Var::dtype() const { return variable_->dtype; }
 Expr::Expr(const Var& variable, SourceLocation where)
     : node_(load({variable.variable_}, where.line() != 0 ? where : variable.variable_->where)) {}
 
+const std::vector<Handle>& detail::place_of(const Node& element) {
+  if (element.unwritable != nullptr) fail(element.where, element.unwritable);
+  return element.operands;
+}
+
 void detail::store(const Handle& element, const Operand& value) {
-  write(element->operands, value, element->where);
+  write(place_of(*element), value, element->where);
 }
 
 Range block(const Operand& index, Extent size) {
@@ -79,11 +89,16 @@ Range block(const Operand& index, Extent size) {
 DType Buffer::dtype() const { return node_->dtype; }
 const std::vector<int64_t>& Buffer::shape() const { return node_->shape; }
 
-Element Buffer::element(const std::vector<Operand>& indices) const {
-  if (indices.empty()) fail(node_->where, "an element of this needs indices");
+Element Buffer::element(const std::vector<Operand>& indices, SourceLocation where) const {
+  if (indices.empty() && !shape().empty()) fail(where, fmt::format("an element of {} needs indices", label(*this, where)));
+  if (!indices.empty()) where = indices.front().where();
   std::vector<Handle> operands = {node_};
   for (const Operand& index : indices) operands.push_back(as_index(index, "an index"));
-  return Element(load(std::move(operands), indices.front().where()));
+  if (!is_view(*this)) return Element(load(std::move(operands), where));
+  demand_subscripts(*this, indices.size(), where);
+  Index wide;
+  for (const Handle& index : llvm::drop_begin(operands)) wide.emplace_back(Expr(index), where);
+  return node_->mapping->element(wide);
 }
 
 Buffer Buffer::slice(const std::vector<Subscript>& subscripts) const {
@@ -92,6 +107,7 @@ Buffer Buffer::slice(const std::vector<Subscript>& subscripts) const {
   Builder& builder = Builder::current(where);
   std::vector<Handle> operands = {node_};
   std::vector<int64_t> sizes;
+  std::vector<Subscript> sized;
   for (const Subscript& subscript : subscripts) {
     const size_t dim = sizes.size();
     // The verifier reports a subscript too many.
@@ -100,80 +116,41 @@ Buffer Buffer::slice(const std::vector<Subscript>& subscripts) const {
       fail(where, fmt::format(
                       "`all` needs a constant extent, and dimension {} of '{}' is bound at launch; use block "
                       "or range",
-                      dim, tile::name_of(builder.values(where, node_).front())));
+                      dim, name_of(*this, where)));
     }
     const int64_t size = subscript.is_range ? subscript.size.value_or(whole) : 0;
     if (subscript.is_range && size < 1)
       fail(where, fmt::format("the size of a slice must be positive, not {}", size));
     sizes.push_back(size);
     operands.push_back(as_index({Expr(subscript.offset.node()), where}, "an index"));
+    const Operand offset(Expr(operands.back()), where);
+    sized.push_back(subscript.is_range ? Subscript(Range(offset, size)) : Subscript(offset));
+  }
+  std::vector<int64_t> kept = sizes;
+  std::erase(kept, 0);
+  if (is_view(*this)) {
+    demand_subscripts(*this, subscripts.size(), where);
+    if (kept.empty()) fail(where, "a slice needs a range among its subscripts");
+    return slice_view(*this, sized, std::move(kept), where);
   }
   const auto emit = [sizes](OpBuilder& ops, Location location, ValueRange values) {
     return tile::SliceOp::create(ops, location, values.front(), values.drop_front(), sizes).getResult();
   };
   const auto node = builder.defer(dtype(), where, std::move(operands), emit, false);
-  std::erase(sizes, 0);
-  node->shape = std::move(sizes);
+  node->shape = std::move(kept);
   return Buffer(node);
 }
 
 Buffer alloc_shared(DType dtype, const TileShape& shape, const std::string& name, SourceLocation where) {
   const std::string chosen =
       name.empty() ? Builder::current(where).variable_name(where, "alloc_shared", "shared") : name;
-  return Buffer(allocate(tile::Space::Shared, dtype, shape.extents, chosen, where));
+  return allocate_tile(tile::Space::Shared, dtype, shape.extents, chosen, where);
 }
 
 Buffer alloc_fragment(DType dtype, const TileShape& shape, const std::string& name, SourceLocation where) {
   const std::string chosen =
       name.empty() ? Builder::current(where).variable_name(where, "alloc_fragment", "fragment") : name;
-  return Buffer(allocate(tile::Space::Fragment, dtype, shape.extents, chosen, where));
-}
-
-void copy(const Buffer& source, const Buffer& destination, SourceLocation where) {
-  Builder& builder = Builder::current(where);
-  const SmallVector<Value> values = builder.values(where, {source.node(), destination.node()});
-  builder.statement<tile::CopyOp>(where, values[0], values[1]);
-}
-
-void fill(const Buffer& buffer, const Operand& value, SourceLocation where) {
-  Builder& builder = Builder::current(where);
-  const SmallVector<Value> values =
-      builder.values(where, {as(buffer.dtype(), value.node(), where), buffer.node()});
-  builder.statement<tile::FillOp>(where, values[0], values[1]);
-}
-
-void clear(const Buffer& buffer, SourceLocation where) { fill(buffer, 0, where); }
-
-void gemm(const Buffer& a, const Buffer& b, const Buffer& c, const GemmOptions& options,
-          SourceLocation where) {
-  Builder& builder = Builder::current(where);
-  const SmallVector<Value> values = builder.values(where, {a.node(), b.node(), c.node()});
-  tile::WarpPolicyAttr policy;
-  if (options.policy)
-    policy = tile::WarpPolicyAttr::get(builder.context(), static_cast<tile::WarpPolicy>(*options.policy));
-  builder.statement<tile::GemmOp>(where, values[0], values[1], values[2], options.transpose_a,
-                                  options.transpose_b, options.clear, options.tf32, policy, nullptr, nullptr);
-}
-
-void reduce_sum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
-                SourceLocation where) {
-  reduce(tile::Reduction::Sum, source, destination, axis, options, where);
-}
-void reduce_max(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
-                SourceLocation where) {
-  reduce(tile::Reduction::Max, source, destination, axis, options, where);
-}
-void reduce_min(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
-                SourceLocation where) {
-  reduce(tile::Reduction::Min, source, destination, axis, options, where);
-}
-void reduce_abssum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
-                   SourceLocation where) {
-  reduce(tile::Reduction::AbsSum, source, destination, axis, options, where);
-}
-void reduce_absmax(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options,
-                   SourceLocation where) {
-  reduce(tile::Reduction::AbsMax, source, destination, axis, options, where);
+  return allocate_tile(tile::Space::Fragment, dtype, shape.extents, chosen, where);
 }
 
 }  // namespace tl

@@ -45,6 +45,9 @@ Handle literal(double value) { return untyped(f32, value); }
 int bit_width(DType dtype) {
   switch (dtype) {
     case boolean: return 1;
+    case i4:
+    case u4:
+    case e2m1: return 4;
     case i8:
     case u8:
     case e4m3:

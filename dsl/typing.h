@@ -8,6 +8,7 @@ namespace tl::detail {
 inline bool is_fp8(DType dtype) { return dtype == e4m3 || dtype == e5m2; }
 inline bool is_float(DType dtype) { return dtype == f16 || dtype == bf16 || dtype == f32 || is_fp8(dtype); }
 inline bool is_unsigned(DType dtype) { return dtype == u8 || dtype == u16 || dtype == u32 || dtype == u64; }
+inline bool has_4_bits(DType dtype) { return dtype == i4 || dtype == u4 || dtype == e2m1; }
 int bit_width(DType dtype);
 std::string describe(DType dtype);
 

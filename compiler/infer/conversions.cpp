@@ -42,6 +42,11 @@ struct Conversion {
   SmallVector<Part, 1> parts;
   bool is_staged = false;
   int64_t cost = 0;
+
+  [[nodiscard]] bool writes() const { return llvm::any_of(parts, std::mem_fn(&Part::writes)); }
+  [[nodiscard]] bool reads() const {
+    return llvm::any_of(parts, [](const Part& part) { return !llvm::all_of(part.uses, std::mem_fn(&FragmentUse::writes)); });
+  }
 };
 
 // Whether copies could miss a write: an iteration's own, or one that another copy makes.
@@ -77,7 +82,6 @@ std::optional<int64_t> route(Part& part, Value fragment, const Layout& loop) {
   return cost * llvm::divideCeilSigned(element_bytes(fragment), 4);
 }
 
-// Replicas of an iteration would read such a buffer while its one owner writes it.
 bool updates_memory(ParallelOp loop) {
   return llvm::any_of(accesses(loop), [&](const Access& access) {
     return is_in_memory(access.root) && !access.writes && writes(loop, access.root);
@@ -133,13 +137,18 @@ class LoopConversions {
     }
     int64_t spare = spare_registers_;
     for (Conversion& conversion : conversions) choose_route(conversion, layout, spare);
+    // Replicas of an iteration would read memory while its one owner updates it. So only the owners run the loop,
+    // and all that they write must reach the replicas through memory too.
+    const auto is_updated = [](const Conversion& conversion) { return conversion.is_staged && conversion.writes() && conversion.reads(); };
+    if (layout.replicas() > 1 && (updates_memory(loop_) || llvm::any_of(conversions, is_updated))) {
+      for (Conversion& conversion : conversions)
+        if (conversion.writes()) stage(conversion);
+    }
     return conversions;
   }
 
   void choose_route(Conversion& conversion, const Layout& layout, int64_t& spare) const {
     const Value fragment = conversion.fragment;
-    const bool is_written = llvm::any_of(conversion.parts, std::mem_fn(&Part::writes));
-    conversion.is_staged = is_written && layout.replicas() > 1 && updates_memory(loop_);
     int64_t registers = 0;
     for (Part& part : conversion.parts) {
       if (part.is_in_registers || conversion.is_staged) continue;
@@ -155,13 +164,18 @@ class LoopConversions {
     const Liveness liveness(fragment);
     if (!liveness.is_live_after(loop_) || liveness.fate(loop_) == Fate::Overwritten)
       registers = std::max<int64_t>(registers - words_of(fragment, layout_of(fragment)), 0);
-    const int64_t staged_cost =
-        kBarriers + kStagedWord * layout_of(fragment).size(Axis::Register) * bits_staged(loop_, fragment) / 32;
-    conversion.is_staged |= registers > spare || conversion.cost > staged_cost;
-    if (conversion.is_staged)
-      conversion.cost = staged_cost;
+    if (conversion.is_staged || registers > spare || conversion.cost > staged_cost(fragment))
+      stage(conversion);
     else
       spare -= registers;
+  }
+
+  [[nodiscard]] int64_t staged_cost(Value fragment) const {
+    return kBarriers + kStagedWord * layout_of(fragment).size(Axis::Register) * bits_staged(loop_, fragment) / 32;
+  }
+  void stage(Conversion& conversion) const {
+    conversion.is_staged = true;
+    conversion.cost = staged_cost(conversion.fragment);
   }
 
   void apply(const Conversion& conversion) {

@@ -1,4 +1,4 @@
-// Rearrangements, scans and further reductions. Each is one statement, made of the language's simpler ones.
+// Rearrangements, scans, further reductions, sorting and triangular systems. Each is one statement, made of the language's simpler ones.
 #pragma once
 
 #include <functional>
@@ -47,5 +47,32 @@ void scan(const std::vector<Buffer>& sources, const std::vector<Buffer>& destina
           SourceLocation where = SourceLocation::current());
 void cumsum(const Buffer& source, const Buffer& destination, int axis, ScanOptions options = {},
             SourceLocation where = SourceLocation::current());
+
+struct SortOptions {
+  bool descending = false;
+};
+
+// Equal elements keep their order. A NaN is the greatest, and -0 is less than 0. The two may be one tile.
+void sort(const Buffer& source, const Buffer& destination, int axis, SortOptions options = {},
+          SourceLocation where = SourceLocation::current());
+// Also gives each element's index along `axis` in the source.
+void sort(const Buffer& source, const Buffer& destination, const Buffer& indices, int axis, SortOptions options = {},
+          SourceLocation where = SourceLocation::current());
+// Sorts by the first source, and carries the elements of the others along.
+void sort(const std::vector<Buffer>& sources, const std::vector<Buffer>& destinations, int axis,
+          SortOptions options = {}, SourceLocation where = SourceLocation::current());
+
+struct TriangularOptions {
+  bool upper = false;          // which triangle of `a` counts; the other may hold anything
+  bool unit_diagonal = false;  // the diagonal counts as ones
+  bool tf32 = false;           // as for gemm
+};
+
+// The matrices are the last two dimensions, and the arithmetic is f32. The result may be an operand.
+void invert_triangular(const Buffer& a, const Buffer& inverse, TriangularOptions options = {},
+                       SourceLocation where = SourceLocation::current());
+// x such that a x = b.
+void solve_triangular(const Buffer& a, const Buffer& b, const Buffer& x, TriangularOptions options = {},
+                      SourceLocation where = SourceLocation::current());
 
 }  // namespace tl

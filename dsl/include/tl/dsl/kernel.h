@@ -75,6 +75,10 @@ inline constexpr GridOption<std::optional<bool>> kGridSwitches[] = {  // NOLINT(
     {"fused_math", &GridOptions::fused_math},
     {"narrow_indices", &GridOptions::narrow_indices}};
 
+struct TensorOptions {
+  bool zeroed = false;  // a first launch clears it
+};
+
 namespace detail {
 class Builder;
 }
@@ -100,12 +104,12 @@ class Kernel {
   // Extents are constants, or formulas of sizes and integer arguments.
   Buffer input(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                SourceLocation where = SourceLocation::current());
-  Buffer output(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+  Buffer output(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options = {},
                 SourceLocation where = SourceLocation::current());
   Buffer inout(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                SourceLocation where = SourceLocation::current());
   // Scratch memory that carries data from one launch of the program to a later one.
-  Buffer workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+  Buffer workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options = {},
                    SourceLocation where = SourceLocation::current());
 
   // Refuses a launch, with the message, unless a condition on sizes and integer arguments holds.

@@ -1,6 +1,7 @@
 // Tensors, tiles and their slices, and the operations on whole tiles.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,7 +38,16 @@ struct Subscript {
   std::optional<int64_t> size;
 };
 
-// A tensor, a tile or a slice. A copy of this object names the same memory.
+struct TileShape {
+  TileShape(std::initializer_list<Extent> list) {
+    for (const Extent& extent : list) extents.push_back(extent.value);
+  }
+  TileShape(std::vector<int64_t> extents) : extents(std::move(extents)) {}
+
+  std::vector<int64_t> extents;
+};
+
+// A tensor, a tile, or a slice or view of one. A copy of this object names the same memory.
 class Buffer {
  public:
   static constexpr int64_t kDynamic = -1;
@@ -65,9 +75,19 @@ class Buffer {
     return slice({subscript(first, {}), subscript(rest, first.offset.where())...});
   }
 
+  // The element of a tensor of rank 0.
+  Element operator()(SourceLocation where = SourceLocation::current()) const { return element({}, where); }
+
   // The same, for code that serves any rank.
-  [[nodiscard]] Element element(const std::vector<Operand>& indices) const;
+  [[nodiscard]] Element element(const std::vector<Operand>& indices, SourceLocation where = SourceLocation::current()) const;
   [[nodiscard]] Buffer slice(const std::vector<Subscript>& subscripts) const;
+
+  // Views: the same elements under other indices. Dimension d of a permuted view is dimension dims[d] of this.
+  [[nodiscard]] Buffer permuted(const std::vector<int>& dims, SourceLocation where = SourceLocation::current()) const;
+  // With the last two dimensions swapped.
+  [[nodiscard]] Buffer transposed(SourceLocation where = SourceLocation::current()) const;
+  // In row-major order.
+  [[nodiscard]] Buffer reshaped(const TileShape& shape, SourceLocation where = SourceLocation::current()) const;
 
   [[nodiscard]] DType dtype() const;
   // An extent that is bound at launch is kDynamic.
@@ -88,21 +108,25 @@ class Buffer {
   detail::Handle node_;
 };
 
-struct TileShape {
-  TileShape(std::initializer_list<Extent> list) {
-    for (const Extent& extent : list) extents.push_back(extent.value);
-  }
-  TileShape(std::vector<int64_t> extents) : extents(std::move(extents)) {}
-
-  std::vector<int64_t> extents;
-};
-
 // A tile in shared memory, or one spread over the registers of the block's threads. Contents start
 // undefined. Without a name it takes that of the C++ variable, if the source file can be read.
 Buffer alloc_shared(DType dtype, const TileShape& shape, const std::string& name = "",
                     SourceLocation where = SourceLocation::current());
 Buffer alloc_fragment(DType dtype, const TileShape& shape, const std::string& name = "",
                       SourceLocation where = SourceLocation::current());
+
+// A tile that is stored nowhere: wherever an element is read, the function computes it from its indices.
+Buffer computed(DType dtype, const std::vector<int64_t>& shape, std::function<Expr(const std::vector<Operand>&)> function,
+                SourceLocation where = SourceLocation::current());
+// computed(f32, {m, n}, [&](Expr i, Expr j) { return x(i, j) * x(i, j); })
+template <size_t N, class Function>
+Buffer computed(DType dtype, const Extent (&shape)[N], Function function,  // NOLINT(*-avoid-c-arrays)
+                SourceLocation where = SourceLocation::current()) {
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    const auto formula = [function](const std::vector<Operand>& at) -> Expr { return function(Expr(at[I].node())...); };
+    return computed(dtype, std::vector<int64_t>{shape[I].value...}, formula, where);
+  }(std::make_index_sequence<N>());
+}
 
 // The shapes must be equal; elements are converted as by `cast`.
 void copy(const Buffer& source, const Buffer& destination, SourceLocation where = SourceLocation::current());
@@ -125,16 +149,24 @@ void gemm(const Buffer& a, const Buffer& b, const Buffer& c, const GemmOptions& 
 struct ReduceOptions {
   bool clear = true;  // if not, the old destination is combined in once
 };
-// The destination has the source's shape without `axis`, or with extent 1 there.
-void reduce_sum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+// One axis, or several in braces.
+struct Axes {
+  Axes(int axis) : list{axis} {}
+  Axes(std::initializer_list<int> axes) : list(axes) {}
+  Axes(std::vector<int> axes) : list(std::move(axes)) {}
+
+  std::vector<int> list;
+};
+// The destination has the source's shape without the axes, or with extent 1 there.
+void reduce_sum(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                 SourceLocation where = SourceLocation::current());
-void reduce_max(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+void reduce_max(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                 SourceLocation where = SourceLocation::current());
-void reduce_min(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+void reduce_min(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                 SourceLocation where = SourceLocation::current());
-void reduce_abssum(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+void reduce_abssum(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                    SourceLocation where = SourceLocation::current());
-void reduce_absmax(const Buffer& source, const Buffer& destination, int axis, ReduceOptions options = {},
+void reduce_absmax(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                    SourceLocation where = SourceLocation::current());
 
 namespace detail {
