@@ -54,7 +54,7 @@ void demand_box(const char* function, const Buffer& buffer, SourceLocation where
   if (Builder::current(where).scope()->gap->getParentOfType<tile::ParallelOp>())
     fail(where,
          fmt::format(
-             "{} of a tile cannot stand in a parallel loop, which holds only scalar work; move it outside",
+             "{} cannot stand in a parallel loop, which holds only scalar work; move it outside",
              function));
   demand_constant_shape(function, buffer, where);
 }

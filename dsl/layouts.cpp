@@ -85,7 +85,7 @@ TileLayout make_linear_layout(const Buffer& tile, SourceLocation where) {
 void annotate_layout(const Buffer& tile, const TileLayout& layout, SourceLocation where) {
   Builder& builder = Builder::current(where);
   builder.declaration<tile::AnnotateLayoutOp>(
-      where, builder.values(where, tile.node()).front(),
+      where, value_of(tile, where),
       tile::LayoutAttr::get(builder.context(), layout_of(layout, where)));
 }
 

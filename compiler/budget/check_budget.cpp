@@ -6,6 +6,7 @@
 #include "compiler/budget/registers.h"
 #include "compiler/budget/shared_map.h"
 #include "compiler/passes.h"
+#include "compiler/tile/remarks.h"
 
 namespace tlc {
 namespace {
@@ -94,8 +95,14 @@ LogicalResult refuse_shared(tile::KernelOp kernel, SharedPlan& plan, const Budge
 }  // namespace
 
 LogicalResult check_budget(tile::KernelOp kernel, const Budget& budget) {
-  if (const Pressure peak = least_registers(kernel); peak.weight > register_plan(kernel).consumer)
-    return refuse_registers(kernel, peak, budget);
+  if (const Pressure peak = least_registers(kernel); peak.weight > register_plan(kernel).consumer) {
+    // What a cluster would hold must still run on a target that has none.
+    if (target_of(kernel).has(kClusters) || contains<tile::GemmOp>(kernel) ||
+        peak.weight > int64_t{kMaxClusterBlocks} * register_plan(kernel).consumer)
+      return refuse_registers(kernel, peak, budget);
+    remark(peak.statement->getLoc(), "blocks_per_point")
+        << "fragments spill to local memory here: they need " << peak.weight << " registers a thread, and tlc uses no clusters on this target";
+  }
   SharedPlan plan(kernel);
   return plan.fits() ? success() : refuse_shared(kernel, plan, budget);
 }

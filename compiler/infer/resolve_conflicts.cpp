@@ -8,6 +8,7 @@
 #include "compiler/tile/remarks.h"
 #include "compiler/analysis/folding.h"
 #include "compiler/infer/conversions.h"
+#include "compiler/infer/join_exchanges.h"
 
 namespace tlc {
 namespace {
@@ -49,7 +50,7 @@ std::optional<Layout> over_lanes(const Layout& holders, int axis, int64_t parts)
 }
 
 // Each warp leaves its partial result in shared memory, and every holder of a result combines them.
-void resolve_reduction(tile::PartialReduceOp reduce) {
+void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exchanges) {
   const int axis = static_cast<int>(reduce.getAxis());
   const Value result = reduce.getDestination();
   const Layout holders = layout_of(result);
@@ -74,7 +75,9 @@ void resolve_reduction(tile::PartialReduceOp reduce) {
   const Value exchange = tile::allocate_like(reduce, partial, tile::Space::Shared, "s");
   OpBuilder builder(reduce.getContext());
   builder.setInsertionPointAfter(reduce);
-  run_in(tile::build_copy_loop(builder, location, partial, exchange), layout_of(partial));
+  const ParallelOp post = tile::build_copy_loop(builder, location, partial, exchange);
+  run_in(post, layout_of(partial));
+  exchanges.push_back({exchange, post});
   if (const std::optional<Layout> shared_out = over_lanes(holders, axis, parts)) {
     const Value gathered = tile::allocate_like(reduce, partial, tile::Space::Fragment, "_gathered");
     set_layout(gathered, *shared_out, "the results of all warps");
@@ -103,7 +106,9 @@ void resolve_conflicts(tile::KernelOp kernel) {
     if (is_fragment(gemm.getA())) resolve_operand(gemm, gemm.getAMutable(), register_operand_layout(gemm));
     resolve_operand(gemm, gemm.getCMutable(), gemm.getLayoutAttr().getValue());
   }
-  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) resolve_reduction(reduce);
+  SmallVector<Exchange> exchanges;
+  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) resolve_reduction(reduce, exchanges);
+  join_exchanges(exchanges);
   convert_for_loops(kernel);
 }
 

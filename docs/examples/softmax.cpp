@@ -8,7 +8,6 @@ using namespace tl;
 
 namespace {
 
-constexpr int64_t kLongestHeld = 16384;
 constexpr int64_t kChunk = 8192;
 
 void short_rows(Kernel& k, const Expr& M, int64_t N, const Buffer& X, const Buffer& Y) {
@@ -75,7 +74,9 @@ Program softmax(Parameters& parameters) {
   const Expr M = k.dims(Size{"M", 1024});
   auto X = k.input("x", dtype, {M, N});
   auto Y = k.output("y", dtype, {M, N});
-  (N <= kLongestHeld ? short_rows : long_rows)(k, M, N, X, Y);
+  // The compiler spreads a long row over a cluster, where the target has them.
+  const int64_t longest_held = parameters.arch() == "sm_90a" ? 131072 : 16384;
+  (N <= longest_held ? short_rows : long_rows)(k, M, N, X, Y);
   return k.finish();
 }
 TL_PROGRAM(softmax, "the softmax of each row", softmax);

@@ -14,8 +14,8 @@ namespace tl::kernels {
 namespace {
 
 // `extent(axis)` gives those of x.
-RowShape row_shape(int64_t members, size_t rank, const auto& extent) {
-  RowShape rows{.width = members};
+RowShape row_shape(DType dtype, int64_t members, size_t rank, const auto& extent) {
+  RowShape rows{.dtype = dtype, .width = members, .is_typical = rank > 2};
   for (size_t axis = 2; axis < rank; ++axis)
     rows.lines = saturated_product(rows.lines, std::exchange(rows.width, extent(axis)));
   return rows;
@@ -29,13 +29,13 @@ RowShape row_shape(const GroupNormConfig& config) {
     throw Error(fmt::format("group_norm: groups is {}, which does not divide the {} channels of x",
                             config.groups, shape[1]));
   }
-  return row_shape(shape[1] / config.groups, shape.size(), [&](size_t axis) { return shape[axis]; });
+  return row_shape(config.dtype, shape[1] / config.groups, shape.size(), [&](size_t axis) { return shape[axis]; });
 }
 
 }  // namespace
 
 Program group_norm(const GroupNormConfig& config) {
-  NormTile tile = config.tile.value_or(norm_tile(config.dtype, row_shape(config)));
+  NormTile tile = config.tile.value_or(norm_tile(row_shape(config), config.arch));
   demand_valid("group_norm", config.dtype, config.weight_dtype, tile);
   const int64_t channels = config.shape[1];
   const int64_t members = channels / config.groups;
@@ -49,7 +49,7 @@ Program group_norm(const GroupNormConfig& config) {
     inner.push_back(extents.back());
   }
   const Index lines(inner.begin(), inner.end() - 1);
-  if (lines.empty()) tile.lines = tile.line_steps = 1;
+  if (lines.empty()) tile.lines = 1;
   const bool overhangs = !lines.empty() || members % tile.columns != 0;
 
   const auto locate = [&](const Expr& row, const Expr& line, const Expr& column) {
@@ -63,16 +63,12 @@ Program group_norm(const GroupNormConfig& config) {
     place.element.insert(place.element.end(), rest.begin() + 1, rest.end());
     return place;
   };
-  normalize(k,
+  const Rows rows = {batch * config.groups, product_of(lines), product_of({inner.back()}), locate};
+  normalize(k, {rows, tile, grid_for(tile, row_shape(config), config.grid)},
             {.x = k.input("x", config.dtype, extents),
              .gamma = k.input("gamma", config.weight_dtype, {channels}),
              .beta = k.input("beta", config.weight_dtype, {channels}),
-             .y = k.output("y", config.dtype, extents),
-             .count = batch * config.groups,
-             .lines = product_of(lines),
-             .width = product_of({inner.back()}),
-             .locate = locate},
-            tile, config.grid);
+             .y = k.output("y", config.dtype, extents)});
   return k.finish();
 }
 
@@ -98,12 +94,10 @@ Program from_parameters(Parameters& parameters) {
                        : read_typical_extent(parameters, axis, extent);
   }
   config.groups = parameters.integer("groups", config.groups);
-  const RowShape rows = row_shape(config);
-  config.tile = read_norm_tile(
-      parameters, config.dtype, rows, [shape = config.shape, groups = config.groups](const CallInfo& call) {
-        return row_shape(shape[1] / groups, shape.size(),
-                         [&](size_t axis) { return extent_of_x(call, axis).value_or(shape[axis]); });
-      });
+  config.tile = read_norm_tile(parameters, row_shape(config), [config](const CallInfo& call) {
+    return row_shape(config.dtype, config.shape[1] / config.groups, config.shape.size(),
+                     [&](size_t axis) { return extent_of_x(call, axis).value_or(config.shape[axis]); });
+  });
   config.grid = read_grid(parameters);
   return group_norm(config);
 }

@@ -1,142 +1,210 @@
-// Normalises rows of any length. A block holds its part of a row from summing it to storing it, so x is read
-// once.
+// A grid point holds its rows from summing them to storing them, so x is read once. A long row is spread over
+// a cluster. Only one that is longer still is read twice.
 #include "kernels/norm/normalize.h"
 
-#include "kernels/norm/block.h"
 #include "kernels/norm/setup.h"
+#include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
 
-void by_one_block(Kernel& k, const Parts& parts, const Expr& eps, const GridOptions& grid) {
-  Block block(parts, k.grid(parts.blocks_of_rows, grid), 0, parts.count);
-  when(block.is_off_centre(), [&] {
-    block.centre_on_mean();
-    block.sum_again(0, parts.count);
-  });
-  block.store(eps);
+using Reader = std::function<Expr(const Index&)>;
+
+Expr declare_eps(Kernel& k) {
+  const Expr eps = k.scalar("eps", f32, kNormEps);
+  k.require(bitcast(i32, eps) >= 0, "eps must not be negative");
+  return eps;
 }
 
-// A row that several blocks share. Each has a span of its parts, and posts that span's two sums as one word.
-// There are two rounds, of which the second is for a new centre.
-class Spans {
- public:
-  Spans(Kernel& k, const Parts& parts)
-      : length(max(ceildiv(parts.count, parts.tile.most_blocks), 1)),
-        count(ceildiv(parts.count, length)),
-        parts_(parts),
-        posted_(k.workspace("sums", i64, {parts.rows.count, 2, count})) {
-    // With a word for each thread, the code is the same for any count.
-    auto [n, m] = k.grid(ceildiv(count, 16), ceildiv(parts.rows.count, 4), {.threads = 128});
-    fill(posted_(block(m, 4), all, block(n, 16)), kMissing);
+// The mean and the variance of each row of tile `m`. Both come from one pass, which sums the deviations from a
+// guess at the mean.
+struct Moments {
+  Moments(const Tiling& tiling, const Expr& m, bool has_mean)
+      : tiling(tiling),
+        m(m),
+        has_mean(has_mean),
+        guess(tiling.for_each_row("guess")),
+        sum(tiling.for_each_row("sum")),
+        squares(tiling.for_each_row("squares")) {}
+
+  [[nodiscard]] Expr shift(const Expr& r) const { return has_mean ? sum(r) * tiling.share() : Expr(0.0); }
+  [[nodiscard]] Expr mean(const Expr& r) const { return has_mean ? guess(r) + shift(r) : Expr(0.0); }
+  [[nodiscard]] Expr variance(const Expr& r) const { return max(squares(r) * tiling.share() - shift(r) * shift(r), 0); }
+  [[nodiscard]] Expr deviation(const Buffer& x, const Spot& at) const {
+    const Expr value = cast(f32, x.element(at.held));
+    return has_mean ? if_then_else(at.is_in_row, value - guess(at.row), 0) : value;
   }
 
-  [[nodiscard]] Expr begin(const Expr& span) const { return span * length; }
-  [[nodiscard]] Expr end(const Expr& span) const { return min(begin(span + 1), parts_.count); }
-
-  // Posts the block's sums for `span`, and replaces them with those of whole rows. They are NaN if a span is
-  // missing after `polls` more tries.
-  void exchange(const Block& block, const Expr& round, const Expr& span, const Expr& polls,
-                const Buffer& words) const {
-    const auto [rows, most] = std::pair(parts_.tile.rows, parts_.tile.most_blocks);
-    for (auto [r, other] : parallel(rows, most)) {
-      when(other == span, [&] {
-        const Expr high = cast(i64, bitcast(i32, block.squares(r)) & INT32_MAX);
-        atomic_store(posted_(block.first_row + r, round, other),
-                     high << 32 | cast(i64, bitcast(u32, block.sum(r))), MemoryOrder::relaxed);
-      });
-      Var word(i64, kMissing);
-      Var left(i32, polls);
-      loop_while(
-          [&] {
-            word = atomic_load(posted_(block.first_row + r, round, other), MemoryOrder::relaxed);
-            return word < 0 && left > 0;
-          },
-          [&] { left -= 1; });
-      words(r, other) = word;
+  // `pass` goes through the parts of the rows, and calls `add` for each.
+  void find(const Reader& read, const std::function<void()>& pass) const {
+    const auto add_up = [&] {
+      clear(sum);
+      clear(squares);
+      pass();
+    };
+    if (!has_mean) return add_up();
+    // The median of three elements follows any offset, ignores an outlier, and is exact for a constant row.
+    const Rows& rows = tiling.rows;
+    for (const Expr r : parallel(tiling.tile.rows)) {
+      const auto sample = [&](const Expr& line, const Expr& column) {
+        return read(rows.locate(m * tiling.tile.rows + r, line, column).element);
+      };
+      const Expr first = sample(0, 0);
+      const Expr last = sample(rows.lines - 1, rows.width - 1);
+      guess(r) = clamp(sample(rows.lines / 2, rows.width / 2), min(first, last), max(first, last));
     }
-    for (const auto& [bit, total] : {std::pair(0, block.sum), std::pair(32, block.squares)}) {
-      auto halves = alloc_fragment(f32, {rows, most}, "halves");
-      for (auto [r, other] : parallel(rows, most))
-        halves(r, other) = bitcast(f32, cast(i32, words(r, other) >> bit));
-      reduce_sum(halves, total, 1);
-    }
+    add_up();
+    // A guess that is this far off costs the variance four bits.
+    auto is_off = alloc_fragment(i32, {1}, "is_off");
+    reduce_max(computed(i32, {tiling.tile.rows}, [&](const Expr& r) { return shift(r) * shift(r) > 15 * variance(r); }), is_off, 0);
+    when_rare(is_off(0) != 0, [&] {
+      for (const Expr r : parallel(tiling.tile.rows)) guess(r) = mean(r);
+      add_up();
+    });
   }
 
-  // A span that is missing, or else a number past the last. Blocks whose `own` spans differ tend to get
-  // different ones.
-  [[nodiscard]] Expr missing(const Buffer& words, const Expr& own) const {
-    auto distances = alloc_fragment(i64, {parts_.tile.rows, parts_.tile.most_blocks}, "distances");
-    auto of_rows = alloc_fragment(i64, {parts_.tile.rows}, "nearest_of_rows");
-    auto nearest = alloc_fragment(i64, {1}, "nearest");
-    for (auto [r, span] : parallel(parts_.tile.rows, parts_.tile.most_blocks))
-      distances(r, span) = if_then_else(words(r, span) < 0, span ^ own, INT64_MAX);
-    reduce_min(distances, of_rows, 1);
-    reduce_min(of_rows, nearest, 0);
-    return nearest(0) ^ own;
+  void add(const Expr& part, const Buffer& x) const {
+    const Buffer terms = tiling.fragment(f32, "terms");
+    const Buffer square_terms = tiling.fragment(f32, "square_terms");
+    tiling.each(m, part, [&](const Spot& at) {
+      const Expr term = deviation(x, at);
+      if (has_mean) terms.element(at.held) = term;
+      square_terms.element(at.held) = term * term;
+    });
+    if (has_mean) reduce_sum(terms, sum, {1, 2}, {.clear = false});
+    reduce_sum(square_terms, squares, {1, 2}, {.clear = false});
   }
 
-  Expr length;
-  Expr count;
-
- private:
-  static constexpr int64_t kMissing = -1;  // a posted word has no sign bit
-
-  const Parts& parts_;
-  Buffer posted_;
+  const Tiling& tiling;
+  Expr m;
+  bool has_mean;
+  Buffer guess, sum, squares;
 };
 
-// Nothing promises that the other blocks of a row run while one waits for their sums. So it waits only as
-// long as a block may take to start, and then sums their spans itself, with the same result.
-void by_several_blocks(Kernel& k, const Parts& parts, const Expr& eps, const GridOptions& grid) {
-  constexpr int64_t kPollsOfAPart = 128;
-  const Spans spans(k, parts);
-  const Expr patience = min(kPollsOfAPart * spans.length, INT32_MAX);
-  auto [own, index] = k.grid(spans.count, parts.blocks_of_rows, grid);
-  Block block(parts, index, spans.begin(own), spans.end(own));
-  auto words = alloc_fragment(i64, {parts.tile.rows, parts.tile.most_blocks}, "words");
-  spans.exchange(block, 0, own, patience, words);
-
-  Var round(i64, 0);
-  // Each turn sums a span or ends a round.
-  Var turns_left(i32, 2 * (parts.tile.most_blocks + 1));
-  loop_while([&] { return block.is_off_centre() && round < 2 && turns_left > 0; },
-             [&] {
-               turns_left -= 1;
-               const Expr missing = spans.missing(words, own);
-               const Expr is_complete = missing >= spans.count;
-               round += cast(i64, is_complete);
-               when(round < 2, [&] {
-                 when(is_complete, [&] { block.centre_on_mean(); });
-                 const Expr span = clamp(if_then_else(is_complete, own, missing), 0, parts.tile.most_blocks);
-                 block.sum_again(spans.begin(span), spans.end(span));
-                 spans.exchange(block, round, span, if_then_else(is_complete, patience, 0), words);
-               });
-             });
-  block.store(eps);
+// The way back starts with the part that is still loaded, and finds the next ones in L2.
+void go_back(const Tiling& tiling, const std::function<void(const Expr&)>& load, const std::function<void(const Expr&)>& use) {
+  for (const Expr done : serial(tiling.parts())) {
+    const Expr part = tiling.parts() - 1 - done;
+    when(done > 0, [&] { load(part); });
+    use(part);
+  }
 }
 
 }  // namespace
 
-void normalize(Kernel& k, const Rows& rows, const NormTile& tile, GridOptions grid) {
-  const Expr eps = k.scalar("eps", f32, kNormEps);
-  k.require(bitcast(i32, eps) >= 0, "eps must not be negative");
-  if (grid.threads == 0) grid.threads = tile.threads;
-  if (grid.blocks_per_sm == 0) grid.blocks_per_sm = blocks_in_flight(tile, rows.x.dtype(), grid.threads);
-  (tile.split ? by_several_blocks : by_one_block)(k, {rows, tile}, eps, grid);
+void normalize(Kernel& k, const Tiling& tiling, const NormTensors& t) {
+  const Expr eps = declare_eps(k);
+  const Expr m = k.grid(tiling.row_tiles(), tiling.grid);
+  const Buffer x = tiling.holder(t.x.dtype(), "x_tile");
+  const Reader read = [&](const Index& at) -> Expr {
+    return t.residual ? t.x.element(at) + t.residual->element(at) : t.x.element(at);
+  };
+  const auto load = [&](const Expr& part) {
+    tiling.each(m, part, [&](const Spot& at) { x.element(at.held) = read(at.element); });
+  };
+
+  const Moments moments(tiling, m, t.beta.has_value());
+  moments.find(read, [&] {
+    for (const Expr part : serial(tiling.parts())) {
+      load(part);
+      moments.add(part, x);
+    }
+  });
+  go_back(tiling, load, [&](const Expr& part) {
+    tiling.each(m, part, [&](const Spot& at) {
+      const Expr normal = (x.element(at.held) - moments.mean(at.row)) * rsqrt(moments.variance(at.row) + eps);
+      t.y.element(at.element) = t.beta ? normal * t.gamma.element(at.weight) + t.beta->element(at.weight) : normal * t.gamma.element(at.weight);
+      if (t.h) t.h->element(at.element) = x.element(at.held);
+    });
+  });
 }
 
-Index digits_of(const Expr& position, const Index& extents) {
-  Index digits;
-  for (auto extent = extents.begin(); extent != extents.end(); ++extent) {
-    const Expr digit = position / max(product_of({extent + 1, extents.end()}), 1);
-    digits.emplace_back(extent == extents.begin() ? digit : digit % max(*extent, 1));
+// With g = d_y gamma, and n for the normalised row:  d_x = (g - mean(g) - n mean(g n)) / deviation.
+// Each point takes many rows, and keeps its own sums for d_gamma and d_beta. A second launch adds those up.
+void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
+  const Expr eps = declare_eps(k);
+  const auto& [rows, tile, grid] = tiling;
+  const int64_t most_points = resident_points(grid);
+  const Expr points = min(tiling.row_tiles(), most_points);
+  const bool has_parts = !fits(tile, t.gamma.shape());
+  std::vector<Buffer> results = {t.d_gamma};
+  if (t.d_beta) results.push_back(*t.d_beta);
+  const Buffer partial = k.workspace("partial", f32, {std::ssize(results), points, rows.lines, rows.width}, {.zeroed = has_parts});
+
+  const Expr point = k.grid(points, grid);
+  const Buffer x = tiling.holder(t.x.dtype(), "x_tile");
+  const Buffer d_y = tiling.holder(t.x.dtype(), "d_y_tile");
+  std::vector<Buffer> sums = {tiling.fragment(f32, "d_gamma_sums")};
+  if (t.d_beta) sums.push_back(tiling.fragment(f32, "d_beta_sums"));
+  const auto post_sums = [&](const Expr& part) {
+    for (int64_t which = 0; which < std::ssize(sums); ++which) {
+      const Buffer total = alloc_fragment(f32, {tile.lines, tile.columns}, "total");
+      const Expr across = ceildiv(rows.width, tile.columns);
+      const Buffer place = partial(which, point, block(part / across, tile.lines), block(part % across, tile.columns));
+      if (has_parts) copy(place, total);
+      reduce_sum(sums[which], total, 0, {.clear = !has_parts});
+      copy(total, place);
+      clear(sums[which]);
+    }
+  };
+  for (const Buffer& sum : sums) clear(sum);
+  for (const Expr turn : pipelined(ceildiv(tiling.row_tiles() - point, points))) {
+    const Expr m = turn * points + point;
+    const auto load = [&](const Expr& part) {
+      tiling.each(m, part, [&](const Spot& at) {
+        x.element(at.held) = t.x.element(at.element);
+        d_y.element(at.held) = t.d_y.element(at.element);
+      });
+    };
+    const auto g = [&](const Spot& at) { return cast(f32, d_y.element(at.held)) * t.gamma.element(at.weight); };
+
+    const Moments moments(tiling, m, t.d_beta.has_value());
+    const Buffer g_sum = tiling.for_each_row("g_sum");
+    const Buffer product_sum = tiling.for_each_row("product_sum");
+    moments.find([&](const Index& at) -> Expr { return t.x.element(at); }, [&] {
+      clear(g_sum);
+      clear(product_sum);
+      for (const Expr part : serial(tiling.parts())) {
+        load(part);
+        const Buffer g_terms = tiling.fragment(f32, "g_terms");
+        const Buffer products = tiling.fragment(f32, "products");
+        tiling.each(m, part, [&](const Spot& at) {
+          if (t.d_beta) g_terms.element(at.held) = g(at);
+          products.element(at.held) = g(at) * moments.deviation(x, at);
+        });
+        moments.add(part, x);
+        if (t.d_beta) reduce_sum(g_terms, g_sum, {1, 2}, {.clear = false});
+        reduce_sum(products, product_sum, {1, 2}, {.clear = false});
+      }
+    });
+    go_back(tiling, load, [&](const Expr& part) {
+      tiling.each(m, part, [&](const Spot& at) {
+        const Expr r = at.row;
+        // With an eps of 0, a row past the end would give NaN.
+        const Expr scale = if_then_else(m * tile.rows + r < rows.count, rsqrt(moments.variance(r) + eps), 0);
+        const Expr normal = (x.element(at.held) - moments.mean(r)) * scale;
+        const Expr slope = (product_sum(r) - moments.shift(r) * g_sum(r)) * scale * tiling.share();
+        const Expr d_x = (g(at) - g_sum(r) * tiling.share() - normal * slope) * scale;
+        t.d_x.element(at.element) = t.d_h ? d_x + t.d_h->element(at.element) : d_x;
+        sums[0].element(at.held) += d_y.element(at.held) * normal;
+        if (t.d_beta) sums[1].element(at.held) += d_y.element(at.held);
+      });
+      if (has_parts) post_sums(part);
+    });
   }
-  return digits;
-}
+  if (!has_parts) post_sums(0);
 
-Expr product_of(const Index& extents) {
-  return extents.empty() ? Expr(1) : product_of({extents.begin(), extents.end() - 1}) * extents.back();
+  const int64_t columns = std::max<int64_t>(power_of_two_for(8192 / most_points, 1024), 8);
+  auto [n, line, which] = k.grid(ceildiv(rows.width, columns), rows.lines, std::ssize(results));
+  const Buffer total = alloc_fragment(f32, {columns}, "total");
+  const Buffer terms = alloc_fragment(f32, {most_points, columns}, "terms");
+  copy(partial(which, range(0, most_points), line, block(n, columns)), terms);
+  reduce_sum(terms, total, 0);
+  for (int64_t result = 0; result < std::ssize(results); ++result) {
+    when(which == result, [&] {
+      for (const Expr j : parallel(columns)) results[result].element(rows.locate(0, line, n * columns + j).weight) = total(j);
+    });
+  }
 }
 
 }  // namespace tl::kernels

@@ -1,31 +1,29 @@
-// The normalisation of rows, which layer_norm and group_norm each find in x in their own way.
+// The kernels of all the norms. An RMS norm is one without beta, whose rows count as having a mean of 0.
 #pragma once
 
-#include <functional>
-
-#include "tl/kernels/norm.h"
+#include "kernels/norm/rows.h"
 
 namespace tl::kernels {
 
-using Index = std::vector<Operand>;
-
-// x as `count` rows, each of `lines` lines of `width` elements.
-struct Rows {
-  struct Place {
-    Index element;  // of x and y; outside them if the row, line or column is past its end
-    Index weight;   // of gamma and beta
-  };
-
-  Buffer x, gamma, beta, y;
-  Expr count, lines, width;
-  std::function<Place(const Expr& row, const Expr& line, const Expr& column)> locate;
+struct NormTensors {
+  Buffer x;
+  std::optional<Buffer> residual;
+  Buffer gamma;
+  std::optional<Buffer> beta;
+  Buffer y;
+  std::optional<Buffer> h;  // x + residual
 };
 
-// Adds the argument eps, and the launches.
-void normalize(Kernel& k, const Rows& rows, const NormTile& tile, GridOptions grid);
+struct NormGradients {
+  Buffer x, gamma, d_y;
+  std::optional<Buffer> d_h;
+  Buffer d_x, d_gamma;
+  std::optional<Buffer> d_beta;
+};
 
-// The row-major digits of `position`. The first one has no upper limit.
-Index digits_of(const Expr& position, const Index& extents);
-Expr product_of(const Index& extents);
+// Each adds the argument eps, and its launches.
+void normalize(Kernel& k, const Tiling& tiling, const NormTensors& tensors);
+// Each element of a row must have its own weight.
+void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& tensors);
 
 }  // namespace tl::kernels

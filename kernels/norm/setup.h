@@ -1,26 +1,31 @@
-// What layer_norm and group_norm share on the host: the choice of a tile, and their common parameters.
+// What the norms share on the host: the choice of a tile, and their common parameters.
 #pragma once
 
-#include "tl/kernels/norm.h"
+#include "kernels/norm/rows.h"
 #include "tl/registry.h"
 
 namespace tl::kernels {
 
-// The typical number of lines in a row, and of elements in a line.
+// What a tile is chosen for.
 struct RowShape {
+  DType dtype;
   int64_t lines = 1;
   int64_t width = 1;
-  bool has_weight_for_each = false;  // of a row's elements
-
-  bool operator==(const RowShape&) const = default;
+  bool is_typical = false;  // the sizes are bound at launch, and so are rounded
+  bool is_backward = false;
 };
 
-NormTile norm_tile(DType dtype, const RowShape& shape);
-// Of one multiprocessor. Left alone, ptxas spends their registers on loading gamma and beta early.
-int blocks_in_flight(const NormTile& tile, DType dtype, int threads);
-// `of_call` is for rows whose shape is bound at launch; `shape` is then only a typical one.
-NormTile read_norm_tile(Parameters& parameters, DType dtype, const RowShape& shape,
+NormTile norm_tile(const RowShape& shape, const std::string& arch);
+// `of_call` is for rows whose shape is bound at launch.
+NormTile read_norm_tile(Parameters& parameters, const RowShape& shape,
                         const std::function<RowShape(const CallInfo&)>& of_call = nullptr);
+// Fills in what `grid` leaves open.
+GridOptions grid_for(const NormTile& tile, const RowShape& shape, GridOptions grid);
+// The points that the GPU runs at once.
+int64_t resident_points(const GridOptions& grid);
+// Whether a row of these extents has one part.
+bool fits(const NormTile& tile, const std::vector<int64_t>& extents);
+
 // Extent `axis` of x, or the one that is given as D0, D1 and so on.
 std::optional<int64_t> extent_of_x(const CallInfo& call, size_t axis);
 // The same for an extent that the program has as a constant, and for one that it binds at launch.

@@ -3,41 +3,12 @@
 
 #include <cmath>
 
-#include "tests/dsl/devices.h"
+#include "tests/dsl/applied.h"
 
 namespace tl::test {
 namespace {
 
-using Numbers = std::vector<double>;
-using Shape = std::vector<int64_t>;
-
-class Algorithms : public OnDevice {
- protected:
-  using Body = std::function<void(const Buffer& from, const Buffer& to)>;
-
-  // Runs `body` between two fragments.
-  static Numbers applied(const HostTensor& x, DType dtype, const Shape& shape, const Body& body) {
-    const Shape given(x.shape().begin(), x.shape().end());
-    Kernel k("algorithm");
-    auto X = k.input("x", x.dtype(), {given.begin(), given.end()});
-    auto Y = k.output("y", dtype, {shape.begin(), shape.end()});
-    k.grid(1);
-    auto from = alloc_fragment(x.dtype(), given);
-    auto to = alloc_fragment(dtype, shape);
-    copy(X, from);
-    body(from, to);
-    copy(to, Y);
-    const HostTensor y(dtype, shape);
-    compile(k.finish()).run({x, y});
-    return y.values();
-  }
-
-  static HostTensor integers(DType dtype, const Shape& shape) {
-    HostTensor tensor(dtype, shape);
-    tensor.fill_random_integers(1, -9, 9);
-    return tensor;
-  }
-};
+using Algorithms = Applying;
 TL_ON_EVERY_DEVICE(Algorithms);
 
 TEST_P(Algorithms, TransposeAndPermute) {

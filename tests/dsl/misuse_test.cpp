@@ -46,6 +46,25 @@ class InKernel : public BeforeGrid {
   Buffer row = alloc_fragment(f32, {16}, "row");
 };
 
+TEST_F(InKernel, Views) {
+  const Buffer twice = computed(f32, {16}, [&](const Expr& i) { return 2 * row(i); });
+  misuse(0, [&] { twice(0) = 1; }).says("a computed tile cannot be written");
+  misuse(0, [&] { a.transposed()(1) = 1; }).says("takes 2 subscripts, not 1");
+  misuse(0, [&] { annotate_layout(a.transposed(), make_linear_layout(a)); }).says("is a view");
+  misuse(0, [&] { reduce_sum(c, row, {1, 1}); }).says("axis 1 twice");
+  misuse(0, [&] { reduce_sum(c, row, {0, 1}); }).says("along axes 0, 1 gives [1]");
+  misuse(0, [&] { alloc_shared(i4, {4, 3}); }).says("the last extent must be even");
+  const Buffer nibbles = alloc_shared(u4, {8}, "nibbles");
+  misuse(0, [&] { nibbles(1) = 1; }).says("one cannot be written alone");
+}
+
+TEST_F(InKernel, SortsAndTriangles) {
+  misuse(0, [&] { sort(a, b, 1); }).says("sort needs the shape [16, 32] here, not 'b'");
+  misuse(0, [&] { sort(a, a, 2); }).says("has no axis 2");
+  misuse(0, [&] { sort(a, a, a, 1); }).says("sort gives integers up to 31");
+  misuse(0, [&] { invert_triangular(a, a); }).says("needs square matrices");
+}
+
 TEST_F(InKernel, Atomics) {
   const Buffer bins = alloc_shared(i32, {16}, "bins");
   misuse(0, [&] { atomic_add(row(0), 1); }).says("works on a tensor or a shared tile, not on 'row'");

@@ -109,7 +109,7 @@ TEST_P(NarrowTypes, ProductsOnTensorCores) {
       EXPECT_EQ(c.values(), want) << dtype_name(dtype) << " x " << form.columns << " " << form.along_depth;
       if (GetParam() != Device::sim) continue;
       EXPECT_TRUE(
-          contains(program.emit(Form::ptx), form.wgmma && form.along_depth ? "wgmma.mma_async" : "mma.sync"));
+          contains(program.emit(Form::ptx), form.wgmma ? "wgmma.mma_async" : "mma.sync"));
     }
   }
 }

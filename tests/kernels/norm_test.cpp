@@ -1,8 +1,9 @@
-// layer_norm and group_norm against their formula in float64.
+// The norms and their gradients against their formulas in float64.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <valarray>
 
 #include "tests/kernels/calls.h"
 
@@ -10,6 +11,7 @@ namespace tl::test {
 namespace {
 
 using Shape = std::vector<int64_t>;
+using Numbers = std::vector<double>;
 
 // The row that an element belongs to, and its place in gamma and beta.
 struct Role {
@@ -75,6 +77,41 @@ struct Problem {
   }
 
   HostTensor x, gamma, beta, y;
+};
+
+// Of a norm over the rows of a matrix. `y` is without beta.
+struct Gradients {
+  Gradients(const Problem& p, const HostTensor& d_y, bool has_mean, bool adds_d_y = false, double eps = 1e-5) {
+    using Row = std::valarray<double>;
+    const auto row_of = [](const TensorView& tensor) { return Row(tensor.values().data(), tensor.elements()); };
+    const Row gamma = row_of(p.gamma);
+    const auto mean = [&](const Row& row) { return row.sum() / static_cast<double>(gamma.size()); };
+    Numbers ys;
+    Numbers d_xs;
+    Row d_gammas(gamma.size());
+    Row d_betas(gamma.size());
+    for (int64_t index = 0; index < p.x.shape()[0]; ++index) {
+      Row x = row_of(p.x.slice(0, index, 1));
+      const Row given = row_of(d_y.slice(0, index, 1));
+      if (has_mean) x -= mean(x);
+      const double deviation = std::sqrt(mean(x * x) + eps);
+      x /= deviation;
+      const Row g = given * gamma;
+      Row slope = (g - (has_mean ? mean(g) : 0) - x * mean(g * x)) / deviation;
+      if (adds_d_y) slope += given;
+      std::ranges::copy(slope, std::back_inserter(d_xs));
+      std::ranges::copy(Row(x * gamma), std::back_inserter(ys));
+      d_gammas += given * x;
+      d_betas += given;
+    }
+    const Shape shape(p.x.shape().begin(), p.x.shape().end());
+    y = {f32, shape, ys};
+    d_x = {f32, shape, d_xs};
+    d_gamma = {f32, {shape[1]}, {begin(d_gammas), end(d_gammas)}};
+    d_beta = {f32, {shape[1]}, {begin(d_betas), end(d_betas)}};
+  }
+
+  HostTensor y, d_x, d_gamma, d_beta;
 };
 
 class Norm : public Calling {
@@ -167,11 +204,8 @@ TEST_P(Norm, GroupNormInCombinations) {
     const int64_t groups = draw.between(1, 4);
     Shape shape(draw.between(2, 4), 1);
     shape[1] = groups * draw.among({1, 3, 8, 20});
-    kernels::NormTile tile = {draw.among({1, 2}), draw.among({1, 4}), draw.among({8, 32}), 64,
-                              draw.flag(),        draw.flag()};
-    tile.lines *= tile.line_steps = draw.among({1, 1, 3});
-    tile.columns *= tile.column_steps = draw.among({1, 2, 9});
-    tile.most_blocks = draw.among({1, 3, 32});
+    const kernels::NormTile tile = {draw.among({1, 2}), draw.among({1, 4, 12}), draw.among({8, 32, 72}), 64,
+                                    draw.among({1, 2, 3}), draw.flag()};
     const CompiledProgram program = compile(kernels::group_norm({dtype, weight_dtype, shape, groups, tile}));
     for (int launch = 0; launch < 2; ++launch) {
       for (size_t axis = 0; axis < shape.size(); ++axis)
@@ -221,19 +255,64 @@ TEST_P(Norm, ANanStaysInItsRow) {
   }
 }
 
-TEST_P(Norm, ARowWithMoreBlocksThanRunAtOnce) {
-  const int64_t columns = on_gpu() ? 32768 : 256;
-  const int64_t length = columns * (on_gpu() ? 160 : 40);
-  const Problem p(f32, {2, length}, f32, {length});
-  const kernels::NormTile tile = {.rows = 1,
-                                  .lines = 1,
-                                  .columns = columns,
-                                  .threads = 64,
-                                  .split = true,
-                                  .column_steps = columns / 256,
-                                  .most_blocks = 512};
-  compile(kernels::layer_norm({f32, f32, {2, length}, {-1}, tile})).run({p.x, p.gamma, p.beta, p.y});
-  EXPECT_TRUE(agrees(p.y, p.layer_norm({1})));
+TEST_P(Norm, RmsNormAndResiduals) {
+  for (const int64_t length : {7, 768, 20'000, 140'000}) {
+    Problem p(bf16, {3, length}, f32, {length});
+    const HostTensor residual = HostTensor::random(bf16, {3, length}, 4);
+    const HostTensor h(bf16, {3, length});
+    kernels::rms_norm(in(p.x), in(p.gamma), out(p.y), {}, here());
+    fetch();
+    EXPECT_TRUE(agrees(p.y, Gradients(p, p.x, false).y)) << length;
+
+    Numbers sums = p.x.values();
+    std::ranges::transform(sums, residual.values(), sums.begin(), std::plus());
+    const HostTensor x = std::exchange(p.x, HostTensor(bf16, {3, length}, sums));
+    kernels::rms_norm(in(x), in(p.gamma), out(p.y), {.residual = in(residual), .h = out(h)}, here());
+    fetch();
+    EXPECT_EQ(h.values(), p.x.values());
+    EXPECT_TRUE(agrees(p.y, Gradients(p, p.x, false).y)) << length;
+    kernels::layer_norm(in(x), in(p.gamma), in(p.beta), out(p.y), {.residual = in(residual), .h = out(h)}, here());
+    fetch();
+    EXPECT_TRUE(agrees(p.y, p.layer_norm({1}))) << length;
+  }
+}
+
+TEST_P(Norm, Gradients) {
+  for (const Shape& shape : {Shape{0, 8}, Shape{5, 1}, Shape{37, 30}, Shape{on_gpu() ? 9000 : 300, 768}, Shape{5, 5120}, Shape{3, 20'001}, Shape{2, 140'000}}) {
+    for (const bool has_mean : {true, false}) {
+      const DType dtype = has_mean ? f32 : f16;
+      const Problem p(dtype, shape, f32, {shape[1]});
+      if (has_mean) transform(p.x, 1, 20);
+      // A misleading sample.
+      if (shape[0] > 1) for (const int64_t column : {int64_t{0}, shape[1] - 1}) p.x.set({1, column}, 300);
+      const HostTensor d_y = HostTensor::random(dtype, shape, 5);
+      const HostTensor d_x(dtype, shape);
+      const HostTensor d_gamma(f32, {shape[1]});
+      const HostTensor d_beta(f32, {shape[1]});
+      const Gradients want(p, d_y, has_mean, /*adds_d_y=*/!has_mean);
+      if (has_mean)
+        kernels::layer_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), out(d_beta), {}, here());
+      else
+        kernels::rms_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), {.d_h = in(d_y)}, here());
+      fetch();
+      EXPECT_TRUE(agrees(d_x, want.d_x)) << p.x.describe();
+      EXPECT_TRUE(agrees(d_gamma, want.d_gamma)) << p.x.describe();
+      if (has_mean) EXPECT_TRUE(agrees(d_beta, want.d_beta)) << p.x.describe();
+    }
+  }
+}
+
+// The tile's other rows have no variance.
+TEST_P(Norm, GradientsWithoutEpsOverTheFirstAxis) {
+  const Problem p(f32, {3, 40}, f32, {40});
+  const HostTensor d_y = HostTensor::random(f32, {3, 40}, 5);
+  const HostTensor d_x(f32, {40, 3});
+  const HostTensor d_gamma(f32, {40});
+  kernels::rms_norm_backward(in(p.x).transposed(0, 1), in(p.gamma), in(d_y).transposed(0, 1), out(d_x), out(d_gamma), {.eps = 0, .axes = {0}}, here());
+  fetch();
+  const Gradients want(p, d_y, false, false, 0);
+  EXPECT_TRUE(agrees(d_x.transposed(0, 1), want.d_x));
+  EXPECT_TRUE(agrees(d_gamma, want.d_gamma));
 }
 
 TEST_P(Norm, ChannelsLast) {

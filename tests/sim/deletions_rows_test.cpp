@@ -20,7 +20,7 @@ TEST(Deletions, LayerNorm) {
 
 // Rows of one tile, of several, and of several and a part.
 void delete_in_group_norm(bool split) {
-  const kernels::NormTile tile = {1, 1, 1024, 64, split, false, 1, 2, 2};
+  const kernels::NormTile tile = {1, 1, 1024, 64, split ? 2 : 1};
   std::vector<Inputs> inputs;
   for (const int64_t width : {512, 1024, 1536, 6144, 5632}) {
     inputs.push_back({{{"D0", 1}, {"D2", width}}});

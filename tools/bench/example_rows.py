@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from rows import Row, Spec, attention, gemm
+from rows import EXAMPLES, Row, Spec, attention, gemm
 
 MODULE = "example_operators"
 ELEMENTS = 2**26
@@ -16,7 +16,7 @@ def example(
     program: str, problem: str, inputs: dict[str, Spec], peer: str, floor: float | None, flops: float = 0
 ) -> Row:
     return Row(
-        f"examples/{program}-{problem}", program, inputs, peer, floor, flops, example=True, module=MODULE
+        f"examples/{program}-{problem}", program, inputs, peer, floor, flops, folder=EXAMPLES, module=MODULE
     )
 
 

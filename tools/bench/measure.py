@@ -36,7 +36,7 @@ def warm_up() -> None:
 
 def check(entry: Entry, outputs: Tensors, expected: Tensors, tolerance: float) -> None:
     for name, output in outputs.items():
-        want = expected[name]
+        want = expected[name].float()
         difference = (output.float() - want).abs()
         error = (difference.norm() / want.norm()).item()
         if isfinite(error):
@@ -141,6 +141,7 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
     operators = import_module(row.module)
+    tolerance = getattr(operators, "TOLERANCES", {}).get(row.program, tolerance)
     if prepare := getattr(operators, "PREPARATIONS", {}).get(row.program):
         prepare(row, inputs)
     expected = operators.REFERENCES[row.program](row, inputs)

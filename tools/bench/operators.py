@@ -14,6 +14,8 @@ Peer = Callable[[], Tensors]
 
 # The most scores that a reference holds at a time.
 SCORE_ELEMENTS = 2**28
+# The second is the fastest that takes float32.
+BACKENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "PyTorch": SDPBackend.EFFICIENT_ATTENTION}
 
 
 def factors(row: Row, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
@@ -91,12 +93,12 @@ def cublas(row: Row, inputs: Tensors) -> Peer:
     return lambda: {"c": torch.mm(a, b, out=c)}
 
 
-def cudnn(row: Row, inputs: Tensors) -> Peer:
+def sdpa(row: Row, inputs: Tensors) -> Peer:
     q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
     causal = row.parameters["causal"] != "none"
 
     def run() -> Tensors:
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        with sdpa_kernel(BACKENDS[row.peer]):
             o = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
         return {"o": o.transpose(1, 2)}
 
@@ -164,7 +166,8 @@ REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {
 }
 PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
     "cuBLAS": cublas,
-    "cuDNN": cudnn,
+    "cuDNN": sdpa,
+    "PyTorch": sdpa,
     "eager": eager_retention,
     "equal GEMM": equal_gemm,
     "torch.add": add,

@@ -9,13 +9,14 @@ from pathlib import Path
 
 Spec = tuple[str, tuple[int, ...]]  # an element type and a shape
 
-EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+ROOT = Path(__file__).parents[2]
+EXAMPLES = "docs/examples"
 
 # The least geometric mean of a whole suite's ratios.
-MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90, "backward": 0.95}
+MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90, "backward": 0.95, "rows": 0.95, "norm_gradients": 0.88}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
-MIXED_SUITES |= {"misaligned"}
+MIXED_SUITES |= {"misaligned", "drafts", "f32"}
 # The peers that need another package and are tried in several configurations, and the module of each.
 WRITTEN_PEERS = {
     "Triton": "triton_retention",
@@ -25,7 +26,7 @@ WRITTEN_PEERS = {
     "Triton grouped": "triton_grouped_gemm",
 }
 # Further modules with an `all_rows`.
-ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows")
+ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows", "draft_rows")
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ class Row:
     flops: float = 0  # that the problem needs; 0 if it is bound by bandwidth
     bytes: int = 0
     parameters: dict[str, str] = field(default_factory=dict)
-    example: bool = False  # the program is one of docs/examples, not a shipped one
+    folder: str = ""  # of the program's source, if it is not a shipped one
     # Has its entry of REFERENCES and of PEERS, and one of PREPARATIONS if standard normal inputs will not do.
     module: str = "operators"
     arch: str = ""  # the target, if not the GPU's own
 
     def source(self) -> str:
-        return str(EXAMPLES / f"{self.program}.cpp") if self.example else self.program
+        return str(ROOT / self.folder / f"{self.program}.cpp") if self.folder else self.program
 
 
 def gemm(suite: str, dtype: str, size: tuple[int, int, int], transposes: str, floor: float | None) -> Row:
@@ -105,7 +106,7 @@ def variation(program: str, base: Row, **more_inputs: Spec) -> Row:
         inputs=base.inputs | more_inputs,
         peer=f"tlc {base.program}",
         parameters={},
-        example=True,
+        folder=EXAMPLES,
     )
 
 
@@ -147,6 +148,11 @@ def all_rows() -> Iterator[Row]:
         for size in ((4096, 4096, length), (4096, length, length)):
             row = gemm("misaligned", "f16", size, "nn", None)
             yield replace(row, parameters=row.parameters | {"pad": "false"})
+
+    for transposes in ("nn", "nt"):
+        yield gemm("f32", "f32", (4096, 4096, 4096), transposes, 1.5)
+    for dim in (64, 128):
+        yield replace(attention("f32", "f32", dim, 1024, False, 1), peer="PyTorch")
 
     for module in ROW_MODULES:
         yield from import_module(module).all_rows()

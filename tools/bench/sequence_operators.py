@@ -24,6 +24,20 @@ def layer_norm(row: Row, inputs: Tensors) -> Tensors:
     return {"y": functional.layer_norm(x, gamma.shape, gamma, beta)}
 
 
+def rms_norm(row: Row, inputs: Tensors) -> Tensors:
+    x, gamma = (inputs[name].float() for name in ("x", "gamma"))
+    return {"y": functional.rms_norm(x, gamma.shape, gamma, 1e-5)}
+
+
+def norm_backward(row: Row, inputs: Tensors) -> Tensors:
+    leaves = {name: inputs[name].float().requires_grad_() for name in ("x", "gamma")}
+    if row.program == "layer_norm_backward":
+        leaves["beta"] = torch.zeros_like(leaves["gamma"], requires_grad=True)
+    y = (layer_norm if "beta" in leaves else rms_norm)(row, leaves)["y"]
+    gradients = torch.autograd.grad(y, list(leaves.values()), inputs["d_y"].float())
+    return {f"d_{name}": gradient for name, gradient in zip(leaves, gradients, strict=True)}
+
+
 def group_norm(row: Row, inputs: Tensors) -> Tensors:
     x, gamma, beta = (inputs[name].float() for name in ("x", "gamma", "beta"))
     return {"y": functional.group_norm(x, int(row.parameters["groups"]), gamma, beta)}
@@ -135,6 +149,10 @@ REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {
     "merge_state_in_place": merge_state_in_place,
     "merge_states": merge_states,
     "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+    "layer_norm_backward": norm_backward,
+    "rms_norm_backward": norm_backward,
+    "softmax": lambda row, inputs: {"y": inputs["x"].float().softmax(-1)},
     "group_norm": group_norm,
     "retention_chunkwise": retention_with_decay,
     "retention_recurrent": retention_with_decay,

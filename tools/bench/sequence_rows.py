@@ -1,9 +1,10 @@
 """The rows of the merges, the norms, retention with decay and RWKV-5."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
-from rows import Row, Spec
+from rows import EXAMPLES, Row, Spec
 
 MODULE = "sequence_operators"
 COPY = "device copy"
@@ -83,11 +84,28 @@ def norms() -> Iterator[Row]:
         (128, 320, 4096),
         (64, 512, 4096),
         (32, 256, 16384),
-        (4, 128, 2**18),
     ):
         yield norm("group_norm", "f16", shape)
+    # These are read twice.
+    yield norm("group_norm", "f16", (4, 128, 2**18), None)
     for power in (18, 19, 20, 21):
-        yield norm("layer_norm", "f16", (2 ** (27 - power), 2**power))
+        yield norm("layer_norm", "f16", (2 ** (27 - power), 2**power), None)
+
+
+def rows_of_each_length() -> Iterator[Row]:
+    for power in range(8, 18):
+        x: Spec = ("bf16", (2 ** (27 - power), 2**power))
+        weights: Spec = ("bf16", (2**power,))
+        problems = {
+            "rows/layer_norm": {"x": x, "gamma": weights, "beta": weights},
+            "rows/rms_norm": {"x": x, "gamma": weights},
+            "rows/softmax": {"x": x},
+            "norm_gradients/layer_norm_backward": {"x": x, "gamma": weights, "d_y": x},
+            "norm_gradients/rms_norm_backward": {"x": x, "gamma": weights, "d_y": x},
+        }
+        for name, inputs in problems.items():
+            row = bound_by_memory(f"{name}-{2**power}", inputs, [x], COPY, None)
+            yield replace(row, folder=EXAMPLES) if row.program == "softmax" else row
 
 
 def retentions() -> Iterator[Row]:
@@ -126,5 +144,5 @@ def rwkvs() -> Iterator[Row]:
 
 
 def all_rows() -> Iterator[Row]:
-    for rows in (merges, norms, retentions, rwkvs):
+    for rows in (merges, norms, rows_of_each_length, retentions, rwkvs):
         yield from rows()

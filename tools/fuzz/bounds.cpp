@@ -314,7 +314,7 @@ class Interpreter {
     if (kind == Reduction::kAbsSum || kind == Reduction::kAbsMax)
       for (Number& term : source) term = arithmetic_.apply(Op::kAbs, working, std::array{term});
     Numbers results = read(reduce.views[1], working);
-    const Lines lines(sketch_.shape_of(reduce.views[0]), reduce.axis);
+    const Lines lines(sketch_.reduced_shape(reduce), reduce.axis);
     for (int64_t line = 0; line < lines.count; ++line) {
       Numbers terms;
       if (reduce.accumulate) terms.push_back(results[line]);
@@ -401,6 +401,9 @@ class Interpreter {
         case Kind::kPermute:
         case Kind::kReshape: run_copy(statement); break;
         case Kind::kScan: run_scan(statement); break;
+        case Kind::kSort:
+        case Kind::kInvert:
+        case Kind::kNarrow: throw Undecided();  // only sketches that do not round have these
         case Kind::kFill:
           write(statement.views[0], Numbers(elements(sketch_.shape_of(statement.views[0])), value(terms[0])),
                 terms[0].dtype);

@@ -1,5 +1,6 @@
 // Runs the language on a sketch.
 #include "tools/fuzz/sketch.h"
+#include "tools/fuzz/phrases.h"
 
 namespace tlc::fuzz {
 namespace {
@@ -22,7 +23,12 @@ class Builder {
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
     for (const auto& [id, given] : relayed_) relay(id, given, buffers_.at(id));
+    const std::map<int64_t, tl::Buffer> scalars = relay_scalars();
     begin_grid();
+    for (const auto& [id, scalar] : scalars) {
+      names_.erase(id);
+      names_.emplace(id, scalar());
+    }
     for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
     run(sketch_.body);
     for (const auto& [id, access] : accesses(sketch_.body))
@@ -43,7 +49,7 @@ class Builder {
     (tensor.relay ? relayed_ : buffers_)
         .emplace(id, !access.writes                 ? kernel_.input(name, tensor.dtype, shape)
                      : access.reads || tensor.relay ? kernel_.inout(name, tensor.dtype, shape)
-                                                    : kernel_.output(name, tensor.dtype, shape));
+                                                    : kernel_.output(name, tensor.dtype, shape, {.zeroed = tensor.zeroed}));
     if (tensor.relay) buffers_.emplace(id, kernel_.workspace(name + "_copy", tensor.dtype, shape));
   }
 
@@ -55,6 +61,18 @@ class Builder {
     const tl::Buffer source = slice(from, part);
     tl::copy(source, slice(to, part));
     names_.erase(point);
+  }
+
+  std::map<int64_t, tl::Buffer> relay_scalars() {
+    std::map<int64_t, tl::Buffer> scalars;
+    for (const int64_t id : arguments(sketch_)) {
+      if (!sketch_.names[id].relayed) continue;
+      const tl::Buffer scalar = kernel_.workspace(sketch_.scalar_name(id) + "_copy", sketch_.names[id].dtype, {});
+      kernel_.grid(1);
+      scalar() = names_.at(id);
+      scalars.emplace(id, scalar);
+    }
+    return scalars;
   }
 
   void declare_tile(int64_t id) {
@@ -222,13 +240,24 @@ class Builder {
       case Reduction::kOwnSum: tl::reduce_with(from, to, statement.axis, std::plus()); break;
       default:
         kReductions.at(static_cast<size_t>(statement.reduction))(
-            from, to, statement.axis, {.clear = !statement.accumulate}, tl::SourceLocation::current());
+            from, to, axes_of(statement), {.clear = !statement.accumulate}, tl::SourceLocation::current());
     }
+  }
+
+  static void run_sort(const Statement& statement, const tl::Buffer& from, const tl::Buffer& to) {
+    if (statement.reduction == Reduction::kArgMax)
+      argsort(from, to, statement.axis, {.descending = statement.reverse});
+    else
+      tl::sort(from, to, statement.axis, {.descending = statement.reverse});
+  }
+
+  static tl::Buffer disguised(const tl::Buffer& buffer, Disguise disguise) {
+    return disguise == Disguise::kReshaped ? reshaped_and_back(buffer) : disguise == Disguise::kComputed ? as_computed(buffer) : buffer;
   }
 
   void run_operation(const Statement& statement) {
     std::vector<tl::Buffer> views;
-    for (const View& view : statement.views) views.push_back(slice(buffers_.at(view.buffer), view));
+    for (const View& view : statement.views) views.push_back(disguised(slice(buffers_.at(view.buffer), view), view.disguise));
     const std::vector<tl::Expr> x = values(statement.terms);
     switch (statement.kind) {
       case Kind::kCopy:
@@ -238,7 +267,17 @@ class Builder {
       case Kind::kReshape: tl::reshape(views[0], views[1]); break;
       case Kind::kScan: tl::cumsum(views[0], views[1], statement.axis, {.reverse = statement.reverse}); break;
       case Kind::kFill: tl::fill(views[0], x[0]); break;
-      case Kind::kGemm: tl::gemm(views[0], views[1], views[2], statement.gemm); break;
+      case Kind::kSort: run_sort(statement, views[0], views[1]); break;
+      case Kind::kInvert:
+        tl::invert_triangular(sparse_triangles(views[0]), views[1], {.upper = statement.reverse, .unit_diagonal = true});
+        break;
+      case Kind::kNarrow: copy_through(statement.narrow, views[0], views[1]); break;
+      case Kind::kGemm:
+        if (statement.batches == 0)
+          tl::gemm(views[0], views[1], views[2], statement.gemm);
+        else
+          gemm_in_batches(statement.batches, views[0], views[1], views[2], statement.gemm);
+        break;
       case Kind::kReduce: run_reduction(statement, views[0], views[1]); break;
       case Kind::kParallel: run_parallel(statement); break;
       case Kind::kSerial:

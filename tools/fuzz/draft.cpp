@@ -37,6 +37,11 @@ Draft::Draft(uint64_t seed, const Target& target)
 }
 
 bool Draft::emit(Statement statement) {
+  // The compiler's idioms and atomic copies want their tiles as they are.
+  if (!idiomatic_ && !statement.views.empty() && statement.kind != Kind::kDeclare && !statement.accumulate && percent(8)) {
+    View& view = statement.views[between(0, std::ssize(statement.views) - 1)];
+    view.disguise = &view != &statement.views.back() && percent(50) ? Disguise::kComputed : Disguise::kReshaped;
+  }
   block_->push_back(std::move(statement));
   const std::optional<int64_t> work = exact_work(sketch_);
   if (work && *work <= budget_ && fits_hardware(sketch_) && is_ordered(sketch_)) return true;
@@ -81,10 +86,12 @@ Shape Draft::any_shape() {
 
 Term Draft::new_name(Name::Kind kind, int64_t value, DType dtype) {
   sketch_.names.push_back({kind, dtype, value});
+  sketch_.names.back().relayed = kind == Name::Kind::kScalar && is_float(dtype) && percent(10);
   return {Op::kName, dtype, std::ssize(sketch_.names) - 1};
 }
 
 int64_t Draft::new_buffer(Buffer buffer) {
+  buffer.zeroed = buffer.space == Space::kTensor && !sketch_.rounds && percent(8);
   sketch_.buffers.push_back(std::move(buffer));
   return std::ssize(sketch_.buffers) - 1;
 }

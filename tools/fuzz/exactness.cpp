@@ -157,7 +157,7 @@ class Interpreter {
 
   void run_reduce(const Statement& reduce) {
     const View& destination = reduce.views[1];
-    const int64_t count = sketch_.shape_of(reduce.views[0])[reduce.axis];
+    const int64_t count = sketch_.reduced_shape(reduce)[reduce.axis];
     if (reduce.reduction == Reduction::kArgMax || reduce.reduction == Reduction::kArgMin) {
       read(reduce.views[0].buffer);
       return write(destination, {0, count - 1});
@@ -171,6 +171,24 @@ class Interpreter {
     if (reduce.accumulate)
       result = sums ? result + read(destination.buffer) : result.with(read(destination.buffer));
     write(destination, result);
+  }
+
+  void run_library(const Statement& statement) {
+    constexpr int64_t kWorkOfAnElement = 16;
+    const Shape shape = sketch_.shape_of(statement.views[0]);
+    Interval x = read(statement.views[0].buffer);
+    if (statement.kind == Kind::kNarrow) {
+      const Interval range = statement.narrow == tl::i4 ? Interval{-8, 7} : statement.narrow == tl::u4 ? Interval{0, 15} : Interval{-4, 4};
+      x = x.low >= range.low && x.high <= range.high ? x : statement.narrow == tl::e2m1 ? Interval{-6, 6} : range;
+    } else if (statement.kind == Kind::kInvert) {
+      // The inverse is 1 - n + n n.
+      const Interval size = x.magnitude() * x.magnitude() * Interval{0, shape.back()} + x.magnitude() + Interval{0, 1};
+      x = as(tl::f32, size.with(-size));
+    } else if (statement.reduction == Reduction::kArgMax) {
+      x = {0, shape[statement.axis] - 1};
+    }
+    write(statement.views[1], x);
+    work_ += copies_ * elements(shape) * kWorkOfAnElement;
   }
 
   // Every grid point and parallel iteration may add to the same element.
@@ -252,6 +270,9 @@ class Interpreter {
           break;
         case Kind::kFill: write(views[0], value(statement.terms[0])); break;
         case Kind::kGemm: run_gemm(statement); break;
+        case Kind::kSort:
+        case Kind::kInvert:
+        case Kind::kNarrow: run_library(statement); break;
         case Kind::kScan:
         case Kind::kReduce: run_reduce(statement); break;
         case Kind::kParallel: run_parallel(statement); break;

@@ -81,6 +81,7 @@ class Generator final : Idioms {
     if (percent(15)) options.blocks_per_sm = 1;
     if (percent(20)) options.cluster = percent(80) ? 2 : 1;
     if (percent(20)) options.split_k = static_cast<int>(between(1, 4));
+    if (!idiomatic_ && percent(20)) options.blocks_per_point = any_of({2, 2, 3, 4});
     if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
     for (const auto& option : tl::kGridSwitches) options.*option.field = maybe_flag();
 
@@ -301,6 +302,7 @@ class Generator final : Idioms {
     if (percent(9)) return update_atomically();
     if (percent(4)) return interleaved_loop();
     if (!ready_.empty() && percent(15) && rearrange(any_of(ready_))) return;
+    if (!ready_.empty() && !sketch_.rounds && percent(12) && call_library(any_of(ready_))) return;
     if (ready_.empty() || percent(25)) {
       compute(any_shape());
       return;

@@ -180,7 +180,7 @@ MaybePlace Operations::gemm(const Shape& shape, MaybePlace sum) {
     if (!options.clear && !fill(*sum)) return std::nullopt;
   }
   const DType dtype = factor_type(buffer_of(*sum).dtype == tl::i32);
-  options.tf32 = dtype == tl::f32 && percent(80);
+  options.tf32 = dtype == tl::f32 && percent(55);
   const int64_t least = tl::dtype_bytes(dtype) == 1 ? 32 : 16;
   const int64_t depth = friendly_ ? any_of({extents_[1], extents_[1], least}) : any_of(extents_);
   // Only with both factors along the depth can wgmma take other types than those of 16 bits.
@@ -188,15 +188,17 @@ MaybePlace Operations::gemm(const Shape& shape, MaybePlace sum) {
     std::tie(options.transpose_a, options.transpose_b) = std::pair(false, true);
   const MaybePlace a =
       factor(options.transpose_a ? Shape{depth, shape[0]} : Shape{shape[0], depth}, dtype, 20, 35);
+  const DType other = tl::dtype_bytes(dtype) == 1 && !sketch_.rounds && percent(30) ? (is_float(dtype) ? any_of({tl::e4m3, tl::e5m2}) : any_of({tl::i8, tl::u8})) : dtype;
   const MaybePlace b =
-      a ? factor(options.transpose_b ? Shape{shape[1], depth} : Shape{depth, shape[1]}, dtype, 6, 6)
+      a ? factor(options.transpose_b ? Shape{shape[1], depth} : Shape{depth, shape[1]}, other, 6, 6)
         : std::nullopt;
   if (!b) return std::nullopt;
+  if (!options.transpose_a && !sketch_.rounds && percent(15)) product.batches = std::gcd(shape[0], any_of({2, 3, 4}));
   product.views = {a->view, b->view, sum->view};
   return written(emit(product), *sum);
 }
 
-MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& shape) {
+MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& shape, int axes) {
   MaybePlace from = source(from_shape, 85);
   from = from ? tile_of(*from) : std::nullopt;
   if (!from) return std::nullopt;
@@ -209,6 +211,7 @@ MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& sh
               .views = {from->view, old->view},
               .reduction = reduction,
               .axis = axis,
+              .axes = axes,
               .accumulate = percent(75)}))
       return old;
   }
@@ -216,7 +219,7 @@ MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& sh
        {percent(70) ? buffer_of(*from).dtype : any_dtype(), any_of({tl::f32, tl::f32, tl::i32, tl::i64})}) {
     if (dtype == tl::boolean) continue;
     const Place to = new_tile(percent(80) ? Space::kFragment : Space::kShared, dtype, shape);
-    if (emit({.kind = Kind::kReduce, .views = {from->view, to.view}, .reduction = reduction, .axis = axis}))
+    if (emit({.kind = Kind::kReduce, .views = {from->view, to.view}, .reduction = reduction, .axis = axis, .axes = axes}))
       return written(true, to);
   }
   return std::nullopt;
@@ -225,9 +228,10 @@ MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& sh
 MaybePlace Operations::reduce_along_any_axis(const Shape& from_shape) {
   const int axis = static_cast<int>(between(0, std::ssize(from_shape) - 1));
   Shape shape = from_shape;
-  shape[axis] = 1;
-  if (shape.size() > 1 && percent(80)) shape.erase(shape.begin() + axis);
-  return reduce(from_shape, axis, shape);
+  const int axes = percent(25) ? static_cast<int>(between(1, std::ssize(shape) - axis)) : 1;
+  std::fill_n(shape.begin() + axis, axes, 1);
+  if (std::ssize(shape) > axes && percent(80)) shape.erase(shape.begin() + axis, shape.begin() + axis + axes);
+  return reduce(from_shape, axis, shape, axes);
 }
 
 // ---- Parallel loops

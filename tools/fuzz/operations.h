@@ -51,6 +51,8 @@ class Operations : protected Draft {
   MaybePlace update(const Place& to);
   // A transpose, a reshape, a scan, an argmax or a reduction by a function.
   MaybePlace rearrange(const Place& from);
+  // A sort, a triangular inverse, or a copy through 4 bits.
+  MaybePlace call_library(const Place& from);
   // Adds a tile to a tensor that the grid points may share.
   bool accumulate(const Place& from);
   // Atomics on elements: one for the point, one for each element of a place, or a histogram.
@@ -72,7 +74,7 @@ class Operations : protected Draft {
   // A load whose rows are reordered or left out.
   bool gather(const Place& from, const Place& to);
   MaybePlace factor(const Shape& shape, DType dtype, int in_registers, int chained);
-  MaybePlace reduce(const Shape& from_shape, int axis, const Shape& shape);
+  MaybePlace reduce(const Shape& from_shape, int axis, const Shape& shape, int axes = 1);
   Term irregular_index(const Iterations& loop, int64_t extent);
   // An element that follows some of the loop's indices: all, all in another order, or all but one.
   Term aligned_element(const Iterations& loop);

@@ -40,7 +40,7 @@ class Checker {
 
  private:
   static bool has_distinct_result(const Statement& statement) {
-    if (statement.views.size() < 2 || statement.kind == Kind::kCopy || statement.kind == Kind::kScan)
+    if (statement.views.size() < 2 || (statement.kind >= Kind::kCopy && statement.kind <= Kind::kNarrow))
       return true;
     return std::ranges::count(statement.views, statement.views.back().buffer, &View::buffer) == 1;
   }
@@ -77,7 +77,7 @@ class Checker {
 
   bool suits_producer(const Statement& loop, const Statement& load) const {
     if (load.kind != Kind::kCopy || load.accumulate || !sketch_.options.warp_specialize.value_or(true) ||
-        !reads_only_inputs(load))
+        !reads_only_inputs(load) || std::ranges::count(load.views, Disguise::kNone, &View::disguise) < 2)
       return false;
     const int64_t tile = load.views[1].buffer;
     if (all_.at(load.views[0].buffer).writes || sketch_.buffers[tile].space != Space::kShared ||

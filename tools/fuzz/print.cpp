@@ -33,8 +33,6 @@ class Printer {
   explicit Printer(const Sketch& sketch) : sketch_(sketch) {}
 
   std::string print() {
-    text_ = fmt::format("// From seed {}.\n#include <tl/dsl.h>\n\nusing namespace tl;\n\nProgram fuzz() {{\n",
-                        sketch_.seed);
     line("Kernel k(\"fuzz\");");
     for (const int64_t id : arguments(sketch_)) {
       const Name& name = sketch_.names[id];
@@ -49,14 +47,21 @@ class Printer {
     for (const auto& [id, access] : accesses(sketch_.body))
       if (sketch_.buffers[id].space == Space::kTensor) declare_tensor(id, access);
     for (const auto& [id, access] : accesses(sketch_.body)) relay(id, true);
+    for (const int64_t id : arguments(sketch_))
+      if (sketch_.names[id].relayed)
+        line(R"(auto {0}_copy = k.workspace("{0}_copy", {1}, {{}}); k.grid(1); {0}_copy() = {0};)", sketch_.scalar_name(id), type_name(sketch_.names[id].dtype));
     line("auto [{}] = k.grid({}{});", names(sketch_.point), fmt::join(values(sketch_.grid), ", "),
          grid_options());
+    for (const int64_t id : arguments(sketch_))
+      if (sketch_.names[id].relayed) line("const Expr {0}_read = {0}_copy();", sketch_.scalar_name(id));
     for (const int64_t id : outermost_tiles(sketch_)) declare_tile(id);
     for (const Statement& statement : sketch_.body) print(statement);
     for (const auto& [id, access] : accesses(sketch_.body))
       if (access.writes) relay(id, false);
     line("return k.finish();");
-    return text_ + "}\nTL_PROGRAM(fuzz, \"a random program\", fuzz);\n";
+    const char* header = has_phrases_ ? "\"" TLC_FUZZ_FOLDER "/phrases.h\"\n\nusing namespace tlc::fuzz;" : "<tl/dsl.h>\n";
+    return fmt::format("// From seed {}.\n#include {}\nusing namespace tl;\n\nProgram fuzz() {{\n{}}}\n{}\n", sketch_.seed, header, text_,
+                       R"(TL_PROGRAM(fuzz, "a random program", fuzz);)");
   }
 
  private:
@@ -86,7 +91,7 @@ class Printer {
          !access.writes                 ? "input"
          : access.reads || tensor.relay ? "inout"
                                         : "output",
-         type_name(tensor.dtype), list(shape), notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
+         type_name(tensor.dtype), list(shape) + (tensor.zeroed && !access.reads && !tensor.relay ? ", {.zeroed = true}" : ""), notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
     if (tensor.relay)
       line(R"(auto {0} = k.workspace("{0}_copy", {1}, {2});)", name, type_name(tensor.dtype),
            list(tensor.shape));
@@ -129,13 +134,16 @@ class Printer {
     const auto flag = [&](const char* name, std::optional<bool> value) {
       if (value) fields.push_back(fmt::format(".{} = {}", name, *value));
     };
-    for (const auto& [name, field] : tl::kGridCounts) count(name, options.*field);
+    // Designators come in the order of the fields.
+    const std::span counts(tl::kGridCounts);
+    for (const auto& [name, field] : counts.first(counts.size() - 1)) count(name, options.*field);
     count("group", sketch_.group);
     constexpr std::array kPersistence = {"off", "round_robin", "queue"};
     if (options.persistence)
       fields.push_back(fmt::format(".persistence = Persistence::{}",
                                    kPersistence.at(static_cast<size_t>(*options.persistence))));
     for (const auto& [name, field] : tl::kGridSwitches) flag(name, options.*field);
+    count(counts.back().name, options.*counts.back().field);
     return braced(fields);
   }
 
@@ -195,7 +203,7 @@ class Printer {
     const std::string x = fmt::to_string(fmt::join(values(term.operands), ", "));
     switch (term.op) {
       case Op::kReal: return fmt::format("cast({}, {})", type_name(term.dtype), literal(real_of(term)));
-      case Op::kName: return sketch_.scalar_name(term.number);
+      case Op::kName: return sketch_.scalar_name(term.number) + (sketch_.names[term.number].relayed ? "_read" : "");
       case Op::kElement: return sketch_.buffer_name(term.number) + (x.empty() ? "" : "(" + x + ")");
       case Op::kCast: return fmt::format("cast({}, {})", type_name(term.dtype), x);
       case Op::kAbs: return fmt::format("tl::abs({})", x);
@@ -226,6 +234,11 @@ class Printer {
            (subscripts.empty() ? "" : fmt::format("({})", fmt::join(subscripts, ", ")));
   }
 
+  std::string phrase(const char* function, const std::string& arguments) {
+    has_phrases_ = true;
+    return fmt::format("{}({})", function, arguments);
+  }
+
   void print_inside(const Block& block, const char* end) {
     indent_ += "  ";
     for (const Statement& statement : block) print(statement);
@@ -235,7 +248,10 @@ class Printer {
 
   void print(const Statement& statement) {
     Texts slices;
-    for (const View& view : statement.views) slices.push_back(slice(view));
+    for (const View& view : statement.views) {
+      const char* disguise = view.disguise == Disguise::kComputed ? "as_computed" : "reshaped_and_back";
+      slices.push_back(view.disguise == Disguise::kNone ? slice(view) : phrase(disguise, slice(view)));
+    }
     const std::string views = fmt::to_string(fmt::join(slices, ", "));
     const Texts x = values(statement.terms);
     const std::string indices = names(statement.indices);
@@ -262,9 +278,25 @@ class Printer {
         line("cumsum({}, {}{});", views, statement.axis, statement.reverse ? ", {.reverse = true}" : "");
         return;
       case Kind::kFill: line("fill({}, {});", views, x[0]); return;
-      case Kind::kGemm: line("gemm({}{});", views, gemm_options(statement.gemm)); return;
+      case Kind::kSort: {
+        const std::string given = fmt::format("{}, {}, {{.descending = {}}}", views, statement.axis, statement.reverse);
+        line("{};", statement.reduction == Reduction::kArgMax ? phrase("argsort", given) : "sort(" + given + ")");
+        return;
+      }
+      case Kind::kInvert:
+        line("invert_triangular({}, {}, {{.upper = {}, .unit_diagonal = true}});", phrase("sparse_triangles", slices[0]), slices[1], statement.reverse);
+        return;
+      case Kind::kNarrow: line("{};", phrase("copy_through", fmt::format("{}, {}", type_name(statement.narrow), views))); return;
+      case Kind::kGemm: {
+        const std::string options = gemm_options(statement.gemm);
+        if (statement.batches == 0)
+          line("gemm({}{});", views, options);
+        else
+          line("{};", phrase("gemm_in_batches", fmt::format("{}, {}{}", statement.batches, views, options.empty() ? ", {}" : options)));
+        return;
+      }
       case Kind::kReduce:
-        line("reduce_{}({}, {}{});", reduction, views, statement.axis,
+        line("reduce_{}({}, {}{});", reduction, views, statement.axes > 1 ? list(axes_of(statement)) : fmt::to_string(statement.axis),
              statement.reduction == Reduction::kOwnSum ? ", std::plus()"
              : statement.accumulate                    ? ", {.clear = false}"
                                                        : "");
@@ -303,6 +335,7 @@ class Printer {
 
   const Sketch& sketch_;
   std::string text_;
+  bool has_phrases_ = false;
   std::string indent_ = "  ";
 };
 

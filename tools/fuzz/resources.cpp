@@ -112,12 +112,16 @@ bool fits_with(const Sketch& sketch, int64_t threads) {
   for (size_t position = 0; position < sketch.body.size(); ++position) {
     const std::span outermost(&sketch.body[position], 1);
     walk(outermost, [&](const Statement& statement) {
-      if (statement.kind != Kind::kScan &&
-          (statement.kind != Kind::kReduce || statement.reduction < Reduction::kArgMax))
-        return;
-      const Buffer hidden = {Space::kFragment, tl::i64, sketch.shape_of(statement.views[0])};
-      shared += 16 * elements(hidden.shape);
-      pressure[position] += holders.registers(hidden);
+      const bool is_composed = statement.kind == Kind::kScan || statement.kind == Kind::kSort ||
+                               statement.kind == Kind::kInvert || statement.kind == Kind::kNarrow ||
+                               (statement.kind == Kind::kReduce && statement.reduction >= Reduction::kArgMax);
+      for (const View& view : statement.views) {
+        const bool is_first = &view == statement.views.data();
+        if (!(is_composed && is_first) && view.disguise == Disguise::kNone && statement.batches == 0) continue;
+        const Buffer hidden = {Space::kFragment, tl::i64, sketch.shape_of(view)};
+        shared += (statement.kind == Kind::kInvert ? 64 : 16) * elements(hidden.shape);
+        pressure[position] += holders.registers(hidden) * std::max<int64_t>(statement.batches, 1);
+      }
     });
   }
   // A producer warpgroup may take its share of the registers, and a statement may pass three tiles through

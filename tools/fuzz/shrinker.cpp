@@ -87,6 +87,7 @@ class Edits {
     for (const auto& option : tl::kGridSwitches) reset(options.*option.field);
     reset(options.persistence);
     reset(sketch_.group);
+    for (Name& name : sketch_.names) reset(name.relayed);
     for (Term& extent : sketch_.grid) add_count(extent);
   }
 
@@ -107,6 +108,8 @@ class Edits {
     reset(statement.step, 1);
     reset(statement.reverse);
     reset(statement.as_while);
+    reset(statement.batches);
+    for (View& view : statement.views) reset(view.disguise);
     if (statement.kind == Kind::kGemm) reset(statement.gemm.clear, true);
     if (statement.kind == Kind::kPipelined && !statement.scheduled) reset(statement.kind, Kind::kSerial);
     if (statement.kind == Kind::kPipelined || statement.kind == Kind::kSerial) add_count(statement.terms[1]);
@@ -115,6 +118,7 @@ class Edits {
   void add_buffer(Buffer& buffer) {
     reset(buffer.annotation);
     reset(buffer.relay);
+    reset(buffer.zeroed);
     reset(buffer.dynamic);
     reset(buffer.strides);
     reset(buffer.misalignment);

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 #include <span>
+#include <utility>
 
 namespace tlc::fuzz {
 namespace {
@@ -40,6 +41,19 @@ Term apply(Op op, std::vector<Term> operands) {
   if ((op == Op::kAdd && is(1, 0)) || (op == Op::kMultiply && (is(1, 1) || is(0, 0)))) return operands[0];
   const DType dtype = is_comparison(op) ? tl::boolean : operands[op == Op::kSelect ? 1 : 0].dtype;
   return {op, dtype, 0, std::move(operands)};
+}
+
+Shape Sketch::reduced_shape(const Statement& reduction) const {
+  Shape shape = shape_of(reduction.views[0]);
+  for (const int axis : axes_of(reduction))
+    if (axis != reduction.axis) shape[reduction.axis] *= std::exchange(shape[axis], 1);
+  return shape;
+}
+
+std::vector<int> axes_of(const Statement& reduction) {
+  std::vector<int> axes(reduction.axes);
+  std::iota(axes.begin(), axes.end(), reduction.axis);
+  return axes;
 }
 
 Term converted(Term term, DType dtype) {

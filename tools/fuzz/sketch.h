@@ -79,6 +79,7 @@ struct Name {
   int64_t value = 0;               // at launch, unless it is an index
   std::optional<int64_t> example;  // what the compiler is told of a size, if not its value
   std::optional<double> real;      // in the place of `value`
+  bool relayed = false;            // a first launch leaves this float in a workspace of rank 0
 };
 
 enum class Space : uint8_t { kTensor, kShared, kFragment, kVariable };
@@ -101,6 +102,7 @@ struct Buffer {
   int64_t misalignment = 0;  // in elements
   int64_t magnitude = 0;     // of the elements that it starts with
   Spread spread;             // in its place, for the floats of a sketch that rounds
+  bool zeroed = false;       // if it is an output
   // If the statements use a workspace in its place, which launches before and after copy it to and from:
   // the name of their index.
   std::optional<int64_t> relay;
@@ -113,10 +115,14 @@ struct Subscript {
   int64_t size = 0;  // 0 picks one index
 };
 
+// A detour through the language's views, which leaves each element where it is.
+enum class Disguise : uint8_t { kNone, kReshaped, kComputed };
+
 // A slice or, with no subscripts, a whole buffer.
 struct View {
   int64_t buffer = 0;
   std::vector<Subscript> subscripts;
+  Disguise disguise = Disguise::kNone;
 };
 
 enum class Kind : uint8_t {
@@ -128,6 +134,9 @@ enum class Kind : uint8_t {
   kPermute,    // views: source, destination, with the dimensions reversed
   kReshape,    // views: source, destination
   kScan,       // views: source, destination
+  kSort,       // views: source, destination, which gets the indices if the reduction is kArgMax
+  kInvert,     // views: source, destination; of a unit triangle that is sparse enough for small results
+  kNarrow,     // views: source, destination; a copy by way of a 4-bit tile
   kFill,       // views: destination; terms: the value
   kGemm,       // views: a, b, c
   kReduce,     // views: source, destination
@@ -155,8 +164,11 @@ struct Statement {
   tl::GemmOptions gemm;
   Reduction reduction = Reduction::kSum;
   int axis = 0;
+  int axes = 1;           // of a reduction, from `axis` on
+  int64_t batches = 0;    // into which the rows of a product are cut
+  DType narrow = tl::i4;
   bool accumulate = false;
-  bool reverse = false;      // of a scan
+  bool reverse = false;      // of a scan or a sort; the upper triangle
   bool as_while = false;     // of a serial loop
   bool interleaves = false;  // of a parallel loop whose iterations each own several neighbouring elements
 
@@ -187,6 +199,8 @@ struct Sketch {
   // literal.
   [[nodiscard]] bool needs_type(const Term& constant) const { return rounds && constant.dtype != tl::i64; }
   [[nodiscard]] Shape shape_of(const View& view) const;
+  // The source of a reduction, with its axes as one.
+  [[nodiscard]] Shape reduced_shape(const Statement& reduction) const;
   [[nodiscard]] std::string buffer_name(int64_t buffer) const;
   [[nodiscard]] std::string scalar_name(int64_t name) const;
   [[nodiscard]] std::string extent_name(int64_t buffer, size_t dim) const;
@@ -194,6 +208,7 @@ struct Sketch {
 
 int64_t elements(const Shape& shape);
 std::vector<int> reversed_dims(const Shape& shape);
+std::vector<int> axes_of(const Statement& reduction);
 bool is_fp8(DType dtype);
 bool is_float(DType dtype);
 bool is_signed(DType dtype);

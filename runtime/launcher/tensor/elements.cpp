@@ -29,7 +29,8 @@ constexpr auto kTypes = std::to_array<TypeInfo>({{"bool", 1},
                                                  {"bf16", 2},
                                                  {"f32", 4},
                                                  {"e4m3", 1},
-                                                 {"e5m2", 1}});
+                                                 {"e5m2", 1},
+{"i4", 0}, {"u4", 0}, {"e2m1", 0}});
 
 // A float of 8 or 16 bits. The codes are those of magnitudes; the one of all ones is a NaN.
 struct NarrowFormat {
@@ -110,4 +111,8 @@ double decode_element(tl::DType dtype, uint64_t bits) {
 
 std::string_view tl::dtype_name(DType dtype) { return tlc::kTypes.at(static_cast<size_t>(dtype)).name; }
 
-int tl::dtype_bytes(DType dtype) { return tlc::kTypes.at(static_cast<size_t>(dtype)).bytes; }
+int tl::dtype_bytes(DType dtype) {
+  const auto& [name, bytes] = tlc::kTypes.at(static_cast<size_t>(dtype));
+  if (bytes == 0) tlc::throw_error("a tensor of {} is given as u8, with two elements to a byte", name);
+  return bytes;
+}

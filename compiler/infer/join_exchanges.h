@@ -1,0 +1,16 @@
+#pragma once
+
+#include "compiler/tile/ops.h"
+
+namespace tlc {
+
+// The shared tile through which warps combine their parts of a reduction, and the statement that fills it.
+struct Exchange {
+  Value tile;
+  Operation* post;
+};
+
+// They are in program order.
+void join_exchanges(ArrayRef<Exchange> exchanges);
+
+}  // namespace tlc
