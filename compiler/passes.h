@@ -30,6 +30,8 @@ LogicalResult split_factors(tile::KernelOp kernel, const Budget& budget);
 LogicalResult partition_products(tile::KernelOp kernel);
 LogicalResult hold_operands(tile::KernelOp kernel, const Budget& budget);
 LogicalResult split_products(tile::KernelOp kernel, const Budget& budget);
+LogicalResult reorder_depths(tile::KernelOp kernel, const Budget& budget);
+LogicalResult align_halos(tile::KernelOp kernel, const Budget& budget);
 LogicalResult find_gathers(tile::KernelOp kernel);
 LogicalResult split_stores(tile::KernelOp kernel, const Budget& budget);
 LogicalResult stage_loads(tile::KernelOp kernel, const Budget& budget);
@@ -55,6 +57,7 @@ LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
 LogicalResult hold_loads(tile::KernelOp kernel);
+LogicalResult prefetch_loads(tile::KernelOp kernel);
 
 // memory/
 LogicalResult avoid_bank_conflicts(tile::KernelOp kernel);

@@ -5,6 +5,7 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/views.h"
 #include "compiler/layout/fragment_layouts.h"
+#include "compiler/analysis/subscripts.h"
 
 namespace tlc {
 namespace {
@@ -204,8 +205,16 @@ SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int6
 int Chunks::width_for(const Access& access) const {
   const SmallVector<int> widths = possible_widths(layout_);
   if (!is_in_memory(access.root)) {
-    const bool packs = is_fragment(access.root) && has_layout(access.root) && widths.size() > 1;
-    return packs ? static_cast<int>(std::gcd(packing(access.root), layout_.digits(Axis::Register)[0].extent)) : 1;
+    if (!is_fragment(access.root) || !has_layout(access.root) || !is_packed(access.root)) return 1;
+    // A chunk has whole words, and each of its elements is the same part of a word in every chunk.
+    const int count = packing(access.root);
+    const std::optional<Subscripts> subscripts = subscripts_of(access, cast<tile::ParallelOp>(body_->getParentOp()));
+    const auto places = subscripts ? own_places(layout_of(access.root), layout_, *subscripts, false) : std::nullopt;
+    const auto same_part = [&](int64_t a, int64_t b) { return a % count == b % count; };
+    for (const int width : widths)
+      if (places && width <= 4 * count && std::equal(places->begin() + width, places->end(), places->begin(), same_part))
+        return width;
+    return *std::ranges::max_element(widths, {}, [&](int width) { return count % width == 0 ? width : 0; });
   }
   if (matrix_form(access)) return kMatrixElements;
   const auto longest_at = [&](int width, int64_t limit) {

@@ -31,7 +31,8 @@ int64_t typical_blocks(tile::KernelOp kernel, int64_t most) {
 int packing(Type element, const Layout& layout) {
   const auto bits = static_cast<int>(element.getIntOrFloatBitWidth());
   const Digits& registers = layout.digits(Axis::Register);
-  return (bits == 8 || bits == 16) && !registers.empty() && registers[0].extent % (32 / bits) == 0 ? 32 / bits : 1;
+  const bool has_pairs = !registers.empty() && registers[0].extent % 2 == 0;
+  return (bits == 8 || bits == 16) && has_pairs && layout.size(Axis::Register) % (32 / bits) == 0 ? 32 / bits : 1;
 }
 
 int packing(Value buffer) {

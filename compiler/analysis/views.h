@@ -39,6 +39,7 @@ Layout layout_of(Value tile);
 void set_layout(Value tile, const Layout& layout, const llvm::Twine& reason);
 inline int64_t slots_of(Value tile) { return static_cast<int64_t>(alloc_of(tile).getSlots().value_or(1)); }
 // From one slot of a shared tile to the next.
+inline bool is_posted(Value root) { return is_shared(root) && alloc_of(root).getPosted(); }
 int64_t slot_bytes(Value tile);
 
 // The dimension of stride 1 of a tensor or of a shared tile with a layout, or kNoDim.

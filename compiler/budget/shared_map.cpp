@@ -23,6 +23,8 @@ ControlArea::ControlArea(tile::KernelOp kernel, int64_t tiles_end, bool has_hand
   auto take = [&](int64_t bytes) { return std::exchange(end, end + bytes); };
   for (const Value channel : channels_of(kernel))
     mbarriers[channel] = take(slots_of(channel) * 2 * kMbarrierBytes);
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
+    if (alloc.getPosted()) mbarriers[alloc] = take(slots_of(alloc) * 2 * kMbarrierBytes);
   if (llvm::any_of(kernel.getOps<tile::AllocOp>(), std::mem_fn(&tile::AllocOp::getExchanged)))
     meeting = take(kMbarrierBytes);
   if (has_handovers) handover = take(kMbarrierBytes);

@@ -84,7 +84,7 @@ int64_t SharedPlan::place(Reuse reuse) {
   pieces.clear();
   for (auto [tile, interval] : tiles_) {
     const bool reuses = reuse.by_any && (reuse.by_small_tiles || ring_bytes(tile) > kSmallBytes) &&
-                        (reuse.by_channels || !is_channel(tile));
+                        (reuse.by_channels || !is_channel(tile)) && !is_posted(tile);
     pieces.push_back({tile, ring_bytes(tile), shared_alignment(layout_of(tile)), reuses ? interval : always});
   }
   for (const Store& store : stores) {

@@ -187,14 +187,12 @@ class Arithmetic {
     if (tile::is_fp8(type_)) return call(helper(fmt::format("to_{}", element_name(type_))), real);
     if (!type_.isF16() && !type_.isBF16()) return real;
     const char* element = element_name(type_);
-    return call(
-        printer_.wrapper(fmt::format("to_{}", element), fmt::format(R"(TL_INLINE u16 to_{0}(float a) {{
-  u16 result;
-  asm("cvt.rn.{0}.f32 %0, %1;" : "=h"(result) : "f"(a));
-  return result;
-}})",
-                                                                    element)),
-        real);
+    // Alone, a number is rounded to bf16 at a quarter of the rate of a pair.
+    return call(printer_.wrapper(fmt::format("to_{}", element), fmt::format(R"(TL_INLINE u16 to_{0}(float a) {{
+  u32 pair;
+  asm("cvt.rn.{0}x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(a));
+  return u16(pair);
+}})", element)), real);
   }
 
   // The operations that need no arithmetic in a wider type.

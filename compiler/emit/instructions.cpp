@@ -75,7 +75,7 @@ class Instructions {
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
         .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp, RoundBytesOp, PickBytesOp,
-              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, MisalignmentOp,
+              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, PostOp, PrefetchOp, MisalignmentOp,
               LoadGlobalOp, StoreGlobalOp, AtomicSharedOp, AtomicGlobalOp, TakeTicketOp, LoadMatrixOp,
               StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp,
               WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp,
@@ -314,12 +314,12 @@ class Instructions {
     return result;
   }
 
-  // Even a read-only load is volatile, so that it never leaves the branch that guards it. That binds only
-  // the front end: ptxas still moves ld.global.nc above stores.
   LogicalResult print(MisalignmentOp op) {
     return define(binary(call("u32", printer_[op.getBase()]), "&", {"3u"}));
   }
 
+  // Even a read-only load is volatile, so that it never leaves the branch that guards it. That binds only
+  // the front end: ptxas still moves ld.global.nc above stores.
   LogicalResult print(LoadGlobalOp op) {
     const Access access{op.getResultTypes()};
     if (!access.is_legal()) return bad_access();
@@ -521,6 +521,18 @@ class Instructions {
         {fmt::format("mbarrier_expect_{}", op.getBytes()),
          fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$mbarrier], {};", op.getBytes()),
          {{"mbarrier", op.getMbarrier()}}});
+  }
+
+  LogicalResult print(PostOp op) {
+    return assembly({"post",
+                     ".reg .b32 remote, counter; mapa.shared::cluster.u32 remote, $address, $rank; "
+                     "mapa.shared::cluster.u32 counter, $mbarrier, $rank; "
+                     "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [remote], $value, [counter];",
+                     {{"address", op.getAddress()}, {"value", op.getValue()}, {"mbarrier", op.getMbarrier()}, {"rank", op.getRank()}}});
+  }
+
+  LogicalResult print(PrefetchOp op) {
+    return at_offset(op, {"prefetch", "@$active prefetch.global.L2 [$source];", {{"source", op.getBase()}}, Effects::kInPlace});
   }
 
   LogicalResult print(MbarrierWaitOp op) {

@@ -118,10 +118,10 @@ LogicalResult hide_addresses(thread::KernelOp kernel) {
       address.set(through_idle_move(builder, address.get()));
     };
     llvm::TypeSwitch<Operation*>(op)
-        .Case<LoadSharedOp, StoreSharedOp, AtomicSharedOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, TmaLoadOp,
+        .Case<LoadSharedOp, StoreSharedOp, PostOp, AtomicSharedOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, TmaLoadOp,
               TmaStoreOp>([&](auto access) { hide(access.getAddressMutable()); });
     llvm::TypeSwitch<Operation*>(op)
-        .Case<CpAsyncArriveOp, TmaLoadOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp>(
+        .Case<CpAsyncArriveOp, PostOp, TmaLoadOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp>(
             [&](auto access) { hide(access.getMbarrierMutable()); });
   });
   return success();

@@ -13,6 +13,7 @@
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/target/registers.h"
+#include "compiler/infer/recipes.h"
 
 namespace tlc {
 namespace {
@@ -21,33 +22,17 @@ using tile::ParallelOp;
 
 constexpr int64_t kMostRegisters = 32;
 
-// The arithmetic within `scope` that leads from the loop's indices to the load's, and the load.
-std::optional<llvm::SetVector<Operation*>> recipe_of(tile::LoadOp load, ParallelOp loop, Operation* scope) {
-  llvm::SetVector<Operation*> recipe;
-  const std::function<bool(Value)> add = [&](Value value) {
-    Operation* op = value.getDefiningOp();
-    if (!scope->isAncestor(value.getParentBlock()->getParentOp()) || recipe.contains(op)) return true;
-    if (op == nullptr) return value.getParentBlock() == loop.getBody();
-    return isa<arith::ArithDialect>(op->getDialect()) && llvm::all_of(op->getOperands(), add) && recipe.insert(op);
-  };
-  if (!llvm::all_of(load.getIndices(), add)) return std::nullopt;
-  recipe.insert(load);
-  return recipe;
-}
-
 class Holder {
  public:
-  Holder(ParallelOp loop, int64_t& spare) : loop_(loop), layout_(loop.getLayoutAttr().getValue()), spare_(spare) {}
+  Holder(ParallelOp loop, int64_t& spare)
+      : loop_(loop), layout_(loop.getLayoutAttr().getValue()), spare_(spare) {}
 
   void hold(tile::LoadOp load) {
     if (!is_global(load.getBuffer()) || writes(kernel_of(load), load.getBuffer())) return;
-    Operation* scope = loop_;
-    while (isa<scf::ForOp>(scope->getParentOp()) && recipe_of(load, loop_, scope->getParentOp())) scope = scope->getParentOp();
-    const std::optional<llvm::SetVector<Operation*>> recipe = recipe_of(load, loop_, scope);
-    if (!recipe) return;
+    const ValueRange indices = loop_.getBody()->getArguments();
     DimMap followed;
     SmallVector<int64_t> shape;
-    for (const auto [dim, index] : llvm::enumerate(loop_.getBody()->getArguments())) {
+    for (const auto [dim, index] : llvm::enumerate(indices)) {
       const bool varies = llvm::any_of(load.getIndices(), [&](Value at) { return depends_on(at, index); });
       followed.push_back(varies ? static_cast<int>(dim) : kNoDim);
       shape.push_back(varies ? loop_.getExtents()[dim] : 1);
@@ -55,36 +40,42 @@ class Holder {
     const Layout layout = layout_.project(followed);
     const int64_t places = layout.size(Axis::Register);
     const int64_t registers = places / packing(element_of(load.getBuffer()), layout);
-    if (registers > spare_ || (scope == loop_ && !reads_again(places))) return;
-    spare_ -= registers;
+    Operation* first = loop_;
+    while (isa<scf::ForOp>(first->getParentOp()) && recipe_of(load, first->getParentOp(), indices)) first = first->getParentOp();
+    const auto recipe = recipe_of(load, first, indices);
+    if (!recipe || (first == loop_ && !reads_again(places)) || (places > 1 && registers > spare_ - taken_)) return;
+    if (first == loop_)
+      taken_ += registers;
+    else
+      spare_ -= registers;
 
     const Value held = tile::allocate_for(
         load, tile::BufferType::get(shape, element_of(load.getBuffer()), tile::Space::Fragment), load.getBuffer(), "_held");
     set_layout(held, layout, "loaded once for a loop");
-    OpBuilder builder(scope);
+    OpBuilder builder(first);
     const Location location = load.getLoc();
     // Loads that share a loop can share their vectors.
-    ParallelOp& filler = fillers_[{scope, followed}];
+    ParallelOp& filler = fillers_[{first, followed}];
     if (!filler) filler = ParallelOp::create(builder, location, shape);
     filler.setLayoutAttr(alloc_of(held).getLayoutAttr());
     builder.setInsertionPointToEnd(filler.getBody());
     mlir::IRMapping mapping;
-    mapping.map(loop_.getBody()->getArguments(), filler.getBody()->getArguments());
+    mapping.map(indices, filler.getBody()->getArguments());
     for (Operation* op : *recipe) builder.clone(*op, mapping);
-    tile::store_element(builder, location, mapping.lookup(load.getResult()), held, filler.getBody()->getArguments());
+    tile::store_element(builder, location, builder.clone(*load, mapping)->getResult(0), held, filler.getBody()->getArguments());
 
     builder.setInsertionPoint(load);
     SmallVector<Value> operands = {held};
-    for (const auto [index, extent] : llvm::zip_equal(loop_.getBody()->getArguments(), shape))
+    for (const auto [index, extent] : llvm::zip_equal(indices, shape))
       operands.push_back(extent > 1 ? index : tile::index_constant(builder, location, 0));
     load->setOperands(operands);
   }
 
  private:
-  // ptxas itself shares loads within a loop that is unrolled, as one over fragments is.
+  // A chunk shares its loads, and in a loop that is unrolled ptxas shares some more.
   [[nodiscard]] bool reads_again(int64_t places) const {
     const int64_t iterations = layout_.size(Axis::Register);
-    return is_rolled_ && iterations >= 2 * places && iterations <= kMaxRegisters;
+    return iterations >= (is_rolled_ ? 2 : Chunks(loop_, layout_).width() * 4) * places && iterations <= kMaxRegisters;
   }
 
   ParallelOp loop_;
@@ -92,6 +83,7 @@ class Holder {
   bool is_rolled_ = layout_.size(Axis::Register) > kUnrolledElements &&
                     llvm::none_of(accesses(loop_), [](const Access& access) { return is_fragment(access.root); });
   int64_t& spare_;
+  int64_t taken_ = 0;  // for this loop alone
   std::map<std::pair<Operation*, DimMap>, ParallelOp> fillers_;
 };
 

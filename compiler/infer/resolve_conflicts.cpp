@@ -49,6 +49,17 @@ std::optional<Layout> over_lanes(const Layout& holders, int axis, int64_t parts)
   return Layout::fragment(registers, lanes, holders.digits(Axis::Warp));
 }
 
+// A cluster's barrier waits for all of a thread's stores, and empties L1. Posts need none: if each exchange has a
+// part from every warp, no warp can come back to a slot before all have read it.
+bool can_post(Value partial) {
+  const Layout layout = layout_of(partial);
+  return blocks_per_point(kernel_of(partial.getDefiningOp())) > 1 && element_bytes(partial) == 4 &&
+         llvm::none_of(layout.digits(Axis::Warp), std::mem_fn(&Digit::is_replica)) &&
+         llvm::all_of(llvm::enumerate(shape_of(partial)), [&](const auto& extent) {
+           return layout.extent(static_cast<int>(extent.index())) == extent.value();
+         });
+}
+
 // Each warp leaves its partial result in shared memory, and every holder of a result combines them.
 void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exchanges) {
   const int axis = static_cast<int>(reduce.getAxis());
@@ -73,6 +84,10 @@ void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exch
 
   const Location location = reduce.getLoc();
   const Value exchange = tile::allocate_like(reduce, partial, tile::Space::Shared, "s");
+  if (can_post(partial)) {
+    alloc_of(exchange).setPosted(true);
+    alloc_of(exchange).setSlots(2);
+  }
   OpBuilder builder(reduce.getContext());
   builder.setInsertionPointAfter(reduce);
   const ParallelOp post = tile::build_copy_loop(builder, location, partial, exchange);

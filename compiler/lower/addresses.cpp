@@ -1,6 +1,7 @@
 #include "compiler/lower/addresses.h"
 
 #include "compiler/lower/rings.h"
+#include "compiler/lower/posts.h"
 
 namespace tlc {
 namespace {
@@ -207,6 +208,7 @@ void store_run(Lowering& code, const Address& address, ValueRange elements, Valu
   for (const Value element : elements)
     stored.push_back(tile::convert(code, code.location, element, element_of(buffer), stored_type(buffer)));
   if (moves_as_words(buffer, std::ssize(stored))) stored = pack_words(code, stored);
+  if (is_posted(tile::root_of(buffer))) return code.when(active, [&] { post(code, address, stored); });
   if (is_shared(buffer))
     return code.when(active, [&] {
       const int blocks = blocks_per_point(code.kernel);

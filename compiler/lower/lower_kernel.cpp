@@ -11,6 +11,7 @@
 #include "compiler/lower/grid.h"
 #include "compiler/lower/rings.h"
 #include "compiler/passes.h"
+#include "compiler/lower/posts.h"
 
 namespace tlc {
 namespace {
@@ -38,6 +39,16 @@ void lower_barrier(Lowering& code) {
     code.make<thread::SyncWarpOp>();
   else
     code.make<thread::BarrierOp>(code.i32(kConsumerBarrier), consumer_threads(code.kernel), false);
+}
+
+// ptxas would move the wait above the loads that can cover it, unless it stands in a loop, which runs once.
+void wait_for_cluster(Lowering& code) {
+  const Value zero = code.i32(0);
+  const Value once = code.integer(code.make<thread::SpecialOp>(thread::Special::BlockRow)) + 1;
+  auto loop = code.make<scf::ForOp>(zero, once, code.i32(1));
+  const OpBuilder::InsertionGuard guard(code);
+  code.setInsertionPointToStart(loop.getBody());
+  code.make<thread::ClusterSyncOp>(/*arrive_only=*/false, /*wait_only=*/true);
 }
 
 // The halves of a barrier are a ring of one slot, and so are the handovers.
@@ -150,7 +161,9 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::StoreOp op) { lower_store(code, op); })
       .Case([&](tile::AtomicOp op) { lower_scalar_atomic(code, op); })
       .Case([&](tile::RepeatIfOp op) { code.values.map(op.getResult(), code.value(op.getCondition())); })
-      .Case([&](tile::ParallelOp op) { lower_parallel(code, op); })
+      .Case([&](tile::ParallelOp op) {
+ prepare_posts(code, op);
+ lower_parallel(code, op); })
       .Case([&](tile::GemmOp op) { lower_gemm(code, op); })
       .Case([&](tile::PartialReduceOp op) { lower_partial_reduce(code, op); })
       .Case([&](tile::ConvertOp op) { lower_convert(code, op); })
@@ -317,9 +330,10 @@ void lower_point(Lowering& code, Block& body) {
            llvm::any_of(accesses(&op), [](const Access& access) { return is_shared(access.root); });
   };
   const auto first = llvm::find_if(body, needs_others);
+  initialize_posts(code);
   if (first != body.end()) code.make<thread::ClusterSyncOp>(/*arrive_only=*/true, /*wait_only=*/false);
   for (Operation& op : body) {
-    if (op.getIterator() == first) code.make<thread::ClusterSyncOp>(/*arrive_only=*/false, /*wait_only=*/true);
+    if (op.getIterator() == first) wait_for_cluster(code);
     lower_statement(code, &op);
   }
 }

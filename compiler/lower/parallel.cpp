@@ -2,6 +2,8 @@
 // is written one operation at a time for all elements of a chunk. Work that is the same for several elements
 // is done once, accesses to consecutive elements become one vector access, and accesses to a 16 x 16 block
 // become ldmatrix or stmatrix. Where control flow differs within a chunk, it splits.
+#include <fmt/format.h>
+
 #include "compiler/analysis/linear.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/lower/addresses.h"
@@ -27,6 +29,17 @@ Digits divided(const Digits& digits, const Coordinates& divisors) {
   return result;
 }
 
+// How many earlier loops widen the elements of the large packed fragment that this load widens.
+int64_t earlier_widenings(const Access& load, tile::ParallelOp loop) {
+  constexpr int64_t kLeastPlaces = 16;
+  const auto widens = [&](const Access& access) {
+    return access.root == load.root && isa<tile::LoadOp>(access.op) && llvm::any_of(access.op->getUsers(), llvm::IsaPred<arith::ExtFOp>);
+  };
+  if (!widens(load) || layout_of(load.root).size(Axis::Register) < kLeastPlaces) return 0;
+  const SmallVector<tile::ParallelOp> loops = all_in<tile::ParallelOp>(loop->getParentOfType<tile::RoleOp>());
+  return std::count_if(loops.begin(), llvm::find(loops, loop), [&](tile::ParallelOp other) { return llvm::any_of(accesses(other), widens); });
+}
+
 class LoopLowering {
  public:
   LoopLowering(Lowering& code, tile::ParallelOp loop)
@@ -41,6 +54,7 @@ class LoopLowering {
       writes_fragments_ |= access.writes;
       const std::vector<int64_t>& places = places_[access.op] = places_of(access);
       indexes_registers_ |= !std::equal(places.begin() + width_, places.end(), places.begin());
+      if (is_packed(access.root)) widened_before_[access.op] = earlier_widenings(access, loop);
       if (folding_of(access.root)) begin_folding(code_, access.root);
     }
   }
@@ -230,6 +244,8 @@ class LoopLowering {
         emit_access({&op, buffer, tile::root_of(buffer), isa<tile::StoreOp>(op)}, group);
       } else if (auto atomic = dyn_cast<tile::AtomicOp>(op)) {
         emit_atomic(atomic, group);
+      } else if (auto prefetch = dyn_cast<tile::PrefetchOp>(op)) {
+        emit_prefetch(prefetch, group);
       } else if (auto repeat = dyn_cast<tile::RepeatIfOp>(op)) {
         define(group, repeat, value(group.front(), repeat.getCondition()));
       } else if (auto alloc = dyn_cast<tile::AllocOp>(op)) {
@@ -311,7 +327,11 @@ class LoopLowering {
     for (const Group& alike : split_by_operands(group, indices_of(access.op))) {
       const Table places = places_of(access, alike.front());
       if (const std::optional<Int> word = word_of(access, places)) {
-        const Value pair = code_.make<thread::GetOp>(code_.getI32Type(), code_.registers(access.root), *word);
+        Value pair = code_.make<thread::GetOp>(code_.getI32Type(), code_.registers(access.root), *word);
+        // NVRTC and ptxas would keep the wide values of the earlier loop, in twice the registers. They cannot
+        // see through a permutation that does nothing.
+        if (const int64_t earlier = widened_before_.lookup(access.op); earlier > 0)
+          pair = code_.make<tile::InlinePtxOp>(pair.getType(), fmt::format("prmt.b32 $0, $1, {}, 0x3210;", earlier), pair, pair);
         define(alike, result,
                code_.make<thread::UnpackOp>(result.getType(), pair, places[0] % packing(access.root)));
       } else {
@@ -412,6 +432,20 @@ class LoopLowering {
     }
   }
 
+  // Each lane's request costs a whole line of the cache, so only the run that starts one makes it.
+  void emit_prefetch(tile::PrefetchOp prefetch, const Group& group) {
+    constexpr int64_t kLineBytes = 128;
+    const int64_t run_bytes = run_length() * element_bytes(prefetch.getTensor());
+    for (const int element : group) {
+      if (element % run_length() != 0) continue;
+      const auto indices = llvm::map_to_vector(values(element, prefetch.getIndices()), [&](Value at) { return code_.integer(at); });
+      const Address address = address_of(code_, prefetch.getTensor(), indices);
+      const Value starts_line = (indices.back() * element_bytes(prefetch.getTensor()) & (kLineBytes - 1)).below(run_bytes);
+      const Value wanted = code_.both(starts_line, value(element, prefetch.getWanted()));
+      code_.make<thread::PrefetchOp>(code_.pointer(prefetch.getTensor()), address.offset, code_.both(address.inside, wanted));
+    }
+  }
+
   void emit_memory_access(const Access& access, const Group& group) {
     if (const std::optional<bool> transposed = chunks_.matrix_form(access))
       return emit_matrix_access(access, group, *transposed);
@@ -443,6 +477,7 @@ class LoopLowering {
   int rank_;
   int width_;
   DenseMap<Operation*, std::vector<int64_t>> places_;  // of each access to a fragment
+  DenseMap<Operation*, int64_t> widened_before_;
   bool indexes_registers_ = false;
   bool writes_fragments_ = false;
   Value stores_;  // whether this thread's stores to memory count

@@ -101,6 +101,8 @@ void initialize_channels(Lowering& code) {
 }
 
 void declare_cursors(Lowering& code) {
+  for (const Value tile : code.kernel.getOps<tile::AllocOp>())
+    if (is_posted(tile)) code.cursors[tile] = Ring::declare_cursor(code, tile::name_of(tile), slots_of(tile));
   code.role().walk([&](Operation* op) {
     if (!isa<tile::RotateOp, tile::AcquireOp, tile::ReceiveOp, tile::AdvanceOp>(op) ||
         code.cursors.contains(op->getOperand(0)))

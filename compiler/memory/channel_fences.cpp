@@ -77,10 +77,13 @@ void prepare_release(tile::ReleaseOp release) {
     tile::WarpBarrierOp::create(builder, release.getLoc());
 }
 
-// Whether this waits for a tile that threads have written without a fence, and that TMA or wgmma will read.
+// Whether the producer's own stores fill the channel, so that it can fence them itself.
+bool is_stored(Value channel) { return !has_tma_loads(channel) && !is_filled_by_cp_async(channel); }
+
+// Whether this waits for a tile that cp.async has written without a fence, and that TMA or wgmma will read.
 bool needs_fence(Operation* op) {
   auto receive = llvm::dyn_cast_if_present<tile::ReceiveOp>(op);
-  return receive && !has_tma_loads(receive.getTile()) && has_reader(receive.getTile(), has_own_proxy);
+  return receive && !has_tma_loads(receive.getTile()) && !is_stored(receive.getTile()) && has_reader(receive.getTile(), has_own_proxy);
 }
 
 // One fence serves a run of waits.
@@ -108,6 +111,10 @@ void fence_producer(tile::RoleOp role) {
     await_own_copies(builder, load.getLoc());
     if (has_reader(channel, has_own_proxy)) tile::FenceOp::create(builder, load.getLoc());
     tile::DeliverOp::create(builder, load.getLoc(), channel);
+  }
+  for (tile::PublishOp publish : all_in<tile::PublishOp>(role)) {
+    OpBuilder builder(publish);
+    if (is_stored(publish.getTile()) && has_reader(publish.getTile(), has_own_proxy)) tile::FenceOp::create(builder, publish.getLoc());
   }
   auto builder = OpBuilder::atBlockEnd(role.getBody());
   if (llvm::any_of(channels, is_filled_by_cp_async)) await_own_copies(builder, role.getLoc());

@@ -7,6 +7,7 @@
 #include "compiler/analysis/ranges.h"
 #include "compiler/optimize/reciprocals.h"
 #include "compiler/passes.h"
+#include "compiler/optimize/displacements.h"
 
 namespace tlc {
 namespace {
@@ -50,10 +51,11 @@ bool guards_loop(arith::CmpIOp compare) {
 class Narrowing {
  public:
   explicit Narrowing(thread::KernelOp kernel) : code_(kernel.getLoc()), reciprocals_(kernel) {
+    const DenseSet<Operation*> stay_wide = separate_displacements(kernel);
     // Bounds are taken first, while every operation is still the one that they were derived for.
     Ranges ranges;
     kernel.getBody()->walk<mlir::WalkOrder::PreOrder>([&](Operation* op) {
-      ops_.push_back(op);
+      if (!stay_wide.contains(op)) ops_.push_back(op);
       for (const Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
         if (isa<mlir::IntegerType>(value.getType())) bounds_[value] = ranges.of(value);
     });

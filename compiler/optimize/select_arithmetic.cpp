@@ -241,6 +241,21 @@ Value round_in_pairs(Code& code, thread::PackOp pack) {
   return code.make<thread::PackOp>(ValueRange{low, code.make<thread::RoundBytesOp>(reals[2], reals[3])});
 }
 
+// What follows a pair takes its halves, and does not round their numbers again.
+void reuse_halves(thread::RoundPairOp pair) {
+  OpBuilder builder(pair->getBlock(), std::next(pair->getIterator()));
+  for (const auto [half, real] : llvm::enumerate(pair->getOperands())) {
+    for (Operation* user : llvm::to_vector(real.getUsers())) {
+      auto rounding = dyn_cast<arith::TruncFOp>(user);
+      if (!rounding || rounding.getType() != pair.getElement()) continue;
+      const Value taken = thread::UnpackOp::create(builder, pair.getLoc(), rounding.getType(), pair, half);
+      rounding.getResult().replaceUsesWithIf(taken, [&](mlir::OpOperand& use) {
+        return use.getOwner()->getBlock() == pair->getBlock() && pair->isBeforeInBlock(use.getOwner());
+      });
+    }
+  }
+}
+
 // The pattern of a function that builds an operation's replacement, or gives null.
 template <typename Op>
 void add(mlir::RewritePatternSet& patterns, Value (*replacement)(Code&, Op)) {
@@ -277,6 +292,7 @@ LogicalResult select_arithmetic(thread::KernelOp kernel) {
   kernel.getBody()->walk([&](Operation* op) { promote(code, op); });
   if (is_fast) rewrite_once(kernel, approximate_exp2, approximate_exp, divide_without_branches);
   rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs, permuted_bytes);
+  kernel.walk(reuse_halves);
   return success();
 }
 

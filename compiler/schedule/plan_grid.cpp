@@ -87,8 +87,10 @@ bool gains_from_pairs(tile::KernelOp kernel) {
       bytes += slot_bytes(load.getDestination());
       if (can_multicast(load.getDestination(), kernel, 2)) shared_bytes += slot_bytes(load.getDestination());
     }
+    // Blocks that each walk many tiles drift apart, and then find less of what they share in L2.
+    const int64_t rate = loop->getParentOfType<scf::ForOp>() ? kL2BytesPerCycle * 3 / 4 : kL2BytesPerCycle;
     return flops > 0 && 2 * shared_bytes >= bytes &&
-           bytes > kL2BytesPerCycle * flops / target_of(kernel).tensor_flops_per_cycle;
+           bytes > rate * flops / target_of(kernel).tensor_flops_per_cycle;
   });
 }
 

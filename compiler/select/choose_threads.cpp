@@ -10,6 +10,7 @@
 #include "compiler/tile/remarks.h"
 #include "compiler/tile/placement.h"
 #include "compiler/analysis/accesses.h"
+#include "compiler/select/split_factors.h"
 
 namespace tlc {
 namespace {
@@ -44,6 +45,16 @@ int threads_for_elementwise(int64_t largest_tile, int64_t live_registers) {
   while (threads < kMostWarpgroups * kWarpgroupSize && live_registers > threads * kRegistersEach)
     threads *= 2;
   return threads;
+}
+
+// What a block has in flight to its shared tiles takes no threads, and fewer threads let more blocks run.
+bool is_paced_by_shared_tiles(tile::KernelOp kernel) {
+  constexpr int64_t kMostBytes = 24 << 10;
+  int64_t bytes = 0;
+  for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
+    if (is_shared(alloc)) bytes += alloc.getType().elements() * element_bytes(alloc);
+  const int64_t many = int64_t{8} * target_of(kernel).multiprocessors;
+  return bytes > 0 && bytes <= kMostBytes && live_registers(kernel) == 0 && typical_blocks(kernel, many) > many;
 }
 
 // A small point keeps one warp busy, which will do if there are enough points to fill the GPU.
@@ -106,12 +117,13 @@ int default_threads(tile::KernelOp kernel) {
   int64_t rows = 0;
   int64_t columns = 0;
   kernel.walk([&](tile::GemmOp gemm) {
-    if (!suits_tensor_cores(gemm)) return;
+    if (!suits_tensor_cores(gemm) && (!element_of(gemm.getA()).isF32() || split_obstacle(gemm))) return;
     rows = std::gcd(rows, gemm.batches() * gemm.m());
     columns = std::max(columns, gemm.n());
   });
   if (suits_one_warp(kernel, largest_tile)) return kWarpSize;
   if (rows > 0) return threads_for_products(kernel, rows, columns);
+  if (is_paced_by_shared_tiles(kernel)) return kWarpgroupSize;
   return threads_for_elementwise(largest_tile / blocks_per_point(kernel), live_registers(kernel) / blocks_per_point(kernel));
 }
 

@@ -9,6 +9,8 @@
 // The tensor cores truncate their sums, so they add only a short depth, the least terms first. An element that
 // cannot be split, as an infinity or one near the smallest floats, gets a NaN for a part, and ordinary
 // arithmetic then does the product again.
+#include "compiler/select/split_factors.h"
+
 #include <fmt/format.h>
 
 #include "compiler/analysis/accesses.h"
@@ -40,7 +42,7 @@ class Splitter {
     while (gemm_.k() % depth != 0) depth -= kLeastDepth;
     // A fragment has no run-time subscripts.
     const bool unrolls = is_fragment(gemm_.getA()) || is_fragment(gemm_.getB());
-    const int64_t unrolled = unrolls || depth == gemm_.k() ? gemm_.k() : 0;
+    const int64_t unrolled = unrolls || 2 * depth >= gemm_.k() ? gemm_.k() : 0;
     for (int64_t start = 0; start < unrolled; start += depth)
       multiply(constant(start), depth, gemm_.getClear() && start == 0);
     if (unrolled == 0) {
@@ -50,6 +52,11 @@ class Splitter {
       auto loop = scf::ForOp::create(builder_, location_, zero, constant(gemm_.k()), step);
       builder_.setInsertionPointToStart(loop.getBody());
       multiply(loop.getInductionVar(), depth, false);
+    }
+    // A product that starts afresh can be done again as a whole, which saves barriers.
+    if (gemm_.getClear()) {
+      builder_.setInsertionPoint(gemm_);
+      multiply_again_unless_finite(gemm_.getA(), gemm_.getB(), gemm_.getC());
     }
     for (Operation* op = gemm_->getPrevNode(); op != before; op = op->getPrevNode())
       if (is_statement(op)) place_like(op, gemm_);
@@ -125,7 +132,7 @@ class Splitter {
     const Value sum = clears ? c : tile::allocate_like(gemm_, c, Space::Fragment, "_step");
     for (const auto [of_a, of_b] : {std::pair(2, 0), {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}})
       product(a_parts.at(of_a), b_parts.at(of_b), sum, of_a == 2);
-    multiply_again_unless_finite(a, b, sum);
+    if (!gemm_.getClear()) multiply_again_unless_finite(a, b, sum);
     if (clears) return;
     tile::build_parallel(builder_, location_, shape_of(c), [&](ValueRange indices) {
       const Value old = tile::load_element(builder_, location_, c, indices);
@@ -139,7 +146,9 @@ class Splitter {
   Location location_;
 };
 
-std::optional<std::string> obstacle(GemmOp gemm) {
+}  // namespace
+
+std::optional<std::string> split_obstacle(GemmOp gemm) {
   if (!kernel_of(gemm).getFusedMath().value_or(true)) return "fused_math is off";
   if (gemm.m() % kMmaRows != 0 || gemm.n() % kMmaColumns != 0 || gemm.k() % kLeastDepth != 0)
     return fmt::format("they need M, N, K in multiples of 16, 8, 16, and it is {} x {} x {}", gemm.m(), gemm.n(), gemm.k());
@@ -149,14 +158,12 @@ std::optional<std::string> obstacle(GemmOp gemm) {
   return std::nullopt;
 }
 
-}  // namespace
-
 LogicalResult split_factors(tile::KernelOp kernel, const Budget& budget) {
   const std::string refusal = "this product of f32 does not use tensor cores";
   SmallVector<Claim> claims;
   for (GemmOp gemm : all_in<GemmOp>(kernel)) {
     if (!element_of(gemm.getA()).isF32() || gemm.getTf32()) continue;
-    if (const std::optional<std::string> reason = obstacle(gemm)) {
+    if (const std::optional<std::string> reason = split_obstacle(gemm)) {
       remark(gemm.getLoc(), "tensor_cores") << refusal << ": " << *reason;
       continue;
     }

@@ -228,6 +228,16 @@ def StoreSharedOp : ThreadOp<"store_shared"> {
   }]>];
 }
 
+def PostOp : PlainOp<"post"> {
+  let summary = "st.async of one word to block `rank` of the cluster, which counts its bytes at its `mbarrier`";
+  let arguments = (ins I32:$address, I32:$value, I32:$mbarrier, I32:$rank);
+}
+
+def PrefetchOp : PlainOp<"prefetch"> {
+  let summary = "prefetch.global.L2 at a byte offset if `active`";
+  let arguments = (ins Pointer:$base, I64:$offset, I1:$active);
+}
+
 def MisalignmentOp : ThreadOp<"misalignment", [Pure]> {
   let summary = "the low two bits of a pointer";
   let arguments = (ins Pointer:$base);
@@ -363,7 +373,7 @@ def BarrierOp : PlainOp<"barrier"> {
 
 def ClusterSyncOp : NullaryOp<"cluster_sync"> {
   let summary = "barrier.cluster.arrive and barrier.cluster.wait (not .aligned), by every thread of the cluster";
-  let description = [{ A thread may run the two apart. An arrival on its own is relaxed: it publishes nothing. }];
+  let description = [{ A thread may run the two apart. An arrival on its own is relaxed: it publishes only the mbarriers that a fence has. }];
   let arguments = (ins UnitAttr:$arrive_only, UnitAttr:$wait_only);
 }
 

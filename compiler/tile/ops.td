@@ -104,12 +104,14 @@ def AllocOp : TileOp<"alloc", [NamedResult]> {
     - `origin`: the user's tile or tensor on whose behalf the compiler has added this one.
     - `multicast`: the blocks of a cluster share this channel's loads.
     - `exchanged`: the warpgroups that fill this ring need not wait for each other until they read it.
+    - `posted`: a ring of two through which the warps of a cluster combine a reduction. Every warp has a part in
+      filling a slot, by stores that count at an mbarrier of each block, and its readers wait only for that.
     - `outlives_point`: this fragment or variable keeps its contents from one grid point to the next.
   }];
   let arguments = (ins StrAttr:$name, OptionalAttr<LayoutAttr>:$layout, OptionalAttr<StrAttr>:$reason,
                        OptionalAttr<I64Attr>:$slots, OptionalAttr<I64Attr>:$offset,
                        OptionalAttr<StrAttr>:$origin, UnitAttr:$multicast, UnitAttr:$exchanged,
-                       UnitAttr:$outlives_point);
+                       UnitAttr:$posted, UnitAttr:$outlives_point);
   let results = (outs Res<Buffer, "", [MemAlloc]>:$result);
   let builders = [OpBuilder<(ins "BufferType":$type, "llvm::StringRef":$name), [{
     $_state.addTypes(type);

@@ -186,6 +186,12 @@ def ConvertOp : ScheduleOp<"convert", [DeclareOpInterfaceMethods<MemoryEffectsOp
   }];
 }
 
+def PrefetchOp : ScheduleOp<"prefetch"> {
+  let summary = "asks L2 for an element of a tensor if `wanted`, in a parallel loop; it changes no result";
+  let arguments = (ins Buffer:$tensor, I1:$wanted, Variadic<I64>:$indices);
+  let assemblyFormat = "$tensor `[` $indices `]` `if` $wanted attr-dict `:` qualified(type($tensor))";
+}
+
 def PartialReduceOp : ScheduleOp<"partial_reduce"> {
   let summary = "reduces within each warp, or each lane; `axis` of the destination counts those that share it";
   let description = [{ It also reduces the other dimensions that have extent 1 in the destination. }];

@@ -231,7 +231,7 @@ LogicalResult AllocOp::verify() {
   if (auto offset = getOffsetAttr(); offset && offset.getInt() < 0)
     return reject(*this, "'{}' has a negative offset", getName().str());
   const Space space = getType().getSpace();
-  if ((getMulticast() && space != Space::Channel) || (getExchanged() && space != Space::Shared) ||
+  if ((getMulticast() && space != Space::Channel) || ((getExchanged() || getPosted()) && space != Space::Shared) ||
       (getOutlivesPoint() && is_shared_memory(space)))
     return emitOpError("has an attribute of another space");
   if (getLayoutAttr() && is_tile(getResult()))

@@ -208,6 +208,14 @@ LogicalResult PartialReduceOp::verify() {
             "needs shapes that differ only along its axis");
 }
 
+LogicalResult PrefetchOp::verify() {
+  const BufferType type = getTensor().getType();
+  return Demands(*this, Phase::Fitted)
+      .that((*this)->getParentOfType<ParallelOp>() != nullptr, "stands in a parallel loop")
+      .that(type.getSpace() == Space::Global && std::cmp_equal(type.rank(), getIndices().size()),
+            "needs a tensor, and an index for each of its dimensions");
+}
+
 LogicalResult WarpAnyOp::verify() {
   return among_consumers(*this, Phase::Inferred)
       .on_whole_tile()

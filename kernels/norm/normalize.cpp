@@ -30,10 +30,6 @@ struct Moments {
   [[nodiscard]] Expr shift(const Expr& r) const { return has_mean ? sum(r) * tiling.share() : Expr(0.0); }
   [[nodiscard]] Expr mean(const Expr& r) const { return has_mean ? guess(r) + shift(r) : Expr(0.0); }
   [[nodiscard]] Expr variance(const Expr& r) const { return max(squares(r) * tiling.share() - shift(r) * shift(r), 0); }
-  [[nodiscard]] Expr deviation(const Buffer& x, const Spot& at) const {
-    const Expr value = cast(f32, x.element(at.held));
-    return has_mean ? if_then_else(at.is_in_row, value - guess(at.row), 0) : value;
-  }
 
   // `pass` goes through the parts of the rows, and calls `add` for each.
   void find(const Reader& read, const std::function<void()>& pass) const {
@@ -63,11 +59,14 @@ struct Moments {
     });
   }
 
-  void add(const Expr& part, const Buffer& x) const {
+  // `also` gets each deviation, in the same loop.
+  void add(const Expr& part, const Buffer& x, const std::function<void(const Spot&, const Expr&)>& also = nullptr) const {
     const Buffer terms = tiling.fragment(f32, "terms");
     const Buffer square_terms = tiling.fragment(f32, "square_terms");
     tiling.each(m, part, [&](const Spot& at) {
-      const Expr term = deviation(x, at);
+      const Expr value = cast(f32, x.element(at.held));
+      const Expr term = has_mean ? if_then_else(at.is_in_row, value - guess(at.row), 0) : value;
+      if (also) also(at, term);
       if (has_mean) terms.element(at.held) = term;
       square_terms.element(at.held) = term * term;
     });
@@ -85,7 +84,7 @@ struct Moments {
 void go_back(const Tiling& tiling, const std::function<void(const Expr&)>& load, const std::function<void(const Expr&)>& use) {
   for (const Expr done : serial(tiling.parts())) {
     const Expr part = tiling.parts() - 1 - done;
-    when(done > 0, [&] { load(part); });
+    when(done > 0 || !tiling.tile.in_registers, [&] { load(part); });
     use(part);
   }
 }
@@ -95,7 +94,7 @@ void go_back(const Tiling& tiling, const std::function<void(const Expr&)>& load,
 void normalize(Kernel& k, const Tiling& tiling, const NormTensors& t) {
   const Expr eps = declare_eps(k);
   const Expr m = k.grid(tiling.row_tiles(), tiling.grid);
-  const Buffer x = tiling.holder(t.x.dtype(), "x_tile");
+  const Buffer x = tiling.fragment(t.x.dtype(), "x_tile");
   const Reader read = [&](const Index& at) -> Expr {
     return t.residual ? t.x.element(at) + t.residual->element(at) : t.x.element(at);
   };
@@ -132,8 +131,8 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
   const Buffer partial = k.workspace("partial", f32, {std::ssize(results), points, rows.lines, rows.width}, {.zeroed = has_parts});
 
   const Expr point = k.grid(points, grid);
-  const Buffer x = tiling.holder(t.x.dtype(), "x_tile");
-  const Buffer d_y = tiling.holder(t.x.dtype(), "d_y_tile");
+  const Buffer x = tiling.fragment(t.x.dtype(), "x_tile");
+  const Buffer d_y = tiling.fragment(t.x.dtype(), "d_y_tile");
   std::vector<Buffer> sums = {tiling.fragment(f32, "d_gamma_sums")};
   if (t.d_beta) sums.push_back(tiling.fragment(f32, "d_beta_sums"));
   const auto post_sums = [&](const Expr& part) {
@@ -168,11 +167,11 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
         load(part);
         const Buffer g_terms = tiling.fragment(f32, "g_terms");
         const Buffer products = tiling.fragment(f32, "products");
-        tiling.each(m, part, [&](const Spot& at) {
-          if (t.d_beta) g_terms.element(at.held) = g(at);
-          products.element(at.held) = g(at) * moments.deviation(x, at);
+        moments.add(part, x, [&](const Spot& at, const Expr& deviation) {
+          const Expr term = g(at);
+          if (t.d_beta) g_terms.element(at.held) = term;
+          products.element(at.held) = term * deviation;
         });
-        moments.add(part, x);
         if (t.d_beta) reduce_sum(g_terms, g_sum, {1, 2}, {.clear = false});
         reduce_sum(products, product_sum, {1, 2}, {.clear = false});
       }

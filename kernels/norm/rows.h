@@ -36,10 +36,6 @@ struct Tiling {
   [[nodiscard]] Buffer fragment(DType dtype, const std::string& name) const {
     return alloc_fragment(dtype, {tile.rows, tile.lines, tile.columns}, name);
   }
-  // Where an input waits between its two uses.
-  [[nodiscard]] Buffer holder(DType dtype, const std::string& name) const {
-    return tile.in_registers ? fragment(dtype, name) : alloc_shared(dtype, {tile.rows, tile.lines, tile.columns}, name);
-  }
   [[nodiscard]] Buffer for_each_row(const std::string& name) const { return alloc_fragment(f32, {tile.rows}, name); }
 
   // A parallel loop over one part of the rows of tile `m`.

@@ -14,17 +14,17 @@ namespace {
 constexpr int64_t kWarp = 32;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kLargestCluster = 8;
-constexpr int64_t kMostThreads = 512;
 
 // The bytes are those of x.
 struct Budget {
   Budget(const RowShape& shape, const std::string& arch)
-      : thread_bytes(shape.is_backward ? 32 : 128), split(arch == "sm_90a") {}
+      : thread_bytes(shape.is_backward ? 32 : 64), split(arch == "sm_90a") {}
 
   int64_t block_bytes = 32768;
   int64_t thread_bytes;
   bool split;
   bool in_registers = true;
+  int64_t rows = 1, most_threads = 256;
 };
 
 // The size of the fewest equal pieces of `total` that are no larger than `most`.
@@ -32,22 +32,22 @@ int64_t even_piece(int64_t total, int64_t most) { return ceildiv(total, ceildiv(
 
 NormTile tile_within(const RowShape& shape, const Budget& budget) {
   const int64_t bytes = dtype_bytes(shape.dtype);
-  const int64_t most_blocks = budget.split && budget.in_registers ? kLargestCluster : 1;
+  const int64_t most_blocks = budget.split ? kLargestCluster : 1;
   const int64_t most = most_blocks * budget.block_bytes / bytes;
   const int64_t lines = std::max<int64_t>(shape.lines, 1);
   const int64_t width = std::max<int64_t>(shape.width, 1);
   NormTile tile{.columns = even_piece(width, most), .in_registers = budget.in_registers};
   // Eight lanes fill a line of the cache.
   if (shape.is_typical || tile.columns < width)
-    tile.columns = round_up(tile.columns, power_of_two_for(tile.columns, 8 * kVectorBytes / bytes));
+    tile.columns = round_up(tile.columns, power_of_two_for(tile.columns, 8 * std::gcd(width, kVectorBytes / bytes)));
   tile.lines = even_piece(lines, most / tile.columns);
   // Blocks start no faster than about one a nanosecond, so short rows share one.
   constexpr int64_t kLeastThreads = 128;
   const int64_t row_bytes = tile.lines * tile.columns * bytes;
-  const int64_t threads = power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * kMostThreads);
-  tile.rows = std::max<int64_t>(kLeastThreads / std::max(threads, ceildiv(budget.thread_bytes, 2 * row_bytes)), 1);
-  tile.blocks = static_cast<int>(power_of_two_for(ceildiv(row_bytes, budget.block_bytes), most_blocks));
-  tile.threads = static_cast<int>(std::clamp(tile.rows * threads / tile.blocks, kWarp, kMostThreads));
+  const int64_t threads = power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * budget.most_threads);
+  tile.rows = std::max<int64_t>(kLeastThreads / std::max(threads, ceildiv(budget.thread_bytes, 2 * row_bytes)), budget.rows);
+  tile.blocks = static_cast<int>(power_of_two_for(ceildiv(tile.rows * row_bytes, budget.block_bytes), most_blocks));
+  tile.threads = static_cast<int>(std::clamp(tile.rows * threads / tile.blocks, kWarp, budget.most_threads));
   return tile;
 }
 
@@ -66,6 +66,8 @@ NormTile read_norm_tile(Parameters& parameters, const RowShape& shape, const std
   Budget budget(shape, parameters.arch());
   budget.block_bytes = bytes("block_bytes", budget.block_bytes);
   budget.thread_bytes = bytes("thread_bytes", budget.thread_bytes);
+  budget.rows = parameters.integer("rows", 1);
+  budget.most_threads = parameters.integer("most_threads", 256);
   budget.split = parameters.flag("split", budget.split);
   budget.in_registers = parameters.flag("in_registers", budget.in_registers);
   parameters.candidates("block_bytes", {16384, 32768, 65536});
@@ -81,7 +83,7 @@ NormTile read_norm_tile(Parameters& parameters, const RowShape& shape, const std
 
 GridOptions grid_for(const NormTile& tile, const RowShape& shape, GridOptions grid) {
   constexpr int64_t kRegisterFile = 65536;
-  constexpr int64_t kScratchRegisters = 48;
+  const int64_t kScratchRegisters = shape.is_backward ? 48 : shape.is_typical ? 32 : 40;
   if (grid.threads == 0) grid.threads = tile.threads;
   if (grid.blocks_per_point == 0) grid.blocks_per_point = tile.blocks;
   // Left alone, ptxas spends the registers of other blocks on loading gamma and beta early.

@@ -6,9 +6,9 @@ from itertools import product
 import attention_operators as forward
 import torch
 from attention_rows import LENGTH, LENGTHS
-from operators import Peer, Tensors
+from operators import BACKENDS, Peer, Tensors
 from rows import Row
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 GRADIENTS = ("d_q", "d_k", "d_v")
@@ -36,10 +36,10 @@ def attention_backward(row: Row, inputs: Tensors) -> Tensors:
     return {name: x.view(inputs[name[-1]].shape) for name, x in zip(GRADIENTS, sums, strict=True)}
 
 
-def cudnn(row: Row, inputs: Tensors) -> Peer:
+def sdpa(row: Row, inputs: Tensors) -> Peer:
     q, k, v = (inputs[name].transpose(1, 2).requires_grad_() for name in "qkv")
     rate = float(row.parameters.get("dropout", 0))
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+    with sdpa_kernel(BACKENDS[row.peer.removeprefix("dense ")]):
         o = scaled_dot_product_attention(
             q, k, v, inputs.get("bias"), rate, forward.is_causal(row), enable_gqa=q.shape != k.shape
         )
@@ -56,7 +56,7 @@ def dense_cudnn(row: Row, inputs: Tensors) -> Peer:
     q = inputs["q"]
     batch = round(sum(length**2 for length in LENGTHS) / LENGTH**2)
     shape = (batch, LENGTH, *q.shape[1:])
-    peer = cudnn(row, {name: q.new_empty(shape).normal_() for name in ("q", "k", "v", "d_o")})
+    peer = sdpa(row, {name: q.new_empty(shape).normal_() for name in ("q", "k", "v", "d_o")})
 
     def run() -> Tensors:
         peer()
@@ -67,4 +67,4 @@ def dense_cudnn(row: Row, inputs: Tensors) -> Peer:
 
 REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {"attention_backward": attention_backward}
 PREPARATIONS = {"attention_backward": prepare}
-PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {"cuDNN": cudnn, "dense cuDNN": dense_cudnn}
+PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {"cuDNN": sdpa, "PyTorch": sdpa, "dense cuDNN": dense_cudnn}

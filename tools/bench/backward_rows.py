@@ -54,3 +54,6 @@ def all_rows() -> Iterator[Row]:
     for dim in (64, 128):
         yield attention("gradients/dropout", dim, True, dropout="0.1")
         yield packed(dim)
+        row = attention("f32/attention_backward", dim, False, 1024)
+        inputs = {name: ("f32", shape) for name, (_, shape) in row.inputs.items()}
+        yield replace(row, inputs=inputs, peer="PyTorch", floor=1)

@@ -39,8 +39,9 @@ void subtract_tops(const BackwardProblem& problem, const QueryTile& tile, const 
 }  // namespace
 
 bool has_narrow_heads(const AttentionConfig& config) {
-  constexpr int64_t kWidestPair = 256;
-  return tile_width(config.head_dim) + tile_width(config.value_dim) <= kWidestPair;
+  // A product of f32 on the tensor cores has a second accumulator.
+  const int64_t widest_pair = config.dtype == f32 && config.arch == "sm_90a" ? 128 : 256;
+  return tile_width(config.head_dim) + tile_width(config.value_dim) <= widest_pair;
 }
 
 Products::Products(int64_t queries, int64_t keys, bool transposed)

@@ -165,6 +165,22 @@ void Warp::cp_async_arrive(const Instruction& at) {
   }
 }
 
+// Unlike a copy, it publishes what its thread has done before.
+void Warp::post(const Instruction& at) {
+  constexpr int kBytes = 4;
+  for (const int lane : LanesOf{active()}) {
+    const Mask own = cpu::lane_bit(lane);
+    ThreadBlock& block = block_of_rank(address(at, 3, own).bits[lane], at);
+    Mbarrier& mbarrier = mbarrier_to_signal(block, address(at, 2, own).bits[lane], own, at);
+    const Event landed = {mbarrier.agent, mbarrier.phases + 1};
+    block.must_outlive(landed, at);
+    Probe write = probe(at, lane, Engine::Thread, true, landed);
+    block.shared.access(address(at, 0, own).bits[lane], kBytes, write, at).store(0, kBytes, operand(at, 1).get(lane));
+    clocks_.release(own, mbarrier.gathering);
+    send({&mbarrier, &at, 0, kBytes}, own);
+  }
+}
+
 void Warp::mbarrier_wait(const Instruction& at) {
   Mbarrier& mbarrier = find_mbarrier(block_, uniform(at, 0, "an mbarrier's address"), active(), at);
   const uint64_t parity = uniform(at, 1, "an mbarrier's parity");

@@ -26,6 +26,8 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::SyncWarpOp::getOperationName(), &Warp::sync_warp},
       {thread::LoadSharedOp::getOperationName(), &Warp::load_shared},
       {thread::StoreSharedOp::getOperationName(), &Warp::store_shared},
+      {thread::PostOp::getOperationName(), &Warp::post},
+      {thread::PrefetchOp::getOperationName(), &Warp::ignore},
       {thread::MisalignmentOp::getOperationName(), &Warp::misalignment},
       {thread::LoadGlobalOp::getOperationName(), &Warp::load_global},
       {thread::StoreGlobalOp::getOperationName(), &Warp::store_global},

@@ -100,6 +100,7 @@ class Warp {
                     const Instruction& at);
   void load_shared(const Instruction& at);
   void store_shared(const Instruction& at);
+  void post(const Instruction& at);
   void misalignment(const Instruction& at);
   void load_global(const Instruction& at);
   void store_global(const Instruction& at);

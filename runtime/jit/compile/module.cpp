@@ -47,7 +47,7 @@ SmallVector<StringRef> compiler_attributes(Operation* op) {
   if (isa<tile::TensorOp>(op)) return {"wanted_alignment"};
   if (isa<tile::KernelOp>(op)) return {"phase", "points_per_block", "persistent_by_choice", "takes_tickets"};
   if (isa<tile::AllocOp>(op))
-    return {"layout", "reason", "slots", "offset", "multicast", "exchanged", "outlives_point"};
+    return {"layout", "reason", "slots", "offset", "multicast", "exchanged", "posted", "outlives_point"};
   if (isa<tile::CopyOp, tile::GemmOp, tile::ParallelOp>(op))
     return {"unit", "layout", "boxes", "early", "versioned_operand"};
   return {};

@@ -18,7 +18,7 @@ struct NormTile {
   int64_t columns;
   int threads;
   int blocks = 1;            // of a cluster, over which it is spread
-  bool in_registers = true;  // or else in shared memory
+  bool in_registers = true;  // between its two uses; or else it is read again, from the caches
 
   auto operator<=>(const NormTile&) const = default;
 };
