@@ -29,7 +29,8 @@ void update_each(Atomic kind, const Buffer& destination, const Buffer& source, S
   demand_box(name, source, where);
   demand_shape(name, destination, source.shape(), where);
   if (root_of(source, where) == root_of(destination, where))
-    fail(where, fmt::format("'{}' cannot be both the source and the destination of {}", name_of(source, where), name));
+    fail(where, fmt::format("'{}' cannot be both the source and the destination of {}",
+                            name_of(source, where), name));
   for_each_index(source.shape(), where, [&](const Index& index) {
     atomic(kind, destination.element(index), {{source.element(index), where}}, MemoryOrder::relaxed);
   });

@@ -47,7 +47,7 @@ struct Node {
   mutable Value value;
   std::shared_ptr<const Mapping> mapping;  // of a view, which has no value
   const char* unwritable = nullptr;        // why an element that is no load cannot be written
-  mutable bool refuses_floats = false;  // of a variable that has its type from a C++ integer
+  mutable bool refuses_floats = false;     // of a variable that has its type from a C++ integer
 };
 
 struct LayoutValue {

@@ -19,7 +19,8 @@ Buffer allocate_for(const Buffer& origin, const std::string& suffix, tile::Space
                     const std::vector<int64_t>& shape, SourceLocation where) {
   const Value root = root_of(origin, where);
   const Handle tile = allocate(space, dtype, shape, name_of(origin, where) + suffix, where);
-  tile->value.getDefiningOp<tile::AllocOp>().setOrigin(StringRef(root ? tile::origin_of(root) : name_of(origin, where)));
+  tile->value.getDefiningOp<tile::AllocOp>().setOrigin(
+      StringRef(root ? tile::origin_of(root) : name_of(origin, where)));
   return Buffer(tile);
 }
 
@@ -31,7 +32,8 @@ std::string name_of(const Buffer& buffer, SourceLocation where) {
 std::string type_text(const Buffer& buffer, SourceLocation where) {
   if (!is_view(buffer)) return tile::describe(value_of(buffer, where).getType());
   std::vector<std::string> extents;
-  for (const int64_t extent : buffer.shape()) extents.push_back(extent == Buffer::kDynamic ? "?" : std::to_string(extent));
+  for (const int64_t extent : buffer.shape())
+    extents.push_back(extent == Buffer::kDynamic ? "?" : std::to_string(extent));
   return fmt::format("view {}[{}]", describe(buffer.dtype()), fmt::join(extents, ", "));
 }
 
@@ -53,9 +55,8 @@ void demand_constant_shape(const char* function, const Buffer& buffer, SourceLoc
 void demand_box(const char* function, const Buffer& buffer, SourceLocation where) {
   if (Builder::current(where).scope()->gap->getParentOfType<tile::ParallelOp>())
     fail(where,
-         fmt::format(
-             "{} cannot stand in a parallel loop, which holds only scalar work; move it outside",
-             function));
+         fmt::format("{} cannot stand in a parallel loop, which holds only scalar work; move it outside",
+                     function));
   demand_constant_shape(function, buffer, where);
 }
 
@@ -77,7 +78,8 @@ void demand_indices(const char* function, const Buffer& destination, int64_t cou
   const DType dtype = destination.dtype();
   if (is_float(dtype) || has_4_bits(dtype) ||
       !llvm::isUIntN(std::min(bit_width(dtype) - (is_unsigned(dtype) ? 0 : 1), 32), count - 1))
-    fail(where, fmt::format("{} gives integers up to {}, which {} cannot hold", function, count - 1, label(destination, where)));
+    fail(where, fmt::format("{} gives integers up to {}, which {} cannot hold", function, count - 1,
+                            label(destination, where)));
 }
 
 std::vector<int64_t> resized(std::vector<int64_t> shape, int axis, int64_t extent) {
@@ -91,7 +93,8 @@ Buffer with_kept_dims(const char* function, const Buffer& destination, const Buf
   std::vector<int64_t> kept = source.shape();
   for (const int axis : axes.list) {
     demand_axis(function, source, axis, where);
-    if (llvm::count(axes.list, axis) > 1) fail(where, fmt::format("{} is given axis {} twice", function, axis));
+    if (llvm::count(axes.list, axis) > 1)
+      fail(where, fmt::format("{} is given axis {} twice", function, axis));
     kept[axis] = 1;
   }
   std::vector<int64_t> dropped;
@@ -99,9 +102,9 @@ Buffer with_kept_dims(const char* function, const Buffer& destination, const Buf
     if (!llvm::is_contained(axes.list, static_cast<int>(dim))) dropped.push_back(extent);
   if (dropped.empty()) dropped = {1};
   if (destination.shape() != kept && destination.shape() != dropped) {
-    fail(where, fmt::format("reducing {} along {} {} gives [{}], which does not match {}", label(source, where),
-                            axes.list.size() > 1 ? "axes" : "axis", fmt::join(axes.list, ", "), fmt::join(dropped, ", "),
-                            label(destination, where)));
+    fail(where, fmt::format("reducing {} along {} {} gives [{}], which does not match {}",
+                            label(source, where), axes.list.size() > 1 ? "axes" : "axis",
+                            fmt::join(axes.list, ", "), fmt::join(dropped, ", "), label(destination, where)));
   }
   return destination.reshaped(kept, where);
 }

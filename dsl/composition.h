@@ -13,8 +13,8 @@ Operation* for_each_index(const std::vector<int64_t>& extents, SourceLocation wh
 // What the body builds counts as one statement of a schedule.
 void as_one_statement(SourceLocation where, llvm::function_ref<void()> body);
 
-// A tile that a statement needs on behalf of the user's `origin`. Such a fragment moves to shared memory if the
-// registers run out.
+// A tile that a statement needs on behalf of the user's `origin`. Such a fragment moves to shared memory if
+// the registers run out.
 Buffer allocate_for(const Buffer& origin, const std::string& suffix, tile::Space space, DType dtype,
                     const std::vector<int64_t>& shape, SourceLocation where);
 

@@ -1,13 +1,13 @@
 // Scans, argmax, and reductions by the user's function.
 //
-// A scan or reduction is a binary tree of fragments: element j of a level combines elements 2j and 2j + 1 of the
-// one below. A scan then goes down again, and leaves in each node what comes before it. So the function needs no
-// identity and need not commute, and the layouts decide which levels take registers alone, shuffles or
-// shared memory.
+// A scan or reduction is a binary tree of fragments: element j of a level combines elements 2j and 2j + 1 of
+// the one below. A scan then goes down again, and leaves in each node what comes before it. So the function
+// needs no identity and need not commute, and the layouts decide which levels take registers alone, shuffles
+// or shared memory.
 #include "dsl/composition.h"
+#include "dsl/nibbles.h"
 #include "tl/dsl/algorithms.h"
 #include "tl/dsl/math.h"
-#include "dsl/nibbles.h"
 
 namespace tl {
 using namespace detail;
@@ -34,11 +34,13 @@ class Folder {
   }
 
   void reduce() {
-    for (const Buffer& destination : destinations_) with_kept_dims(function_, destination, sources_.front(), axis_, at_.where);
+    for (const Buffer& destination : destinations_)
+      with_kept_dims(function_, destination, sources_.front(), axis_, at_.where);
     as_one_statement(at_.where, [&] {
       Buffers level = leaves();
       while (length(level) > 1) level = Buffers(parents(level, std::nullopt));
-      for (const auto [total, destination] : llvm::zip_equal(level, destinations_)) reshape(total, destination, at_.where);
+      for (const auto [total, destination] : llvm::zip_equal(level, destinations_))
+        reshape(total, destination, at_.where);
     });
   }
 
@@ -48,7 +50,8 @@ class Folder {
     as_one_statement(at_.where, [&] {
       const Buffers level = leaves();
       if (length(level) > 1) descend(level, true);
-      for (const auto [result, destination] : llvm::zip_equal(level, destinations_)) copy(result, destination, at_.where);
+      for (const auto [result, destination] : llvm::zip_equal(level, destinations_))
+        copy(result, destination, at_.where);
     });
   }
 
@@ -68,14 +71,17 @@ class Folder {
   [[nodiscard]] Tuple combined(const Tuple& earlier, const Tuple& later) const {
     const Tuple values = combine_(earlier, later);
     if (values.size() != earlier.size())
-      fail(at_.where, fmt::format("the function of this {} gives {} values, not {}", function_, values.size(), earlier.size()));
+      fail(at_.where, fmt::format("the function of this {} gives {} values, not {}", function_, values.size(),
+                                  earlier.size()));
     Tuple converted;
-    for (const auto [value, like] : llvm::zip_equal(values, earlier)) converted.push_back(cast(like.dtype(), at_(value)));
+    for (const auto [value, like] : llvm::zip_equal(values, earlier))
+      converted.push_back(cast(like.dtype(), at_(value)));
     return converted;
   }
   [[nodiscard]] Tuple choose(const Expr& condition, const Tuple& then, const Tuple& otherwise) const {
     Tuple chosen;
-    for (const auto [first, second] : llvm::zip_equal(then, otherwise)) chosen.push_back(if_then_else(at_(condition), first, second));
+    for (const auto [first, second] : llvm::zip_equal(then, otherwise))
+      chosen.push_back(if_then_else(at_(condition), first, second));
     return chosen;
   }
 
@@ -83,15 +89,17 @@ class Folder {
     Buffers level;
     for (const Buffer& destination : destinations_) {
       const DType dtype = unpacked_type(destination.dtype());
-      level.push_back(allocate_for(destination, "_level", tile::Space::Fragment, is_float(dtype) ? f32 : dtype,
-                                   resized(shape(), axis_, length), at_.where));
+      level.push_back(allocate_for(destination, "_level", tile::Space::Fragment,
+                                   is_float(dtype) ? f32 : dtype, resized(shape(), axis_, length),
+                                   at_.where));
     }
     return level;
   }
 
   [[nodiscard]] Buffers leaves() const {
     Buffers level = new_level(shape()[axis_]);
-    for_each_index(shape(), at_.where, [&](const Index& index) { write(level, index, read(sources_, index)); });
+    for_each_index(shape(), at_.where,
+                   [&](const Index& index) { write(level, index, read(sources_, index)); });
     return level;
   }
 
@@ -103,16 +111,18 @@ class Folder {
       const Operand left = at_(index[axis_] * 2);
       const Operand right = at_(left + 1);
       Tuple first = read(level, at_.moved(index, axis_, Expr(left.node())));
-      Tuple second = read(level, at_.moved(index, axis_, count % 2 == 0 ? Expr(right.node()) : min(right, count - 1)));
+      Tuple second =
+          read(level, at_.moved(index, axis_, count % 2 == 0 ? Expr(right.node()) : min(right, count - 1)));
       if (reverse_) std::swap(first, second);
       if (earlier) write(*earlier, index, first);
-      write(above, index, count % 2 == 0 ? combined(first, second) : choose(right < count, combined(first, second), first));
+      write(above, index,
+            count % 2 == 0 ? combined(first, second) : choose(right < count, combined(first, second), first));
     });
     return above;
   }
 
-  // Replaces each node with all that comes before it, and with its own value too if `inclusive`. The first node
-  // has nothing before it, and keeps a value that nothing uses.
+  // Replaces each node with all that comes before it, and with its own value too if `inclusive`. The first
+  // node has nothing before it, and keeps a value that nothing uses.
   void descend(const Buffers& level, bool inclusive) const {
     const int64_t count = length(level);
     const Buffers earlier = new_level(ceildiv(count, 2));
@@ -121,11 +131,16 @@ class Folder {
     for_each_index(level.front().shape(), at_.where, [&](const Index& index) {
       const Operand& node = index[axis_];
       const Index parent = at_.moved(index, axis_, node / 2);
-      const auto is_first = [&](const Operand& position, int64_t of) { return position == (reverse_ ? of - 1 : 0); };
-      const Expr is_second = reverse_ ? (at_(node % 2) == 0) && at_(!is_first(node, count)) : at_(node % 2) == 1;
+      const auto is_first = [&](const Operand& position, int64_t of) {
+        return position == (reverse_ ? of - 1 : 0);
+      };
+      const Expr is_second =
+          reverse_ ? (at_(node % 2) == 0) && at_(!is_first(node, count)) : at_(node % 2) == 1;
       const Tuple sibling = read(earlier, parent);
       const Tuple outer = length(above) > 1 ? read(above, parent) : sibling;
-      const Tuple both = length(above) > 1 ? choose(is_first(parent[axis_], length(above)), sibling, combined(outer, sibling)) : sibling;
+      const Tuple both = length(above) > 1 ? choose(is_first(parent[axis_], length(above)), sibling,
+                                                    combined(outer, sibling))
+                                           : sibling;
       const Tuple before = choose(is_second, both, outer);
       const Tuple own = read(level, index);
       write(level, index, inclusive ? choose(is_first(node, count), own, combined(before, own)) : before);
@@ -155,8 +170,8 @@ void find_extreme(const char* function, decltype(&reduce_max) reduction, const B
   as_one_statement(where, [&] {
     const std::string name = name_of(source, where);
     const std::vector<int64_t> kept = resized(source.shape(), axis, 1);
-    const Buffer best =
-        alloc_fragment(source.dtype() == boolean ? u8 : unpacked_type(source.dtype()), kept, name + "_best", where);
+    const Buffer best = alloc_fragment(source.dtype() == boolean ? u8 : unpacked_type(source.dtype()), kept,
+                                       name + "_best", where);
     const Buffer places = alloc_fragment(i32, source.shape(), name + "_places", where);
     const Buffer first = alloc_fragment(i32, kept, name + "_first", where);
     reduction(source, best, axis, {}, where);

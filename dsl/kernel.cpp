@@ -1,8 +1,8 @@
 // The arguments and launches of a program.
+#include "compiler/analysis/linear.h"
 #include "dsl/composition.h"
 #include "dsl/nibbles.h"
 #include "tl/dsl/math.h"
-#include "compiler/analysis/linear.h"
 
 namespace tl {
 
@@ -33,14 +33,16 @@ Value host_index(Builder& builder, const Operand& operand, const std::string& wh
 }
 
 Buffer declare_tensor(const std::shared_ptr<Builder>& owner, tile::TensorUse use, const std::string& name,
-                      DType dtype, std::vector<Operand> extents, TensorOptions options, SourceLocation where) {
+                      DType dtype, std::vector<Operand> extents, TensorOptions options,
+                      SourceLocation where) {
   Builder& builder = top_level(owner, "a tensor", where);
   if (has_4_bits(dtype)) {
     const Operand last = extents.empty() ? Operand(1, where) : Operand(Expr(extents.back().node()), where);
     const Value extent = host_index(builder, last, fmt::format("an extent of '{}'", name), where);
     halved({mlir::getConstantIntValue(extent).value_or(0)}, dtype, where);
     if (!is_multiple(extent, 2)) {
-      builder.host<tile::RequireOp>(where, builder.values(where, (Operand(last % 2, where) == 0).node()).front(),
+      builder.host<tile::RequireOp>(where,
+                                    builder.values(where, (Operand(last % 2, where) == 0).node()).front(),
                                     fmt::format("the last extent of '{}' must be even", name));
     }
     extents.back() = {last / 2, where};
@@ -117,16 +119,16 @@ Buffer Kernel::input(const std::string& name, DType dtype, const std::vector<Ope
                      SourceLocation where) {
   return declare_tensor(builder_, tile::TensorUse::Input, name, dtype, shape, {}, where);
 }
-Buffer Kernel::output(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options,
-                      SourceLocation where) {
+Buffer Kernel::output(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                      TensorOptions options, SourceLocation where) {
   return declare_tensor(builder_, tile::TensorUse::Output, name, dtype, shape, options, where);
 }
 Buffer Kernel::inout(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                      SourceLocation where) {
   return declare_tensor(builder_, tile::TensorUse::InOut, name, dtype, shape, {}, where);
 }
-Buffer Kernel::workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options,
-                         SourceLocation where) {
+Buffer Kernel::workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                         TensorOptions options, SourceLocation where) {
   return declare_tensor(builder_, tile::TensorUse::Workspace, name, dtype, shape, options, where);
 }
 
@@ -173,10 +175,12 @@ Program Kernel::finish(SourceLocation where) {
     const At at{tensor.node()->where};
     const std::vector<int64_t> sides = tile_to_clear(tensor.shape());
     std::vector<Operand> axes;
-    for (const auto [extent, side] : llvm::reverse(llvm::zip_equal(extents, sides))) axes.push_back(at(ceildiv(at(Expr(extent.node())), side)));
+    for (const auto [extent, side] : llvm::reverse(llvm::zip_equal(extents, sides)))
+      axes.push_back(at(ceildiv(at(Expr(extent.node())), side)));
     const std::vector<Expr> point = launch(axes.empty() ? std::vector{at(1)} : axes, {});
     std::vector<Subscript> part;
-    for (const auto [index, side] : llvm::zip(llvm::reverse(point), sides)) part.emplace_back(block(at(index), side));
+    for (const auto [index, side] : llvm::zip(llvm::reverse(point), sides))
+      part.emplace_back(block(at(index), side));
     if (part.empty())
       tensor(at.where) = at(0);
     else

@@ -85,8 +85,7 @@ TileLayout make_linear_layout(const Buffer& tile, SourceLocation where) {
 void annotate_layout(const Buffer& tile, const TileLayout& layout, SourceLocation where) {
   Builder& builder = Builder::current(where);
   builder.declaration<tile::AnnotateLayoutOp>(
-      where, value_of(tile, where),
-      tile::LayoutAttr::get(builder.context(), layout_of(layout, where)));
+      where, value_of(tile, where), tile::LayoutAttr::get(builder.context(), layout_of(layout, where)));
 }
 
 TileLayout make_layout(const std::vector<Digit>& digits, int swizzle, SourceLocation where) {

@@ -9,7 +9,8 @@ namespace {
 
 Expr decode(DType dtype, DType wanted, const Buffer& bytes, const Index& index) {
   const At at{index.back().where()};
-  const Operand byte = at(bytes.element(at.moved(index, static_cast<int>(index.size()) - 1, index.back() / 2)));
+  const Operand byte =
+      at(bytes.element(at.moved(index, static_cast<int>(index.size()) - 1, index.back() / 2)));
   const Operand half = at(index.back() % 2);
   if (dtype != e2m1) return unpack(wanted, dtype == i4 ? at(bitcast(i8, byte)) : byte, half);
   // Its fields at the bottom of an f16's exponent give the same number, subnormals too, over 2^14.
@@ -25,7 +26,8 @@ Expr encode(DType dtype, const Operand& value) {
     const Operand whole = at(cast(i32, value));
     return (saturates ? at(clamp(whole, dtype == i4 ? -8 : 0, dtype == i4 ? 7 : 15)) : whole) & 15;
   }
-  // Counts the midpoints between 0, 0.5, 1, 1.5, 2, 3, 4 and 6 that it has passed. A tie goes to the even code.
+  // Counts the midpoints between 0, 0.5, 1, 1.5, 2, 3, 4 and 6 that it has passed. A tie goes to the even
+  // code.
   const Operand real = at(cast(f32, value));
   const Operand size = at(abs(real));
   Operand code = at(cast(i32, at((at(bitcast(i32, real)) < 0) && !isnan(real))) * 8);
@@ -41,7 +43,8 @@ Expr encode(DType dtype, const Operand& value) {
 
 std::vector<int64_t> halved(std::vector<int64_t> shape, DType dtype, SourceLocation where) {
   if (shape.empty() || (shape.back() != Buffer::kDynamic && shape.back() % 2 != 0))
-    fail(where, fmt::format("two elements of {} share a byte, so the last extent must be even", describe(dtype)));
+    fail(where,
+         fmt::format("two elements of {} share a byte, so the last extent must be even", describe(dtype)));
   if (shape.back() != Buffer::kDynamic) shape.back() /= 2;
   return shape;
 }
@@ -51,7 +54,8 @@ Buffer unpacked(DType dtype, const Buffer& bytes, SourceLocation where) {
   if (shape.back() != Buffer::kDynamic) shape.back() *= 2;
   const auto element = [=](const Index& index) {
     return read_only(decode(dtype, unpacked_type(dtype), bytes, index),
-                     "two 4-bit elements share a byte, so one cannot be written alone; copy or fill a slice of whole bytes",
+                     "two 4-bit elements share a byte, so one cannot be written alone; copy or fill a slice "
+                     "of whole bytes",
                      index.front().where());
   };
   return make_view(dtype, std::move(shape), {.element = element, .base = bytes, .packs = true}, where);
@@ -61,7 +65,8 @@ std::optional<Buffer> bytes_of(const Buffer& buffer) {
   return is_view(buffer) && buffer.node()->mapping->packs ? buffer.node()->mapping->base : std::nullopt;
 }
 
-std::optional<Buffer> slice_of_whole_bytes(const Buffer& view, std::vector<Subscript> subscripts, SourceLocation where) {
+std::optional<Buffer> slice_of_whole_bytes(const Buffer& view, std::vector<Subscript> subscripts,
+                                           SourceLocation where) {
   const std::optional<Buffer> bytes = bytes_of(view);
   Subscript& last = subscripts.back();
   if (!bytes || last.size.value_or(1) % 2 != 0 ||
@@ -72,7 +77,8 @@ std::optional<Buffer> slice_of_whole_bytes(const Buffer& view, std::vector<Subsc
 }
 
 Expr element_as(DType wanted, const Buffer& buffer, const Index& index) {
-  if (const std::optional<Buffer> bytes = bytes_of(buffer)) return decode(buffer.dtype(), wanted, *bytes, index);
+  if (const std::optional<Buffer> bytes = bytes_of(buffer))
+    return decode(buffer.dtype(), wanted, *bytes, index);
   return buffer.element(index);
 }
 

@@ -155,7 +155,8 @@ std::string Parameters::choice(const std::string& name, const std::vector<std::s
 }
 
 DType Parameters::dtype(const std::string& name, DType fallback, const std::string& input) {
-  if (const Input* tensor = find(inputs_, input); tensor != nullptr && tensor->has_dtype && (fallback < i4 || tensor->dtype != u8))
+  if (const Input* tensor = find(inputs_, input);
+      tensor != nullptr && tensor->has_dtype && (fallback < i4 || tensor->dtype != u8))
     fallback = tensor->dtype;
   const auto& names = detail::kDTypeNames;
   const Request request = ask(name, "type", names.at(static_cast<size_t>(fallback)));

@@ -1,8 +1,8 @@
-// A merge sort in shared memory. Each iteration sorts a short run in its registers. Then, round after round, it
-// finds by bisection where its run of two merged lists begins in each of them, and merges that far.
+// A merge sort in shared memory. Each iteration sorts a short run in its registers. Then, round after round,
+// it finds by bisection where its run of two merged lists begins in each of them, and merges that far.
 //
-// Keys are sorted as integers that have the same order. Each takes its first position along, by which the other
-// tiles are gathered at the end.
+// Keys are sorted as integers that have the same order. Each takes its first position along, by which the
+// other tiles are gathered at the end.
 #include <numeric>
 
 #include "dsl/composition.h"
@@ -40,8 +40,12 @@ class Ranks {
  private:
   // Each of these undoes itself.
   [[nodiscard]] Expr directed(const Expr& rank) const { return descending_ ? ~at_(rank) : rank; }
-  [[nodiscard]] Expr by_magnitude(const Expr& bits) const { return at_(bits) ^ (at_(at_(bits) >> 31) & INT32_MAX); }
-  [[nodiscard]] Expr unsigned_first(const Expr& bits) const { return key_ == u32 || key_ == u64 ? at_(bits) ^ ~at_(last()) : bits; }
+  [[nodiscard]] Expr by_magnitude(const Expr& bits) const {
+    return at_(bits) ^ (at_(at_(bits) >> 31) & INT32_MAX);
+  }
+  [[nodiscard]] Expr unsigned_first(const Expr& bits) const {
+    return key_ == u32 || key_ == u64 ? at_(bits) ^ ~at_(last()) : bits;
+  }
 
   DType key_;
   bool descending_;
@@ -60,9 +64,12 @@ class Sorter {
     // A merge looks one item past the end.
     const std::vector<int64_t> shape = resized(keys.shape(), axis_, padded_ + 1);
     items.push_back(allocate_for(keys, "_ranks", tile::Space::Shared, ranks.dtype(), shape, where));
-    if (needs_positions) items.push_back(allocate_for(keys, "_positions", tile::Space::Shared, count_ < UINT16_MAX ? u16 : i32, shape, where));
+    if (needs_positions)
+      items.push_back(allocate_for(keys, "_positions", tile::Space::Shared, count_ < UINT16_MAX ? u16 : i32,
+                                   shape, where));
     for (const Buffer& tile : items) annotate_layout(tile, make_linear_layout(tile, where), where);
-    for_each_index(keys.shape(), where, [&](const Index& index) { items[0].element(index) = at_(ranks.of(keys.element(index))); });
+    for_each_index(keys.shape(), where,
+                   [&](const Index& index) { items[0].element(index) = at_(ranks.of(keys.element(index))); });
     for_each_index(resized(shape, axis_, padded_ + 1 - count_), where, [&](const Index& index) {
       items[0].element(at_.moved(index, axis_, index[axis_] + count_)) = at_(ranks.last());
     });
@@ -77,7 +84,9 @@ class Sorter {
   Buffers items;
 
  private:
-  [[nodiscard]] Index place(const Index& run, int64_t step) const { return at_.moved(run, axis_, at_(run[axis_] * run_) + step); }
+  [[nodiscard]] Index place(const Index& run, int64_t step) const {
+    return at_.moved(run, axis_, at_(run[axis_] * run_) + step);
+  }
 
   // Exchanges of neighbours alone keep equal ranks in their order.
   void sort_runs() const {
@@ -93,22 +102,28 @@ class Sorter {
           std::vector<Operand>& b = held[low + 1];
           const Operand swaps = at_(b[0] < a[0]);
           std::tie(a[0], b[0]) = std::pair(at_(min(a[0], b[0])), at_(max(a[0], b[0])));
-          std::tie(a[1], b[1]) = std::pair(at_(if_then_else(swaps, b[1], a[1])), at_(if_then_else(swaps, a[1], b[1])));
+          std::tie(a[1], b[1]) =
+              std::pair(at_(if_then_else(swaps, b[1], a[1])), at_(if_then_else(swaps, a[1], b[1])));
         }
       }
       for (int64_t step = 0; step < run_; ++step)
-        for (const auto [tile, value] : llvm::zip(items, held[step])) tile.element(place(index, step)) = value;
+        for (const auto [tile, value] : llvm::zip(items, held[step]))
+          tile.element(place(index, step)) = value;
     });
   }
 
   void merge(const Expr& round) const {
     std::vector<Buffers> merged(run_);
     for (Buffers& step : merged)
-      for (const Buffer& tile : items) step.push_back(allocate_for(tile, "_merged", tile::Space::Fragment, tile.dtype() == u16 ? i32 : tile.dtype(), runs_, at_.where));
-    for_each_index(runs_, at_.where, [&](const Index& index) { merge_run(index, at_(cast(i32, at_(round))), merged); });
+      for (const Buffer& tile : items)
+        step.push_back(allocate_for(tile, "_merged", tile::Space::Fragment,
+                                    tile.dtype() == u16 ? i32 : tile.dtype(), runs_, at_.where));
+    for_each_index(runs_, at_.where,
+                   [&](const Index& index) { merge_run(index, at_(cast(i32, at_(round))), merged); });
     for_each_index(runs_, at_.where, [&](const Index& index) {
       for (int64_t step = 0; step < run_; ++step)
-        for (const auto [tile, held] : llvm::zip_equal(items, merged[step])) tile.element(place(index, step)) = at_(held.element(index));
+        for (const auto [tile, held] : llvm::zip_equal(items, merged[step]))
+          tile.element(place(index, step)) = at_(held.element(index));
     });
   }
 
@@ -162,12 +177,15 @@ class Sorter {
 
 }  // namespace
 
-void sort(const Buffers& sources, const Buffers& destinations, int axis, SortOptions options, SourceLocation where) {
+void sort(const Buffers& sources, const Buffers& destinations, int axis, SortOptions options,
+          SourceLocation where) {
   if (sources.empty() || sources.size() != destinations.size())
-    fail(where, fmt::format("sort needs a destination for each of its sources, and has {} for {}", destinations.size(), sources.size()));
+    fail(where, fmt::format("sort needs a destination for each of its sources, and has {} for {}",
+                            destinations.size(), sources.size()));
   const Buffer& keys = sources.front();
   demand_axis("sort", keys, axis, where);
-  for (const Buffer& buffer : llvm::concat<const Buffer>(sources, destinations)) demand_shape("sort", buffer, keys.shape(), where);
+  for (const Buffer& buffer : llvm::concat<const Buffer>(sources, destinations))
+    demand_shape("sort", buffer, keys.shape(), where);
   std::vector<int> axis_last(keys.shape().size());
   std::iota(axis_last.begin(), axis_last.end(), 0);
   std::rotate(axis_last.begin() + axis, axis_last.begin() + axis + 1, axis_last.end());
@@ -177,28 +195,37 @@ void sort(const Buffers& sources, const Buffers& destinations, int axis, SortOpt
     const Ranks ranks(unpacked_type(keys.dtype()), options.descending, where);
     const Sorter sorter(keys.permuted(axis_last, where), ranks, sources.size() > 1, where);
     sorter.run();
-    const auto item = [&](size_t part, const Index& index) { return sorter.items[part].permuted(inverse(axis_last), where).element(index); };
+    const auto item = [&](size_t part, const Index& index) {
+      return sorter.items[part].permuted(inverse(axis_last), where).element(index);
+    };
     // Every source is read before any destination is written.
-    Buffers results = {computed(unpacked_type(keys.dtype()), keys.shape(), [&](const Index& index) { return ranks.key(item(0, index)); }, where)};
+    Buffers results = {computed(
+        unpacked_type(keys.dtype()), keys.shape(),
+        [&](const Index& index) { return ranks.key(item(0, index)); }, where)};
     for (const Buffer& source : llvm::drop_begin(sources)) {
       const DType dtype = unpacked_type(source.dtype());
       results.push_back(allocate_for(source, "_sorted", tile::Space::Fragment, dtype, keys.shape(), where));
-      const auto carried = [&](const Index& index) -> Expr { return source.element(at.moved(index, axis, item(1, index))); };
+      const auto carried = [&](const Index& index) -> Expr {
+        return source.element(at.moved(index, axis, item(1, index)));
+      };
       copy(computed(dtype, keys.shape(), carried, where), results.back(), where);
     }
-    for (const auto [result, destination] : llvm::reverse(llvm::zip_equal(results, destinations))) copy(result, destination, where);
+    for (const auto [result, destination] : llvm::reverse(llvm::zip_equal(results, destinations)))
+      copy(result, destination, where);
   });
 }
 
-void sort(const Buffer& source, const Buffer& destination, int axis, SortOptions options, SourceLocation where) {
+void sort(const Buffer& source, const Buffer& destination, int axis, SortOptions options,
+          SourceLocation where) {
   sort(Buffers{source}, Buffers{destination}, axis, options, where);
 }
 
-void sort(const Buffer& source, const Buffer& destination, const Buffer& indices, int axis, SortOptions options,
-          SourceLocation where) {
+void sort(const Buffer& source, const Buffer& destination, const Buffer& indices, int axis,
+          SortOptions options, SourceLocation where) {
   demand_axis("sort", source, axis, where);
   demand_indices("sort", indices, source.shape()[axis], where);
-  const Buffer positions = computed(i32, source.shape(), [=](const Index& index) { return Expr(index[axis].node()); }, where);
+  const Buffer positions =
+      computed(i32, source.shape(), [=](const Index& index) { return Expr(index[axis].node()); }, where);
   sort({source, positions}, {destination, indices}, axis, options, where);
 }
 

@@ -18,8 +18,8 @@ Buffer stored(const Buffer& source, Space space, DType dtype, SourceLocation whe
 // Runs a statement on a fragment that stands for its destination.
 void through_fragment(const Buffer& destination, bool reads, SourceLocation where,
                       llvm::function_ref<void(const Buffer&)> statement) {
-  const Buffer result = allocate_for(destination, "_result", Space::Fragment, unpacked_type(destination.dtype()),
-                                     destination.shape(), where);
+  const Buffer result = allocate_for(destination, "_result", Space::Fragment,
+                                     unpacked_type(destination.dtype()), destination.shape(), where);
   if (reads) copy(destination, result, where);
   statement(result);
   copy(result, destination, where);
@@ -30,10 +30,13 @@ void copy_elements(const Buffer& source, const Buffer& destination, SourceLocati
     destination.element(index) = {element_as(destination.dtype(), source, index), where};
   });
   const Value target = root_of(destination, where);
-  if (llvm::none_of(accesses(loop), [&](const Access& access) { return access.root == target && !access.writes; })) return;
+  if (llvm::none_of(accesses(loop),
+                    [&](const Access& access) { return access.root == target && !access.writes; }))
+    return;
   // The whole source is read first.
   loop->erase();
-  as_one_statement(where, [&] { copy(stored(source, Space::Fragment, destination.dtype(), where), destination, where); });
+  as_one_statement(
+      where, [&] { copy(stored(source, Space::Fragment, destination.dtype(), where), destination, where); });
 }
 
 void reduce(tile::Reduction kind, const Buffer& source, const Buffer& destination, const Axes& axes,
@@ -41,11 +44,12 @@ void reduce(tile::Reduction kind, const Buffer& source, const Buffer& destinatio
   const Buffer kept = with_kept_dims("a reduction", destination, source, axes, where);
   const Buffer result = axes.list.size() > 1 ? kept : destination;
   const auto reduce_into = [&](const Buffer& tile) {
-    const Buffer terms = is_view(source) ? stored(source, Space::Fragment, unpacked_type(source.dtype()), where) : source;
+    const Buffer terms =
+        is_view(source) ? stored(source, Space::Fragment, unpacked_type(source.dtype()), where) : source;
     Builder& builder = Builder::current(where);
     const SmallVector<Value> values = builder.values(where, {terms.node(), tile.node()});
-    builder.statement<tile::ReduceOp>(where, kind, values[0], values[1], static_cast<uint64_t>(axes.list.front()),
-                                      !options.clear);
+    builder.statement<tile::ReduceOp>(where, kind, values[0], values[1],
+                                      static_cast<uint64_t>(axes.list.front()), !options.clear);
   };
   if (!is_view(source) && !is_view(result)) return reduce_into(result);
   as_one_statement(where, [&] {
@@ -75,9 +79,11 @@ void copy(const Buffer& source, const Buffer& destination, SourceLocation where)
   }
   demand_box("copy", source, where);
   demand_shape("copy", destination, source.shape(), where);
-  if (const std::optional<Buffer> bytes = bytes_of(destination)) return copy(packed(destination.dtype(), source, where), *bytes, where);
+  if (const std::optional<Buffer> bytes = bytes_of(destination))
+    return copy(packed(destination.dtype(), source, where), *bytes, where);
   // An order that both have, or that would part the elements of a byte, is undone on both sides.
-  if (const Mapping* to = destination.node()->mapping.get(); to != nullptr && to->base && !to->dims.empty() &&
+  if (const Mapping* to = destination.node()->mapping.get();
+      to != nullptr && to->base && !to->dims.empty() &&
       (has_4_bits(destination.dtype()) || (is_view(source) && source.node()->mapping->dims == to->dims))) {
     return copy(source.permuted(inverse(to->dims), where), *to->base, where);
   }
@@ -87,8 +93,11 @@ void copy(const Buffer& source, const Buffer& destination, SourceLocation where)
 void fill(const Buffer& buffer, const Operand& value, SourceLocation where) {
   if (is_view(buffer)) {
     demand_box("fill", buffer, where);
-    const Expr element(as(has_4_bits(buffer.dtype()) ? value.node()->dtype : buffer.dtype(), value.node(), where));
-    return copy(computed(element.dtype(), buffer.shape(), [=](const Index&) { return element; }, where), buffer, where);
+    const Expr element(
+        as(has_4_bits(buffer.dtype()) ? value.node()->dtype : buffer.dtype(), value.node(), where));
+    return copy(computed(
+                    element.dtype(), buffer.shape(), [=](const Index&) { return element; }, where),
+                buffer, where);
   }
   Builder& builder = Builder::current(where);
   const SmallVector<Value> values =
@@ -98,7 +107,8 @@ void fill(const Buffer& buffer, const Operand& value, SourceLocation where) {
 
 void clear(const Buffer& buffer, SourceLocation where) { fill(buffer, 0, where); }
 
-void gemm(const Buffer& a, const Buffer& b, const Buffer& c, const GemmOptions& options, SourceLocation where) {
+void gemm(const Buffer& a, const Buffer& b, const Buffer& c, const GemmOptions& options,
+          SourceLocation where) {
   GemmOptions turned = options;
   if (const std::optional<Buffer> base = transpose_of(a)) {
     turned.transpose_a = !options.transpose_a;
@@ -147,11 +157,11 @@ void reduce_min(const Buffer& source, const Buffer& destination, const Axes& axe
   reduce(tile::Reduction::Min, source, destination, axes, options, where);
 }
 void reduce_abssum(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options,
-                SourceLocation where) {
+                   SourceLocation where) {
   reduce(tile::Reduction::AbsSum, source, destination, axes, options, where);
 }
 void reduce_absmax(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options,
-                SourceLocation where) {
+                   SourceLocation where) {
   reduce(tile::Reduction::AbsMax, source, destination, axes, options, where);
 }
 

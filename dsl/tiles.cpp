@@ -21,8 +21,8 @@ void write(std::vector<Handle> target, const Operand& value, SourceLocation wher
   builder.statement<tile::StoreOp>(where, values[0], values[1], ValueRange(values).drop_front(2));
 }
 
-Buffer allocate_tile(tile::Space space, DType dtype, const std::vector<int64_t>& shape, const std::string& name,
-                     SourceLocation where) {
+Buffer allocate_tile(tile::Space space, DType dtype, const std::vector<int64_t>& shape,
+                     const std::string& name, SourceLocation where) {
   if (!has_4_bits(dtype)) return Buffer(allocate(space, dtype, shape, name, where));
   return unpacked(dtype, Buffer(allocate(space, u8, halved(shape, dtype, where), name, where)), where);
 }
@@ -30,7 +30,8 @@ Buffer allocate_tile(tile::Space space, DType dtype, const std::vector<int64_t>&
 // The verifier does this for any other buffer.
 void demand_subscripts(const Buffer& view, size_t count, SourceLocation where) {
   if (count != view.shape().size())
-    fail(where, fmt::format("{} takes {} subscripts, not {}", label(view, where), view.shape().size(), count));
+    fail(where,
+         fmt::format("{} takes {} subscripts, not {}", label(view, where), view.shape().size(), count));
 }
 
 }  // namespace
@@ -90,7 +91,8 @@ DType Buffer::dtype() const { return node_->dtype; }
 const std::vector<int64_t>& Buffer::shape() const { return node_->shape; }
 
 Element Buffer::element(const std::vector<Operand>& indices, SourceLocation where) const {
-  if (indices.empty() && !shape().empty()) fail(where, fmt::format("an element of {} needs indices", label(*this, where)));
+  if (indices.empty() && !shape().empty())
+    fail(where, fmt::format("an element of {} needs indices", label(*this, where)));
   if (!indices.empty()) where = indices.front().where();
   std::vector<Handle> operands = {node_};
   for (const Operand& index : indices) operands.push_back(as_index(index, "an index"));

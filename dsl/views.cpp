@@ -62,7 +62,8 @@ Buffer slice_permutation(const Mapping& mapping, const Buffer& base, const std::
   for (const auto [subscript, dim] : llvm::zip_equal(subscripts, mapping.dims))
     if (subscript.is_range) kept.push_back(dim);
   std::vector<int> dims;
-  for (const int dim : kept) dims.push_back(static_cast<int>(llvm::count_if(kept, [&](int other) { return other < dim; })));
+  for (const int dim : kept)
+    dims.push_back(static_cast<int>(llvm::count_if(kept, [&](int other) { return other < dim; })));
   return base.slice(reordered(subscripts, inverse(mapping.dims))).permuted(dims, where);
 }
 
@@ -75,7 +76,8 @@ std::vector<int> detail::inverse(const std::vector<int>& dims) {
 }
 
 Value detail::value_of(const Buffer& buffer, SourceLocation where) {
-  if (is_view(buffer)) fail(where, fmt::format("this needs a whole tile of its own, and {} is a view", label(buffer, where)));
+  if (is_view(buffer))
+    fail(where, fmt::format("this needs a whole tile of its own, and {} is a view", label(buffer, where)));
   return Builder::current(where).values(where, buffer.node()).front();
 }
 
@@ -94,21 +96,24 @@ Buffer detail::make_view(DType dtype, std::vector<int64_t> shape, Mapping mappin
 
 Element detail::read_only(const Expr& value, const char* reason, SourceLocation where) {
   const auto pass_on = [](OpBuilder&, Location, ValueRange values) { return values.front(); };
-  const auto node = Builder::current(where).defer(value.dtype(), where, {as(value.dtype(), value.node(), where)}, pass_on, false);
+  const auto node = Builder::current(where).defer(value.dtype(), where,
+                                                  {as(value.dtype(), value.node(), where)}, pass_on, false);
   node->unwritable = reason;
   return Element(node);
 }
 
-Buffer detail::slice_view(const Buffer& view, const std::vector<Subscript>& subscripts, std::vector<int64_t> shape,
-                          SourceLocation where) {
+Buffer detail::slice_view(const Buffer& view, const std::vector<Subscript>& subscripts,
+                          std::vector<int64_t> shape, SourceLocation where) {
   const Mapping& mapping = *view.node()->mapping;
-  if (mapping.base && !mapping.dims.empty()) return slice_permutation(mapping, *mapping.base, subscripts, where);
+  if (mapping.base && !mapping.dims.empty())
+    return slice_permutation(mapping, *mapping.base, subscripts, where);
   if (const std::optional<Buffer> packed = slice_of_whole_bytes(view, subscripts, where)) return *packed;
   const auto element = [=](const Index& index) {
     Index moved;
     const auto* next = index.data();
     for (const Subscript& subscript : subscripts)
-      moved.push_back(subscript.is_range ? Operand(*next++ + subscript.offset, index.front().where()) : subscript.offset);
+      moved.push_back(subscript.is_range ? Operand(*next++ + subscript.offset, index.front().where())
+                                         : subscript.offset);
     return view.element(moved);
   };
   return make_view(view.dtype(), std::move(shape), {.element = element, .base = view}, where);
@@ -116,18 +121,23 @@ Buffer detail::slice_view(const Buffer& view, const std::vector<Subscript>& subs
 
 std::optional<Buffer> detail::transpose_of(const Buffer& buffer) {
   const size_t rank = buffer.shape().size();
-  if (!is_view(buffer) || rank < 2 || buffer.node()->mapping->dims != last_two_swapped(rank)) return std::nullopt;
+  if (!is_view(buffer) || rank < 2 || buffer.node()->mapping->dims != last_two_swapped(rank))
+    return std::nullopt;
   return buffer.node()->mapping->base;
 }
 
 Buffer Buffer::permuted(const std::vector<int>& dims, SourceLocation where) const {
   if (!std::ranges::is_permutation(dims, identity(shape().size())))
-    fail(where, fmt::format("[{}] is no order of the dimensions of {}", fmt::join(dims, ", "), label(*this, where)));
+    fail(where,
+         fmt::format("[{}] is no order of the dimensions of {}", fmt::join(dims, ", "), label(*this, where)));
   if (std::ranges::is_sorted(dims)) return *this;
   if (const Mapping* inner = node_->mapping.get(); inner != nullptr && inner->base && !inner->dims.empty())
     return inner->base->permuted(reordered(inner->dims, dims), where);
-  const auto element = [base = *this, back = inverse(dims)](const Index& index) { return base.element(reordered(index, back)); };
-  return make_view(dtype(), reordered(shape(), dims), {.element = element, .base = *this, .dims = dims}, where);
+  const auto element = [base = *this, back = inverse(dims)](const Index& index) {
+    return base.element(reordered(index, back));
+  };
+  return make_view(dtype(), reordered(shape(), dims), {.element = element, .base = *this, .dims = dims},
+                   where);
 }
 
 Buffer Buffer::transposed(SourceLocation where) const {
@@ -140,9 +150,11 @@ Buffer Buffer::reshaped(const TileShape& shape, SourceLocation where) const {
   const std::vector<int64_t>& extents = shape.extents;
   if (extents == this->shape()) return *this;
   Builder& builder = Builder::current(where);
-  if (builder.checked<tile::BufferType>(where, ArrayRef(extents), builder.element_type(u8), tile::Space::Shared).elements() !=
-      mlir::ShapedType::getNumElements(this->shape()))
-    fail(where, fmt::format("cannot reshape {} to [{}]: they differ in size", label(*this, where), fmt::join(extents, ", ")));
+  if (builder
+          .checked<tile::BufferType>(where, ArrayRef(extents), builder.element_type(u8), tile::Space::Shared)
+          .elements() != mlir::ShapedType::getNumElements(this->shape()))
+    fail(where, fmt::format("cannot reshape {} to [{}]: they differ in size", label(*this, where),
+                            fmt::join(extents, ", ")));
   const auto element = [base = *this, extents](const Index& index) {
     return base.element(reshaped_index(index, extents, base.shape()));
   };
@@ -154,12 +166,14 @@ Buffer computed(DType dtype, const std::vector<int64_t>& shape, std::function<Ex
   Builder& builder = Builder::current(where);
   builder.checked<tile::BufferType>(where, ArrayRef(shape), builder.element_type(dtype), tile::Space::Shared);
   const auto element = [dtype, function = std::move(function), where](const Index& index) {
-    return read_only(Expr(as(dtype, function(index).node(), where)), "a computed tile cannot be written", index.front().where());
+    return read_only(Expr(as(dtype, function(index).node(), where)), "a computed tile cannot be written",
+                     index.front().where());
   };
   return make_view(dtype, shape, {.element = element}, where);
 }
 
-void permute(const Buffer& source, const Buffer& destination, const std::vector<int>& dims, SourceLocation where) {
+void permute(const Buffer& source, const Buffer& destination, const std::vector<int>& dims,
+             SourceLocation where) {
   demand_box("permute", source, where);
   demand_shape("permute", destination, source.permuted(dims, where).shape(), where);
   copy(source, destination.permuted(inverse(dims), where), where);
@@ -176,7 +190,8 @@ void reshape(const Buffer& source, const Buffer& destination, SourceLocation whe
   demand_box("reshape", source, where);
   demand_box("reshape", destination, where);
   const Buffer in_shape = source.reshaped(destination.shape(), where);
-  if (const Value root = root_of(destination, where); root && tile::space_of(root) == tile::Space::Global && !has_4_bits(destination.dtype()))
+  if (const Value root = root_of(destination, where);
+      root && tile::space_of(root) == tile::Space::Global && !has_4_bits(destination.dtype()))
     copy(source, destination.reshaped(source.shape(), where), where);
   else
     copy(in_shape, destination, where);

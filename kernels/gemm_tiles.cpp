@@ -40,7 +40,9 @@ std::tuple<double, bool, double> cost_of(int64_t m, int64_t n, int64_t block_m, 
 
 GemmTiles gemm_tiles(DType dtype, int64_t m, int64_t n) {
   // A larger tile has fewer elements to split into parts for each of its products.
-  if (dtype == f32) return 2 * count(m, 128) > kMultiprocessors / count(n, 128) && m > 64 ? GemmTiles{128, 128, 64} : GemmTiles{64, 64, 32};
+  if (dtype == f32)
+    return 2 * count(m, 128) > kMultiprocessors / count(n, 128) && m > 64 ? GemmTiles{128, 128, 64}
+                                                                          : GemmTiles{64, 64, 32};
   GemmTiles best{};
   std::tuple least(std::numeric_limits<double>::infinity(), true, 0.0);
   for (const int64_t block_m : {128, 64, 32, 16}) {

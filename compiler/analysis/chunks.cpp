@@ -3,9 +3,9 @@
 #include "compiler/analysis/folding.h"
 #include "compiler/analysis/linear.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/analysis/subscripts.h"
 #include "compiler/analysis/views.h"
 #include "compiler/layout/fragment_layouts.h"
-#include "compiler/analysis/subscripts.h"
 
 namespace tlc {
 namespace {
@@ -69,7 +69,14 @@ Chunks::Chunks(tile::ParallelOp loop, Layout layout)
     width_ = std::max(width_, width_for(access));
   }
   if (loads_tensors && !holds_fragments && !contains<scf::IfOp, scf::ForOp>(loop)) width_ = batch_width();
+  if (contains<tile::PrefetchOp>(loop)) width_ = static_cast<int>(run_length());
   for (int64_t first = 0; first < layout_.size(Axis::Register); first += width_) starts_.push_back(at(first));
+}
+
+int64_t Chunks::run_length() const {
+  const Digits& registers = layout_.digits(Axis::Register);
+  return registers.empty() || registers[0].stride != 1 ? 1
+                                                       : std::gcd<int64_t>(registers[0].extent, kVectorBytes);
 }
 
 // Whether dividing a coordinate is dividing each of its digits, which then never carry.
@@ -102,7 +109,8 @@ bool Chunks::never_carries(Quotient quotient, int width) const {
       greatest = std::max(greatest, at(place)[quotient.dim] % quotient.divisor);
     return greatest;
   };
-  return greatest_remainder(layout_.size(Axis::Register), width) + greatest_remainder(width, 1) < quotient.divisor;
+  return greatest_remainder(layout_.size(Axis::Register), width) + greatest_remainder(width, 1) <
+         quotient.divisor;
 }
 
 std::optional<PlainIndices> Chunks::plain_indices(Operation* access) const {
@@ -126,9 +134,11 @@ std::optional<PlainIndices> Chunks::plain_indices(Operation* access) const {
 std::optional<bool> Chunks::matrix_form(const Access& access) const {
   const std::optional<MatrixDims> dims = matrix_dims(layout_);
   if (!dims || !is_shared(access.root) || element_bytes(access.root) != 2 || access.op->getBlock() != body_ ||
-      isa<tile::AtomicOp>(access.op) || llvm::any_of(llvm::seq(rank_), [&](int dim) { return is_padded(dim); }))
+      isa<tile::AtomicOp>(access.op) ||
+      llvm::any_of(llvm::seq(rank_), [&](int dim) { return is_padded(dim); }))
     return std::nullopt;
-  if (access.writes && (!target_of(access.op).has(kStoreMatrix) || blocks_per_point(kernel_of(access.op)) > 1))
+  if (access.writes &&
+      (!target_of(access.op).has(kStoreMatrix) || blocks_per_point(kernel_of(access.op)) > 1))
     return std::nullopt;
   const std::optional<PlainIndices> plain = plain_indices(access.op);
   if (!plain || llvm::any_of(plain->divisors, [](int64_t divisor) { return divisor > 1; }) ||
@@ -144,7 +154,8 @@ SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int6
   return runs(access, elements, vector_limit(access.root, possible), width_);
 }
 
-SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int64_t longest, int width) const {
+SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int64_t longest,
+                              int width) const {
   const Neighbours neighbours = neighbours_of(access);
   if (neighbours.place != access.op) return {};
   const int inner = contiguous_dim(access.root);
@@ -168,7 +179,9 @@ SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int6
             for (auto [line, delta] : llvm::zip_equal(lines, deltas)) line.push_back(delta[loop_dim]);
         continue;
       }
-      const auto moved = [&](const Coordinates& by) { return factor * (by[quotient->dim] / quotient->divisor); };
+      const auto moved = [&](const Coordinates& by) {
+        return factor * (by[quotient->dim] / quotient->divisor);
+      };
       for (auto [sum, delta] : llvm::zip_equal(known, deltas)) sum += moved(delta);
       for (const Axis axis : {Axis::Register, Axis::Lane, Axis::Warp}) {
         const int64_t step = axis == Axis::Register ? width : 1;
@@ -191,9 +204,11 @@ SmallVector<Run> Chunks::runs(const Access& access, ArrayRef<int> elements, int6
     for (const auto& [op, distance] : neighbours.members)
       for (const auto [element, line, offset] : llvm::zip_equal(elements, lines, offsets))
         if (line == lines[first]) pieces.push_back({op, element, offset + distance, distance});
-    llvm::stable_sort(pieces, [](const Run::Piece& a, const Run::Piece& b) { return a.position < b.position; });
+    llvm::stable_sort(pieces,
+                      [](const Run::Piece& a, const Run::Piece& b) { return a.position < b.position; });
     // Atomics on one address are all done.
-    if (isa<tile::AtomicOp>(access.op) && std::ranges::adjacent_find(pieces, {}, &Run::Piece::position) != pieces.end()) {
+    if (isa<tile::AtomicOp>(access.op) &&
+        std::ranges::adjacent_find(pieces, {}, &Run::Piece::position) != pieces.end()) {
       for (const Run::Piece& piece : pieces) cut_into_runs(piece, 1, found);
       continue;
     }
@@ -208,11 +223,14 @@ int Chunks::width_for(const Access& access) const {
     if (!is_fragment(access.root) || !has_layout(access.root) || !is_packed(access.root)) return 1;
     // A chunk has whole words, and each of its elements is the same part of a word in every chunk.
     const int count = packing(access.root);
-    const std::optional<Subscripts> subscripts = subscripts_of(access, cast<tile::ParallelOp>(body_->getParentOp()));
-    const auto places = subscripts ? own_places(layout_of(access.root), layout_, *subscripts, false) : std::nullopt;
+    const std::optional<Subscripts> subscripts =
+        subscripts_of(access, cast<tile::ParallelOp>(body_->getParentOp()));
+    const auto places =
+        subscripts ? own_places(layout_of(access.root), layout_, *subscripts, false) : std::nullopt;
     const auto same_part = [&](int64_t a, int64_t b) { return a % count == b % count; };
     for (const int width : widths)
-      if (places && width <= 4 * count && std::equal(places->begin() + width, places->end(), places->begin(), same_part))
+      if (places && width <= 4 * count &&
+          std::equal(places->begin() + width, places->end(), places->begin(), same_part))
         return width;
     return *std::ranges::max_element(widths, {}, [&](int width) { return count % width == 0 ? width : 0; });
   }
@@ -221,7 +239,8 @@ int Chunks::width_for(const Access& access) const {
     return longest_of(runs(access, llvm::to_vector(llvm::seq(width)), limit, width));
   };
   const int64_t longest = vector_limit(access.root, longest_at(widths.back(), kVectorBytes));
-  return *std::find_if(widths.begin(), widths.end() - 1, [&](int width) { return longest_at(width, longest) == longest; });
+  return *std::find_if(widths.begin(), widths.end() - 1,
+                       [&](int width) { return longest_at(width, longest) == longest; });
 }
 
 // A chunk issues all of its loads before it stores anything, so a wide one hides their latency.

@@ -42,9 +42,13 @@ class Chunks {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] int width() const { return width_; }
+  // How many consecutive registers hold consecutive elements, as a power of two.
+  [[nodiscard]] int64_t run_length() const;
   // These leave out the thread's part of the coordinates.
   [[nodiscard]] ArrayRef<Coordinates> starts() const { return starts_; }
-  [[nodiscard]] Coordinates at(int64_t place) const { return layout_.coordinates(Axis::Register, place, rank_); }
+  [[nodiscard]] Coordinates at(int64_t place) const {
+    return layout_.coordinates(Axis::Register, place, rank_);
+  }
   [[nodiscard]] bool is_padded(int dim) const { return layout_.extent(dim) > extents_[dim]; }
 
   [[nodiscard]] std::optional<Quotient> as_quotient(Value value) const;
@@ -54,7 +58,8 @@ class Chunks {
 
   // Whether an access is an ldmatrix or stmatrix, and if so whether a transposing one.
   [[nodiscard]] std::optional<bool> matrix_form(const Access& access) const;
-  // Otherwise: those of these elements, and of at most `longest`. An access has none if a neighbour does them.
+  // Otherwise: those of these elements, and of at most `longest`. An access has none if a neighbour does
+  // them.
   [[nodiscard]] SmallVector<Run> runs(const Access& access, ArrayRef<int> elements,
                                       int64_t longest = kVectorBytes) const;
 
@@ -62,7 +67,8 @@ class Chunks {
   [[nodiscard]] Value index(int dim) const { return body_->getArgument(dim); }
   [[nodiscard]] bool divides_digits(Quotient quotient) const;
   [[nodiscard]] bool never_carries(Quotient quotient, int width) const;
-  [[nodiscard]] SmallVector<Run> runs(const Access& access, ArrayRef<int> elements, int64_t longest, int width) const;
+  [[nodiscard]] SmallVector<Run> runs(const Access& access, ArrayRef<int> elements, int64_t longest,
+                                      int width) const;
   [[nodiscard]] int width_for(const Access& access) const;
   [[nodiscard]] int batch_width() const;
 

@@ -9,7 +9,8 @@ namespace {
 std::optional<Folding> folding_by(Operation* reader) {
   const auto describe = [](auto reduce) {
     const Type result = element_of(reduce.getDestination());
-    return Folding{reduce.getKind(), isa<mlir::FloatType>(result) ? mlir::Float32Type::get(result.getContext()) : result,
+    return Folding{reduce.getKind(),
+                   isa<mlir::FloatType>(result) ? mlir::Float32Type::get(result.getContext()) : result,
                    kept_dims(reduce)};
   };
   return llvm::TypeSwitch<Operation*, std::optional<Folding>>(reader)
@@ -53,7 +54,8 @@ Layout Folding::partial_layout(const Layout& terms) const {
 }
 
 std::optional<Folding> folding_of(Value fragment) {
-  if (!is_fragment(fragment) || llvm::none_of(fragment.getUsers(), llvm::IsaPred<tile::ReduceOp, tile::PartialReduceOp>))
+  if (!is_fragment(fragment) ||
+      llvm::none_of(fragment.getUsers(), llvm::IsaPred<tile::ReduceOp, tile::PartialReduceOp>))
     return std::nullopt;
   std::optional<Folding> folding;
   DenseSet<Operation*> loops;
@@ -63,7 +65,8 @@ std::optional<Folding> folding_of(Value fragment) {
       if (!writes_each_once(access, loops)) return std::nullopt;
       continue;
     }
-    const std::optional<Folding> own = access.op->getOperand(0) == fragment ? folding_by(access.op) : std::nullopt;
+    const std::optional<Folding> own =
+        access.op->getOperand(0) == fragment ? folding_by(access.op) : std::nullopt;
     if (!own || (folding && folding != own)) return std::nullopt;
     folding = own;
   }

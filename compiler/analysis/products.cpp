@@ -10,7 +10,8 @@ using tile::GemmOp;
 Operand make_operand(Value buffer, bool depth_first, bool is_a) {
   const View view(buffer);
   const ArrayRef<int> dims = ArrayRef(view.dims).take_back(2);
-  return {view, dims[depth_first ? 0 : 1], dims[depth_first ? 1 : 0], is_a, SmallVector<int>(ArrayRef(view.dims).drop_back(2))};
+  return {view, dims[depth_first ? 0 : 1], dims[depth_first ? 1 : 0], is_a,
+          SmallVector<int>(ArrayRef(view.dims).drop_back(2))};
 }
 
 }  // namespace

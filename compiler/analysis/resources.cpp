@@ -1,7 +1,7 @@
 #include "compiler/analysis/resources.h"
 
-#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/folding.h"
+#include "compiler/analysis/ranges.h"
 
 namespace tlc {
 
@@ -32,7 +32,8 @@ int packing(Type element, const Layout& layout) {
   const auto bits = static_cast<int>(element.getIntOrFloatBitWidth());
   const Digits& registers = layout.digits(Axis::Register);
   const bool has_pairs = !registers.empty() && registers[0].extent % 2 == 0;
-  return (bits == 8 || bits == 16) && has_pairs && layout.size(Axis::Register) % (32 / bits) == 0 ? 32 / bits : 1;
+  return (bits == 8 || bits == 16) && has_pairs && layout.size(Axis::Register) % (32 / bits) == 0 ? 32 / bits
+                                                                                                  : 1;
 }
 
 int packing(Value buffer) {

@@ -29,7 +29,9 @@ inline int cluster_points(tile::KernelOp kernel) {
   return cluster_size(kernel) / (split_parts(kernel) * blocks_per_point(kernel));
 }
 // The consumers over which a point's fragments are spread.
-inline int point_threads(tile::KernelOp kernel) { return consumer_threads(kernel) * blocks_per_point(kernel); }
+inline int point_threads(tile::KernelOp kernel) {
+  return consumer_threads(kernel) * blocks_per_point(kernel);
+}
 inline tile::PointsOp points_of(tile::KernelOp kernel) { return *kernel.getOps<tile::PointsOp>().begin(); }
 inline bool is_persistent(tile::KernelOp kernel) {
   return kernel.getPersistence().value_or(tile::Persistence::Off) != tile::Persistence::Off;

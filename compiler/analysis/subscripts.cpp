@@ -32,7 +32,8 @@ std::optional<int64_t> apply(Operation* op, int64_t a, int64_t b) {
       .Case([&](arith::ShLIOp) { return can_shift ? a << b : Result(); })
       .Case<arith::ShRSIOp, arith::ShRUIOp>([&](Operation*) { return can_shift ? a >> b : Result(); })
       .Case([&](arith::CmpIOp compare) {
-        return arith::applyCmpPredicate(compare.getPredicate(), llvm::APInt(64, a, true), llvm::APInt(64, b, true));
+        return arith::applyCmpPredicate(compare.getPredicate(), llvm::APInt(64, a, true),
+                                        llvm::APInt(64, b, true));
       })
       .Default(Result());
 }
@@ -44,7 +45,8 @@ class Evaluation {
 
   // Null if it is not known. A bool is 0 or 1.
   const Values* of(Value value) {
-    if (const auto found = known_.find(value.getAsOpaquePointer()); found != known_.end()) return &found->second;
+    if (const auto found = known_.find(value.getAsOpaquePointer()); found != known_.end())
+      return &found->second;
     if (++visits_ > kMostOperations) return nullptr;
     std::optional<Values> values = compute(value);
     const auto is_small = [](int64_t number) { return number >= -kLargest && number <= kLargest; };
@@ -61,24 +63,28 @@ class Evaluation {
     Operation* op = value.getDefiningOp();
     if (op == nullptr && value.getParentBlock() == loop_.getBody()) {
       Values indices;
-      for (const Coordinates& at : iterations_) indices.push_back(at[cast<mlir::BlockArgument>(value).getArgNumber()]);
+      for (const Coordinates& at : iterations_)
+        indices.push_back(at[cast<mlir::BlockArgument>(value).getArgNumber()]);
       return indices;
     }
     if (uniform_ && (op == nullptr || !loop_->isAncestor(op))) return Values(count, *uniform_);
-    if (op == nullptr || !isa<arith::ArithDialect>(op->getDialect()) || !(is_bool || value.getType().isInteger(64)))
+    if (op == nullptr || !isa<arith::ArithDialect>(op->getDialect()) ||
+        !(is_bool || value.getType().isInteger(64)))
       return std::nullopt;
     SmallVector<const Values*> operands;
     for (const Value operand : op->getOperands())
       if (operands.emplace_back(of(operand)) == nullptr) return std::nullopt;
     const bool takes_bools = !operands.empty() && op->getOperands().back().getType().isInteger(1);
     if (isa<arith::ExtUIOp>(op) && takes_bools) return *operands[0];
-    if (operands.size() < 2 || (takes_bools && !isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::SelectOp>(op)))
+    if (operands.size() < 2 ||
+        (takes_bools && !isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::SelectOp>(op)))
       return std::nullopt;
     Values results(count);
     for (size_t index = 0; index < count; ++index) {
       const int64_t first = (*operands[0])[index];
-      const std::optional<int64_t> result = isa<arith::SelectOp>(op) ? (*operands[first != 0 ? 1 : 2])[index]
-                                                                     : apply(op, first, (*operands[1])[index]);
+      const std::optional<int64_t> result = isa<arith::SelectOp>(op)
+                                                ? (*operands[first != 0 ? 1 : 2])[index]
+                                                : apply(op, first, (*operands[1])[index]);
       if (!result) return std::nullopt;
       results[index] = *result;
     }
@@ -119,7 +125,8 @@ std::optional<Subscripts::Table> table_of(Value subscript, tile::ParallelOp loop
 
 }  // namespace
 
-std::optional<std::vector<int64_t>> evaluate(Value value, tile::ParallelOp loop, ArrayRef<Coordinates> iterations,
+std::optional<std::vector<int64_t>> evaluate(Value value, tile::ParallelOp loop,
+                                             ArrayRef<Coordinates> iterations,
                                              std::optional<int64_t> uniform) {
   Evaluation evaluation(loop, iterations, uniform);
   const Values* values = evaluation.of(value);
@@ -130,7 +137,8 @@ std::optional<Subscripts> subscripts_of(const Access& access, tile::ParallelOp l
   std::vector<Subscripts::Table> tables;
   for (auto [subscript, extent] : llvm::zip_equal(indices_of(access.op), shape_of(access.buffer))) {
     std::optional<Subscripts::Table> table =
-        extent == 1 ? Subscripts::Table{Coordinates(loop.getExtents().size()), {0}} : table_of(subscript, loop);
+        extent == 1 ? Subscripts::Table{Coordinates(loop.getExtents().size()), {0}}
+                    : table_of(subscript, loop);
     if (!table) return std::nullopt;
     tables.push_back(std::move(*table));
   }
@@ -140,7 +148,8 @@ std::optional<Subscripts> subscripts_of(const Access& access, tile::ParallelOp l
 std::optional<std::vector<int64_t>> own_places(const Layout& fragment, const Layout& loop,
                                                const Subscripts& subscripts, bool writes) {
   const auto rank = static_cast<int>(subscripts.extents().size());
-  if (const std::optional<DimMap> map = subscripts.as_projection(); map && fragment.same_owners(loop.project(*map))) {
+  if (const std::optional<DimMap> map = subscripts.as_projection();
+      map && fragment.same_owners(loop.project(*map))) {
     Values places;
     for (int64_t place = 0; place < loop.size(Axis::Register); ++place) {
       const Coordinates iteration = loop.coordinates(Axis::Register, place, rank);
@@ -150,7 +159,9 @@ std::optional<std::vector<int64_t>> own_places(const Layout& fragment, const Lay
     }
     return places;
   }
-  const auto renaming = [](const std::optional<Route>& route) { return route ? route->as_renaming() : std::nullopt; };
+  const auto renaming = [](const std::optional<Route>& route) {
+    return route ? route->as_renaming() : std::nullopt;
+  };
   if (writes && !renaming(find_route(loop, fragment, subscripts.inverse()))) return std::nullopt;
   std::optional<Values> places = renaming(find_route(fragment, loop, subscripts));
   if (places) std::ranges::replace(*places, Route::kAny, 0);

@@ -8,7 +8,8 @@ namespace tlc {
 
 // The integer's value in each of the iterations. With `uniform`, that stands for all that comes from outside
 // the loop, and for the indices of serial loops.
-std::optional<std::vector<int64_t>> evaluate(Value value, tile::ParallelOp loop, ArrayRef<Coordinates> iterations,
+std::optional<std::vector<int64_t>> evaluate(Value value, tile::ParallelOp loop,
+                                             ArrayRef<Coordinates> iterations,
                                              std::optional<int64_t> uniform = std::nullopt);
 
 // Of a load or a store in the loop.

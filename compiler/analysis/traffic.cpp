@@ -12,12 +12,13 @@ constexpr int64_t kBankBytes = 4;
 constexpr int64_t kLineBytes = 128;
 constexpr int64_t kSectorBytes = 32;
 
-std::optional<std::vector<Coordinates>> starts_of(Operation* access, tile::ParallelOp loop, const Digits& lanes,
-                                                  const Coordinates& first) {
+std::optional<std::vector<Coordinates>> starts_of(Operation* access, tile::ParallelOp loop,
+                                                  const Digits& lanes, const Coordinates& first) {
   const Layout threads = Layout::fragment({}, lanes, {});
   std::vector<Coordinates> iterations;
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    Coordinates& at = iterations.emplace_back(threads.coordinates(Axis::Lane, lane, static_cast<int>(first.size())));
+    Coordinates& at =
+        iterations.emplace_back(threads.coordinates(Axis::Lane, lane, static_cast<int>(first.size())));
     for (auto [index, offset, extent] : llvm::zip_equal(at, first, loop.getExtents()))
       index = index + offset < extent ? index + offset : offset;
   }
@@ -37,7 +38,8 @@ int64_t lanes_served_together(const WarpAccess& access) {
 int64_t pieces_of_tensor(const WarpAccess& access, int64_t piece_bytes) {
   std::set<Coordinates> pieces;
   for (Coordinates start : access.lanes) {
-    if (const int dim = contiguous_dim(access.root); dim != kNoDim) start[dim] /= piece_bytes / element_bytes(access.root);
+    if (const int dim = contiguous_dim(access.root); dim != kNoDim)
+      start[dim] /= piece_bytes / element_bytes(access.root);
     pieces.insert(start);
   }
   return std::ssize(pieces);
@@ -56,11 +58,13 @@ SmallVector<WarpAccess> warp_accesses(tile::ParallelOp loop, const Layout& layou
     if (!is_in_memory(access.root)) continue;
     if (const std::optional<bool> transposed = chunks.matrix_form(access)) {
       const MatrixDims dims = matrix_dims(layout).value_or(MatrixDims());
-      add(access.root, access.op, kVectorBytes / 2, matrix_address_lanes(dims.row, dims.column, *transposed), 0);
+      add(access.root, access.op, kVectorBytes / 2, matrix_address_lanes(dims.row, dims.column, *transposed),
+          0);
       continue;
     }
     for (const Run& run : chunks.runs(access, llvm::to_vector(llvm::seq(chunks.width()))))
-      add(access.root, run.pieces.front().op, run.length(), layout.digits(Axis::Lane), run.pieces.front().element);
+      add(access.root, run.pieces.front().op, run.length(), layout.digits(Axis::Lane),
+          run.pieces.front().element);
   }
   return found;
 }
@@ -85,16 +89,18 @@ int64_t wavefronts(const WarpAccess& access, const Layout& tile) {
 }
 
 bool has_free_layout(Value tile) {
-  return alloc_of(tile).getReason() != "annotated" && llvm::all_of(accesses_to(tile), [](const Access& access) {
-    auto copy = dyn_cast<tile::CopyOp>(access.op);
-    return copy ? copy.getUnit() == tile::CopyUnit::CpAsync : !isa<tile::GemmOp>(access.op);
-  });
+  return alloc_of(tile).getReason() != "annotated" &&
+         llvm::all_of(accesses_to(tile), [](const Access& access) {
+           auto copy = dyn_cast<tile::CopyOp>(access.op);
+           return copy ? copy.getUnit() == tile::CopyUnit::CpAsync : !isa<tile::GemmOp>(access.op);
+         });
 }
 
 int64_t traffic(tile::ParallelOp loop, const Layout& layout) {
   int64_t cycles = 0;
   for (const WarpAccess& access : warp_accesses(loop, layout)) {
-    cycles += access.count * (is_global(access.root)         ? pieces_of_tensor(access, kLineBytes) + pieces_of_tensor(access, kSectorBytes)
+    cycles += access.count * (is_global(access.root)         ? pieces_of_tensor(access, kLineBytes) +
+                                                                   pieces_of_tensor(access, kSectorBytes)
                               : has_free_layout(access.root) ? least_wavefronts(access)
                                                              : wavefronts(access, layout_of(access.root)));
   }

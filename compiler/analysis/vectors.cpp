@@ -52,13 +52,16 @@ Neighbours neighbours_of(const Access& access) {
   Neighbours found{};
   int64_t start = 0;
   const auto has_own = [&] {
-    return llvm::is_contained(llvm::map_range(found.members, std::mem_fn(&Neighbours::Member::op)), access.op);
+    return llvm::is_contained(llvm::map_range(found.members, std::mem_fn(&Neighbours::Member::op)),
+                              access.op);
   };
   // Distances are sorted into windows, so that all members of one find the same members.
   const int dim = contiguous_dim(access.root);
   const auto window = [&](const Access& of) {
     const int64_t width = 2 * kVectorBytes / element_bytes(of.root);
-    return dim == kNoDim ? 0 : llvm::divideFloorSigned(Linear::of(indices_of(of.op)[dim]).constant + width / 2, width);
+    return dim == kNoDim
+               ? 0
+               : llvm::divideFloorSigned(Linear::of(indices_of(of.op)[dim]).constant + width / 2, width);
   };
   for (const Access& other : accesses(access.op->getParentOp())) {
     if (other.root != access.root) continue;

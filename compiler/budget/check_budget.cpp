@@ -101,7 +101,8 @@ LogicalResult check_budget(tile::KernelOp kernel, const Budget& budget) {
         peak.weight > int64_t{kMaxClusterBlocks} * register_plan(kernel).consumer)
       return refuse_registers(kernel, peak, budget);
     remark(peak.statement->getLoc(), "blocks_per_point")
-        << "fragments spill to local memory here: they need " << peak.weight << " registers a thread, and tlc uses no clusters on this target";
+        << "fragments spill to local memory here: they need " << peak.weight
+        << " registers a thread, and tlc uses no clusters on this target";
   }
   SharedPlan plan(kernel);
   return plan.fits() ? success() : refuse_shared(kernel, plan, budget);

@@ -1,9 +1,9 @@
 #include "compiler/budget/registers.h"
 
 #include "compiler/analysis/channels.h"
+#include "compiler/analysis/folding.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
-#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -21,6 +21,17 @@ int64_t accumulator_registers(tile::KernelOp kernel) {
   return most / consumer_threads(kernel);
 }
 
+Producer producer_for(Value channel) {
+  if (is_filled_by_tma(channel)) return Producer::Tma;
+  const auto multiplies = [&](const Access& access) {
+    auto gemm = dyn_cast<tile::GemmOp>(access.op);
+    return gemm && tile::is_asynchronous_product(gemm) && element_bytes(channel) == 1;
+  };
+  const bool turns = !has_tma_loads(channel) && !is_filled_by_cp_async(channel) &&
+                     llvm::any_of(accesses_to(channel), multiplies);
+  return turns ? Producer::Turning : Producer::Threads;
+}
+
 bool is_matrix(Value buffer) {
   return is_fragment(buffer) &&
          llvm::count_if(shape_of(buffer), [](int64_t extent) { return extent > 1; }) > 1;
@@ -36,8 +47,7 @@ int64_t held_registers(Value fragment) {
 
 RegisterPlan register_plan(tile::KernelOp kernel) {
   Producer producer = Producer::None;
-  for (const Value channel : channels_of(kernel))
-    producer = std::max(producer, is_filled_by_tma(channel) ? Producer::Tma : Producer::Threads);
+  for (const Value channel : channels_of(kernel)) producer = std::max(producer, producer_for(channel));
   const int threads = consumer_threads(kernel);
   const RegisterPlan plain = plan_registers(threads, producer, blocks_per_sm(kernel), false);
   if (!target_of(kernel).has(kSetMaxRegisters) || !uses_tensor_cores(kernel) || plain.entry == kMaxRegisters)

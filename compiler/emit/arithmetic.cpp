@@ -188,11 +188,14 @@ class Arithmetic {
     if (!type_.isF16() && !type_.isBF16()) return real;
     const char* element = element_name(type_);
     // Alone, a number is rounded to bf16 at a quarter of the rate of a pair.
-    return call(printer_.wrapper(fmt::format("to_{}", element), fmt::format(R"(TL_INLINE u16 to_{0}(float a) {{
+    return call(
+        printer_.wrapper(fmt::format("to_{}", element), fmt::format(R"(TL_INLINE u16 to_{0}(float a) {{
   u32 pair;
   asm("cvt.rn.{0}x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(a));
   return u16(pair);
-}})", element)), real);
+}})",
+                                                                    element)),
+        real);
   }
 
   // The operations that need no arithmetic in a wider type.

@@ -74,13 +74,13 @@ class Instructions {
 
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
-        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp, RoundBytesOp, PickBytesOp,
-              PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp, StoreSharedOp, PostOp, PrefetchOp, MisalignmentOp,
-              LoadGlobalOp, StoreGlobalOp, AtomicSharedOp, AtomicGlobalOp, TakeTicketOp, LoadMatrixOp,
-              StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp, TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp,
-              WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp,
-              MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp, PrintOp, ClockOp, CheckOp>(
-            [&](auto op) { return print(op); })
+        .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
+              RoundBytesOp, PickBytesOp, PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, LoadSharedOp,
+              StoreSharedOp, PostOp, PrefetchOp, MisalignmentOp, LoadGlobalOp, StoreGlobalOp, AtomicSharedOp,
+              AtomicGlobalOp, TakeTicketOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, CpAsyncArriveOp,
+              TmaLoadOp, TmaStoreOp, TmaPrefetchOp, CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp,
+              ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp,
+              SetMaxRegistersOp, PrintOp, ClockOp, CheckOp>([&](auto op) { return print(op); })
         .Default([](Operation* op) { return op->emitOpError("cannot be printed as CUDA"); });
   }
 
@@ -221,7 +221,9 @@ class Instructions {
   }
 
   LogicalResult print(PickBytesOp op) {
-    return define(call("__byte_perm", {printer_[op.getLow()], printer_[op.getHigh()], {fmt::format("{:#06x}", op.getChoice())}}));
+    return define(
+        call("__byte_perm",
+             {printer_[op.getLow()], printer_[op.getHigh()], {fmt::format("{:#06x}", op.getChoice())}}));
   }
 
   // An explicit rounding keeps ptxas from fusing a product into a sum.
@@ -302,12 +304,25 @@ class Instructions {
                      {{"address", op.getAddress()}, {"value", op.getValues()}}});
   }
 
+  // NVRTC would add an offset's constant term to the base first, and keep a pointer for each constant. It
+  // cannot see into the sum of the other two, so the constant ends up in the instruction.
+  Expression address(const Expression& base, Value offset) {
+    auto sum = offset.getDefiningOp<arith::AddIOp>();
+    if (!sum || sum->getNextNode() != op_ || !thread::is_constant_when_unrolled(sum.getRhs()))
+      return binary(base, "+", printer_[offset]);
+    const std::string seal = printer_.wrapper("seal", R"(TL_INLINE Pointer seal(Pointer address) {
+  asm("" : "+l"(address));
+  return address;
+})");
+    return binary(call(seal, binary(base, "+", printer_[sum.getLhs()])), "+", printer_[sum.getRhs()]);
+  }
+
   // The address is summed in C++, where the compiler can share and strength-reduce it. The base value
   // stands for the sum while the instruction is printed.
   template <class Op>
   LogicalResult at_offset(Op op, Assembly form) {
     const Expression base = printer_[op.getBase()];
-    printer_.bind(op.getBase(), binary(base, "+", printer_[op.getOffset()]));
+    printer_.bind(op.getBase(), address(base, op.getOffset()));
     const LogicalResult result =
         isa<CpAsyncOp>(op_) ? assembly(form) : predicated(op.getActive(), std::move(form));
     printer_.bind(op.getBase(), base);
@@ -524,15 +539,22 @@ class Instructions {
   }
 
   LogicalResult print(PostOp op) {
-    return assembly({"post",
-                     ".reg .b32 remote, counter; mapa.shared::cluster.u32 remote, $address, $rank; "
-                     "mapa.shared::cluster.u32 counter, $mbarrier, $rank; "
-                     "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [remote], $value, [counter];",
-                     {{"address", op.getAddress()}, {"value", op.getValue()}, {"mbarrier", op.getMbarrier()}, {"rank", op.getRank()}}});
+    return assembly(
+        {"post",
+         ".reg .b32 remote, counter; mapa.shared::cluster.u32 remote, $address, $rank; "
+         "mapa.shared::cluster.u32 counter, $mbarrier, $rank; "
+         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [remote], $value, [counter];",
+         {{"address", op.getAddress()},
+          {"value", op.getValue()},
+          {"mbarrier", op.getMbarrier()},
+          {"rank", op.getRank()}}});
   }
 
   LogicalResult print(PrefetchOp op) {
-    return at_offset(op, {"prefetch", "@$active prefetch.global.L2 [$source];", {{"source", op.getBase()}}, Effects::kInPlace});
+    return at_offset(op, {"prefetch",
+                          "@$active prefetch.global.L2 [$source];",
+                          {{"source", op.getBase()}},
+                          Effects::kInPlace});
   }
 
   LogicalResult print(MbarrierWaitOp op) {

@@ -20,9 +20,10 @@ std::string wrapper(Printer& printer, thread::WgmmaOp op) {
                            is_integer ? 'r' : 'f', i);
   }
   const bool in_registers = static_cast<bool>(op.getARegisters());
-  const std::string name = fmt::format(
-      "wgmma_m64n{}k{}_{}{}_{}{}{}", op.getN(), kMmaDepthBytes / bytes, element_name(op.getElement()), op.getBElement() ? "_by_other" : "",
-      in_registers ? "rs" : "ss", op.getTransposeA() ? "_trans_a" : "", op.getTransposeB() ? "_trans_b" : "");
+  const std::string name = fmt::format("wgmma_m64n{}k{}_{}{}_{}{}{}", op.getN(), kMmaDepthBytes / bytes,
+                                       element_name(op.getElement()), op.getBElement() ? "_by_other" : "",
+                                       in_registers ? "rs" : "ss", op.getTransposeA() ? "_trans_a" : "",
+                                       op.getTransposeB() ? "_trans_b" : "");
   const std::string a =
       in_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5)
                    : fmt::format("%{}", count + 2);
@@ -50,7 +51,8 @@ std::string wrapper(Printer& printer, thread::WgmmaOp op) {
                                                      : "const u32*"),
                 fmt::arg("scale", count), fmt::arg("n", op.getN()), fmt::arg("k", kMmaDepthBytes / bytes),
                 fmt::arg("sum", is_integer ? "s32" : "f32"), fmt::arg("element", element_name(element)),
-                fmt::arg("b_element", element_name(op.getBElement().value_or(element))), fmt::arg("registers", registers), fmt::arg("a", a), fmt::arg("b", count + 1),
+                fmt::arg("b_element", element_name(op.getBElement().value_or(element))),
+                fmt::arg("registers", registers), fmt::arg("a", a), fmt::arg("b", count + 1),
                 fmt::arg("options", options), fmt::arg("outputs", outputs),
                 fmt::arg("a_inputs", in_registers ? llvm::join(words, ", ") : R"("l"(a))")));
 }

@@ -118,11 +118,11 @@ LogicalResult hide_addresses(thread::KernelOp kernel) {
       address.set(through_idle_move(builder, address.get()));
     };
     llvm::TypeSwitch<Operation*>(op)
-        .Case<LoadSharedOp, StoreSharedOp, PostOp, AtomicSharedOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp, TmaLoadOp,
-              TmaStoreOp>([&](auto access) { hide(access.getAddressMutable()); });
+        .Case<LoadSharedOp, StoreSharedOp, PostOp, AtomicSharedOp, LoadMatrixOp, StoreMatrixOp, CpAsyncOp,
+              TmaLoadOp, TmaStoreOp>([&](auto access) { hide(access.getAddressMutable()); });
     llvm::TypeSwitch<Operation*>(op)
-        .Case<CpAsyncArriveOp, PostOp, TmaLoadOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp>(
-            [&](auto access) { hide(access.getMbarrierMutable()); });
+        .Case<CpAsyncArriveOp, PostOp, TmaLoadOp, MbarrierInitOp, MbarrierArriveOp, MbarrierExpectOp,
+              MbarrierWaitOp>([&](auto access) { hide(access.getMbarrierMutable()); });
   });
   return success();
 }

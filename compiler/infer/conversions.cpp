@@ -45,7 +45,8 @@ struct Conversion {
 
   [[nodiscard]] bool writes() const { return llvm::any_of(parts, std::mem_fn(&Part::writes)); }
   [[nodiscard]] bool reads() const {
-    return llvm::any_of(parts, [](const Part& part) { return !llvm::all_of(part.uses, std::mem_fn(&FragmentUse::writes)); });
+    return llvm::any_of(
+        parts, [](const Part& part) { return !llvm::all_of(part.uses, std::mem_fn(&FragmentUse::writes)); });
   }
 };
 
@@ -53,9 +54,11 @@ struct Conversion {
 bool interfere(const Part& written, const Part& other) {
   const std::vector<int64_t> first = written.subscripts().elements();
   const std::vector<int64_t> second = other.subscripts().elements();
-  if (llvm::any_of(llvm::zip_equal(first, second), [](auto pair) { return get<0>(pair) == get<1>(pair); })) return true;
+  if (llvm::any_of(llvm::zip_equal(first, second), [](auto pair) { return get<0>(pair) == get<1>(pair); }))
+    return true;
   const std::set<int64_t> named(first.begin(), first.end());
-  return other.writes && llvm::any_of(second, [&](int64_t element) { return element >= 0 && named.contains(element); });
+  return other.writes &&
+         llvm::any_of(second, [&](int64_t element) { return element >= 0 && named.contains(element); });
 }
 
 int64_t words_of(Value fragment, const Layout& layout) {
@@ -65,7 +68,8 @@ int64_t words_of(Value fragment, const Layout& layout) {
 // Finds the part's routes, and gives their cost if they stay within warps.
 std::optional<int64_t> route(Part& part, Value fragment, const Layout& loop) {
   DimMap followed;
-  for (const auto [dim, extent] : llvm::enumerate(part.shape())) followed.push_back(extent > 1 ? static_cast<int>(dim) : kNoDim);
+  for (const auto [dim, extent] : llvm::enumerate(part.shape()))
+    followed.push_back(extent > 1 ? static_cast<int>(dim) : kNoDim);
   part.layout = loop.project(followed);
   const FragmentUse& first = *part.uses.front();
   int64_t cost = 0;
@@ -102,7 +106,8 @@ class LoopConversions {
     std::vector<Conversion> conversions = plan(best);
     if (cost_of(conversions) > 0) {
       for (const FragmentUse& use : uses_)
-        if (const std::optional<Layout> layout = following(use); layout && !llvm::is_contained(layouts, *layout))
+        if (const std::optional<Layout> layout = following(use);
+            layout && !llvm::is_contained(layouts, *layout))
           layouts.push_back(*layout);
       for (const Layout& layout : llvm::drop_begin(layouts)) {
         if (layout.size(Axis::Register) > best.size(Axis::Register)) continue;
@@ -137,9 +142,11 @@ class LoopConversions {
     }
     int64_t spare = spare_registers_;
     for (Conversion& conversion : conversions) choose_route(conversion, layout, spare);
-    // Replicas of an iteration would read memory while its one owner updates it. So only the owners run the loop,
-    // and all that they write must reach the replicas through memory too.
-    const auto is_updated = [](const Conversion& conversion) { return conversion.is_staged && conversion.writes() && conversion.reads(); };
+    // Replicas of an iteration would read memory while its one owner updates it. So only the owners run the
+    // loop, and all that they write must reach the replicas through memory too.
+    const auto is_updated = [](const Conversion& conversion) {
+      return conversion.is_staged && conversion.writes() && conversion.reads();
+    };
     if (layout.replicas() > 1 && (updates_memory(loop_) || llvm::any_of(conversions, is_updated))) {
       for (Conversion& conversion : conversions)
         if (conversion.writes()) stage(conversion);
@@ -154,7 +161,8 @@ class LoopConversions {
       if (part.is_in_registers || conversion.is_staged) continue;
       const std::optional<int64_t> cost = route(part, fragment, layout);
       conversion.is_staged = !cost || llvm::any_of(conversion.parts, [&](const Part& other) {
-        return &other != &part && ((part.writes && interfere(part, other)) || (other.writes && interfere(other, part)));
+        return &other != &part &&
+               ((part.writes && interfere(part, other)) || (other.writes && interfere(other, part)));
       });
       conversion.cost += 1 + cost.value_or(0);
       registers += part.layout.size(Axis::Register) / packing(element_of(fragment), part.layout);
@@ -171,7 +179,8 @@ class LoopConversions {
   }
 
   [[nodiscard]] int64_t staged_cost(Value fragment) const {
-    return kBarriers + kStagedWord * layout_of(fragment).size(Axis::Register) * bits_staged(loop_, fragment) / 32;
+    return kBarriers +
+           kStagedWord * layout_of(fragment).size(Axis::Register) * bits_staged(loop_, fragment) / 32;
   }
   void stage(Conversion& conversion) const {
     conversion.is_staged = true;
@@ -194,8 +203,9 @@ class LoopConversions {
 
   void use_copy(const Part& part, Value fragment) {
     const Coordinates shape = part.shape();
-    const Value copy = tile::allocate_for(
-        loop_, tile::BufferType::get(shape, element_of(fragment), tile::Space::Fragment), fragment, "_shuffled");
+    const Value copy =
+        tile::allocate_for(loop_, tile::BufferType::get(shape, element_of(fragment), tile::Space::Fragment),
+                           fragment, "_shuffled");
     set_layout(copy, part.layout, "that of a loop that indexes '" + tile::name_of(fragment) + "'");
     OpBuilder builder(loop_);
     const Location location = loop_.getLoc();

@@ -1,18 +1,18 @@
 // Leaves layout inference three kinds of statement: parallel loops whose subscripts of fragments are known
-// for each iteration, and tensor-core products and partial reductions of whole ones. Asynchronous copies stay as
-// they are.
+// for each iteration, and tensor-core products and partial reductions of whole ones. Asynchronous copies stay
+// as they are.
 //
 //   tl.reduce max %s, %m axis 1 {accumulate}   ->   tl.partial_reduce max %s, %t axis 1
 //                                                   tl.parallel { m(i) = max(m(i), t(i, 0)) }
 //
 // Any other access to a fragment, such as x(i, order(j)), goes to a shared copy of it.
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/folding.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/infer/staging.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
-#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -71,8 +71,8 @@ void decompose_fill(tile::FillOp fill) {
   fill.erase();
 }
 
-// A sum of outer products, so that the accumulator stays in registers. Taking several at once makes vectors of
-// the accesses to a factor whose lines run along the depth.
+// A sum of outer products, so that the accumulator stays in registers. Taking several at once makes vectors
+// of the accesses to a factor whose lines run along the depth.
 void multiply_by_elements(tile::GemmOp gemm) {
   constexpr int64_t kStepsAtOnce = 4;
   OpBuilder builder(gemm);
@@ -102,9 +102,10 @@ void multiply_by_elements(tile::GemmOp gemm) {
       const Value k = builder.createOrFold<arith::AddIOp>(location, loop.getInductionVar(), constant(ahead));
       const Value a = factor(gemm.getA(), indices, indices.take_back(2)[0], k, gemm.getTransposeA());
       const Value b = factor(gemm.getB(), indices, indices.back(), k, !gemm.getTransposeB());
-      sum = isa<mlir::FloatType>(sum_type)
-                ? Value(math::FmaOp::create(builder, location, a, b, sum))
-                : arith::AddIOp::create(builder, location, arith::MulIOp::create(builder, location, a, b), sum);
+      sum =
+          isa<mlir::FloatType>(sum_type)
+              ? Value(math::FmaOp::create(builder, location, a, b, sum))
+              : arith::AddIOp::create(builder, location, arith::MulIOp::create(builder, location, a, b), sum);
     }
     tile::store_element(builder, location, sum, c, indices);
   });

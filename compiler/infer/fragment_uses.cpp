@@ -7,8 +7,9 @@ namespace tlc {
 
 bool FragmentUse::is_whole() const {
   return subscripts.as_projection() ||
-         (spans_loop && mlir::ShapedType::getNumElements({subscripts.extents().data(), subscripts.extents().size()}) >=
-                            tile::buffer_type(fragment).elements());
+         (spans_loop &&
+          mlir::ShapedType::getNumElements({subscripts.extents().data(), subscripts.extents().size()}) >=
+              tile::buffer_type(fragment).elements());
 }
 
 std::optional<Layout> FragmentUse::fragment_layout(const Layout& loop) const {
@@ -20,7 +21,8 @@ std::optional<Layout> FragmentUse::fragment_layout(const Layout& loop) const {
   const bool is_padded = !llvm::all_of(llvm::enumerate(subscripts.extents()), [&](const auto& extent) {
     return loop.extent(static_cast<int>(extent.index())) == extent.value();
   });
-  const bool wastes = whole->size(Axis::Register) > part->size(Axis::Register) && (part->replicas() > 1 || is_padded);
+  const bool wastes =
+      whole->size(Axis::Register) > part->size(Axis::Register) && (part->replicas() > 1 || is_padded);
   return wastes ? std::nullopt : whole;
 }
 

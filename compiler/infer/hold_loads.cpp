@@ -1,5 +1,5 @@
-// Loads once what a thread would read from a tensor again and again: in each iteration of a serial loop, or for
-// each of its rows in a long parallel loop.
+// Loads once what a thread would read from a tensor again and again: in each iteration of a serial loop, or
+// for each of its rows in a long parallel loop.
 //
 //   scf.for {                                          tl.parallel { held(j) = W(j) }
 //     tl.parallel { y(i, j) = x(i, j) * W(j) }   ->    scf.for {
@@ -10,10 +10,10 @@
 #include "compiler/analysis/resources.h"
 #include "compiler/analysis/views.h"
 #include "compiler/budget/registers.h"
+#include "compiler/infer/recipes.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/target/registers.h"
-#include "compiler/infer/recipes.h"
 
 namespace tlc {
 namespace {
@@ -41,16 +41,19 @@ class Holder {
     const int64_t places = layout.size(Axis::Register);
     const int64_t registers = places / packing(element_of(load.getBuffer()), layout);
     Operation* first = loop_;
-    while (isa<scf::ForOp>(first->getParentOp()) && recipe_of(load, first->getParentOp(), indices)) first = first->getParentOp();
+    while (isa<scf::ForOp>(first->getParentOp()) && recipe_of(load, first->getParentOp(), indices))
+      first = first->getParentOp();
     const auto recipe = recipe_of(load, first, indices);
-    if (!recipe || (first == loop_ && !reads_again(places)) || (places > 1 && registers > spare_ - taken_)) return;
+    if (!recipe || (first == loop_ && !reads_again(places)) || (places > 1 && registers > spare_ - taken_))
+      return;
     if (first == loop_)
       taken_ += registers;
     else
       spare_ -= registers;
 
     const Value held = tile::allocate_for(
-        load, tile::BufferType::get(shape, element_of(load.getBuffer()), tile::Space::Fragment), load.getBuffer(), "_held");
+        load, tile::BufferType::get(shape, element_of(load.getBuffer()), tile::Space::Fragment),
+        load.getBuffer(), "_held");
     set_layout(held, layout, "loaded once for a loop");
     OpBuilder builder(first);
     const Location location = load.getLoc();
@@ -62,7 +65,8 @@ class Holder {
     mlir::IRMapping mapping;
     mapping.map(indices, filler.getBody()->getArguments());
     for (Operation* op : *recipe) builder.clone(*op, mapping);
-    tile::store_element(builder, location, builder.clone(*load, mapping)->getResult(0), held, filler.getBody()->getArguments());
+    tile::store_element(builder, location, builder.clone(*load, mapping)->getResult(0), held,
+                        filler.getBody()->getArguments());
 
     builder.setInsertionPoint(load);
     SmallVector<Value> operands = {held};
@@ -75,13 +79,16 @@ class Holder {
   // A chunk shares its loads, and in a loop that is unrolled ptxas shares some more.
   [[nodiscard]] bool reads_again(int64_t places) const {
     const int64_t iterations = layout_.size(Axis::Register);
-    return iterations >= (is_rolled_ ? 2 : Chunks(loop_, layout_).width() * 4) * places && iterations <= kMaxRegisters;
+    return iterations >= (is_rolled_ ? 2 : Chunks(loop_, layout_).width() * 4) * places &&
+           iterations <= kMaxRegisters;
   }
 
   ParallelOp loop_;
   Layout layout_;
-  bool is_rolled_ = layout_.size(Axis::Register) > kUnrolledElements &&
-                    llvm::none_of(accesses(loop_), [](const Access& access) { return is_fragment(access.root); });
+  bool is_rolled_ = layout_.size(Axis::Register) >
+                    kUnrolledElements&& llvm::none_of(accesses(loop_), [](const Access& access) {
+                      return is_fragment(access.root);
+                    });
   int64_t& spare_;
   int64_t taken_ = 0;  // for this loop alone
   std::map<std::pair<Operation*, DimMap>, ParallelOp> fillers_;
@@ -90,7 +97,8 @@ class Holder {
 }  // namespace
 
 LogicalResult hold_loads(tile::KernelOp kernel) {
-  int64_t spare = std::min(kMostRegisters, register_plan(kernel).consumer - least_registers(kernel).weight - 2 * kScratchRegisters);
+  int64_t spare = std::min(kMostRegisters, register_plan(kernel).consumer - least_registers(kernel).weight -
+                                               2 * kScratchRegisters);
   for (ParallelOp loop : all_in<ParallelOp>(kernel)) {
     if (loop->getParentOfType<tile::RoleOp>().getRole() != tile::Role::Consumer) continue;
     Holder holder(loop, spare);

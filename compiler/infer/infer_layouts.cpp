@@ -10,16 +10,16 @@
 #include <bit>
 #include <deque>
 
+#include "compiler/analysis/folding.h"
 #include "compiler/analysis/linear.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/analysis/traffic.h"
 #include "compiler/analysis/vectors.h"
 #include "compiler/budget/registers.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/analysis/folding.h"
-#include "compiler/analysis/traffic.h"
 
 namespace tlc {
 namespace {
@@ -81,15 +81,17 @@ Preference preference_of(ParallelOp loop) {
 
 // If some access runs along another dimension than the loop's threads would, each takes a block and turns it.
 std::optional<Layout> layout_for_turning(ParallelOp loop, const Preference& preference) {
-  constexpr int64_t kLargestBlock = 64;
+  const int64_t largest_block = register_plan(kernel_of(loop)).producer == kTurningRegisters ? 128 : 64;
   const ArrayRef<int64_t> extents = loop.getExtents();
-  const auto share = std::min<int64_t>(
-      static_cast<int64_t>(std::bit_floor<uint64_t>(mlir::ShapedType::getNumElements(extents) / threads_at(loop))), kLargestBlock);
+  const auto share = std::min<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(
+                                           mlir::ShapedType::getNumElements(extents) / threads_at(loop))),
+                                       largest_block);
   Digit first{std::gcd(preference.vector, extents[preference.dim]), preference.dim, 1};
   Digit second;
   for (const Access& access : accesses(loop)) {
     for (const auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
-      if (std::cmp_equal(dim, preference.dim) || share < 4 || !is_contiguous_along(access, index) || is_broadcast(access, loop))
+      if (std::cmp_equal(dim, preference.dim) || share < 4 || !is_contiguous_along(access, index) ||
+          is_broadcast(access, loop))
         continue;
       const int64_t side = vector_width(access, index, std::gcd<int64_t>(extents[dim], kVectorBytes));
       if (side > second.extent) second = {side, static_cast<int>(dim), 1};
@@ -195,7 +197,8 @@ class Inference {
       for (const auto& [other, use] : uses) {
         if (shape_of(fragment) != loop.getExtents() || has_layout(fragment) || use.is_whole()) continue;
         for (const Digits& moves : use.subscripts.as_moves().value_or(Moves()))
-          if (moves.size() == 1 && moves[0].stride == 1 && loop.getExtents()[moves[0].dim] % moves[0].extent == 0)
+          if (moves.size() == 1 && moves[0].stride == 1 &&
+              loop.getExtents()[moves[0].dim] % moves[0].extent == 0)
             part[moves[0].dim] = std::gcd(part[moves[0].dim], moves[0].extent);
       }
     }

@@ -1,8 +1,8 @@
 // Lets reductions across warps that do not depend on each other share one barrier. What finishes the first
-// waits until the second has posted its parts too.
+// waits until the second has posted its parts too. Like steps stand together, so that their shuffles overlap.
 //
-//   post(a);  sum = combine(a);  post(b);  squares = combine(b)
-//     ->  post(a);  post(b);  sum = combine(a);  squares = combine(b)
+//   a = reduce(x);  post(a);  sum = combine(a);  b = reduce(y);  post(b);  squares = combine(b)
+//     ->  a = reduce(x);  b = reduce(y);  post(a);  post(b);  sum = combine(a);  squares = combine(b)
 #include "compiler/infer/join_exchanges.h"
 
 #include "compiler/analysis/accesses.h"
@@ -18,11 +18,12 @@ class Deferred {
   [[nodiscard]] bool must_precede(Operation* op) const {
     bool uses_result = false;
     op->walk([&](Operation* inner) {
-      uses_result |= llvm::any_of(inner->getOperands(), [&](Value value) { return ops.contains(value.getDefiningOp()); });
+      uses_result |= llvm::any_of(inner->getOperands(),
+                                  [&](Value value) { return ops.contains(value.getDefiningOp()); });
     });
     return uses_result || llvm::any_of(accesses(op), [&](const Access& access) {
-      return written_.contains(access.root) || (access.writes && read_.contains(access.root));
-    });
+             return written_.contains(access.root) || (access.writes && read_.contains(access.root));
+           });
   }
 
   void add(Operation* op) {
@@ -63,10 +64,16 @@ bool join(const Exchange& earlier, const Exchange& later, const DenseSet<Value>&
 }  // namespace
 
 void join_exchanges(ArrayRef<Exchange> exchanges) {
-  DenseSet<Value> joined;
-  for (size_t next = 1; next < exchanges.size(); ++next) {
-    joined.insert(exchanges[next - 1].tile);
-    if (!join(exchanges[next - 1], exchanges[next], joined)) joined.clear();
+  while (!exchanges.empty()) {
+    DenseSet<Value> tiles = {exchanges.front().tile};
+    size_t count = 1;
+    while (count < exchanges.size() && join(exchanges[count - 1], exchanges[count], tiles))
+      tiles.insert(exchanges[count++].tile);
+    Operation* last = exchanges[count - 1].post;
+    for (const Exchange& each : exchanges.take_front(count - 1)) each.post->moveBefore(last);
+    for (const Exchange& each : llvm::reverse(exchanges.take_front(count)))
+      if (each.gather) each.gather->moveAfter(last);
+    exchanges = exchanges.drop_front(count);
   }
 }
 

@@ -8,6 +8,7 @@ namespace tlc {
 struct Exchange {
   Value tile;
   Operation* post;
+  Operation* gather = nullptr;  // copies the tile to a fragment of its own
 };
 
 // They are in program order.

@@ -1,14 +1,14 @@
 // Inserts the conversions that inference has left necessary, each by its cheapest route: a renaming of
-// registers, shuffles within each warp, or shared memory. That also serves the part of a reduction that crosses
-// warps.
+// registers, shuffles within each warp, or shared memory. That also serves the part of a reduction that
+// crosses warps.
+#include "compiler/analysis/folding.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/infer/conversions.h"
 #include "compiler/infer/fragment_uses.h"
+#include "compiler/infer/join_exchanges.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/tile/remarks.h"
-#include "compiler/analysis/folding.h"
-#include "compiler/infer/conversions.h"
-#include "compiler/infer/join_exchanges.h"
 
 namespace tlc {
 namespace {
@@ -49,8 +49,8 @@ std::optional<Layout> over_lanes(const Layout& holders, int axis, int64_t parts)
   return Layout::fragment(registers, lanes, holders.digits(Axis::Warp));
 }
 
-// A cluster's barrier waits for all of a thread's stores, and empties L1. Posts need none: if each exchange has a
-// part from every warp, no warp can come back to a slot before all have read it.
+// A cluster's barrier waits for all of a thread's stores, and empties L1. Posts need none: if each exchange
+// has a part from every warp, no warp can come back to a slot before all have read it.
 bool can_post(Value partial) {
   const Layout layout = layout_of(partial);
   return blocks_per_point(kernel_of(partial.getDefiningOp())) > 1 && element_bytes(partial) == 4 &&
@@ -96,21 +96,24 @@ void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exch
   if (const std::optional<Layout> shared_out = over_lanes(holders, axis, parts)) {
     const Value gathered = tile::allocate_like(reduce, partial, tile::Space::Fragment, "_gathered");
     set_layout(gathered, *shared_out, "the results of all warps");
-    run_in(tile::build_copy_loop(builder, location, exchange, gathered), *shared_out);
+    const ParallelOp gather = tile::build_copy_loop(builder, location, exchange, gathered);
+    run_in(gather, *shared_out);
+    exchanges.back().gather = gather;
     const tile::Reduction kind = reduce.getKind();
     tile::PartialReduceOp::create(builder, location, tile::without_magnitude(kind), gathered, result, axis);
     return;
   }
-  const ParallelOp combining = tile::build_parallel(builder, location, shape_of(result), [&](ValueRange indices) {
-    SmallVector<Value> position = indices;
-    Value total;
-    for (int64_t part = 0; part < parts; ++part) {
-      position[axis] = tile::index_constant(builder, location, part);
-      const Value value = tile::load_element(builder, location, exchange, position);
-      total = total ? tile::combine(builder, location, reduce.getKind(), element, total, value) : value;
-    }
-    tile::store_element(builder, location, total, result, indices);
-  });
+  const ParallelOp combining =
+      tile::build_parallel(builder, location, shape_of(result), [&](ValueRange indices) {
+        SmallVector<Value> position = indices;
+        Value total;
+        for (int64_t part = 0; part < parts; ++part) {
+          position[axis] = tile::index_constant(builder, location, part);
+          const Value value = tile::load_element(builder, location, exchange, position);
+          total = total ? tile::combine(builder, location, reduce.getKind(), element, total, value) : value;
+        }
+        tile::store_element(builder, location, total, result, indices);
+      });
   run_in(combining, holders);
 }
 
@@ -122,7 +125,8 @@ void resolve_conflicts(tile::KernelOp kernel) {
     resolve_operand(gemm, gemm.getCMutable(), gemm.getLayoutAttr().getValue());
   }
   SmallVector<Exchange> exchanges;
-  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) resolve_reduction(reduce, exchanges);
+  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel))
+    resolve_reduction(reduce, exchanges);
   join_exchanges(exchanges);
   convert_for_loops(kernel);
 }

@@ -29,8 +29,9 @@ int64_t bits_staged(Operation* statement, Value fragment) {
 
 void stage_through_shared(Operation* statement, Value fragment) {
   const Type element = staged_type(statement, fragment);
-  const Value staged = tile::allocate_for(
-      statement, tile::BufferType::get(shape_of(fragment), element, tile::Space::Shared), fragment, "_staged");
+  const Value staged =
+      tile::allocate_for(statement, tile::BufferType::get(shape_of(fragment), element, tile::Space::Shared),
+                         fragment, "_staged");
   OpBuilder builder(statement);
   SmallVector<tile::ParallelOp, 2> loops;
   if (Liveness(fragment).fate(statement) != Fate::Overwritten)

@@ -9,7 +9,8 @@ namespace tlc {
 // layout if it has one, fill the copy and read it back.
 void stage_through_shared(Operation* statement, Value fragment);
 
-// Those of an element of the copy. It is narrower than the fragment if the statement only rounds what it reads.
+// Those of an element of the copy. It is narrower than the fragment if the statement only rounds what it
+// reads.
 int64_t bits_staged(Operation* statement, Value fragment);
 
 }  // namespace tlc

@@ -72,8 +72,10 @@ Layout accumulator_layout(Shape shape, const Partition& partition) {
   const int64_t team_rows = shape[row] / partition.row_teams;
   const int64_t team_columns = shape[column] / partition.column_teams;
   const int64_t step = partition.team_warps * kMmaRows;
-  Digits registers = {
-      {2, column, 1}, {2, row, 8}, {team_columns / kMmaColumns, column, kMmaColumns}, {team_rows / step, row, step}};
+  Digits registers = {{2, column, 1},
+                      {2, row, 8},
+                      {team_columns / kMmaColumns, column, kMmaColumns},
+                      {team_rows / step, row, step}};
   Digits warps = {{partition.team_warps, row, kMmaRows},
                   {partition.row_teams, row, team_rows},
                   {partition.column_teams, column, team_columns}};
@@ -98,7 +100,8 @@ Layout operand_a_layout(const Layout& accumulator, int64_t depth, int element_by
   // The first row digit starts with the two halves of a 16-row block, and may run on past it.
   Digits registers = rows.digits(Axis::Register);
   registers[0] = {registers[0].extent / 2, row, kMmaRows};
-  registers.insert(registers.begin(), {{word, column, 1}, {2, row, 8}, {depth / (4 * word), column, 4 * word}});
+  registers.insert(registers.begin(),
+                   {{word, column, 1}, {2, row, 8}, {depth / (4 * word), column, 4 * word}});
   return Layout::fragment(registers, {{4, column, word}, {8, row, 1}}, rows.digits(Axis::Warp));
 }
 
@@ -146,10 +149,12 @@ std::vector<Layout> layouts_of_blocks(Shape shape, int threads, Digit first, Dig
   for (const int dim : {first.dim, second.dim}) {
     for (int lanes = kWarpSize; lanes >= 1; lanes /= 2) {
       if (lanes >= 2 * blocks[dim]) continue;
-      const Layout of_blocks = compose(blocked_candidate(blocks, threads, dim, 1, lanes), stretch).value_or(Layout());
+      const Layout of_blocks =
+          compose(blocked_candidate(blocks, threads, dim, 1, lanes), stretch).value_or(Layout());
       Digits registers = of_blocks.digits(Axis::Register);
       registers.insert(registers.begin(), {first, second});
-      layouts.push_back(Layout::fragment(registers, of_blocks.digits(Axis::Lane), of_blocks.digits(Axis::Warp)));
+      layouts.push_back(
+          Layout::fragment(registers, of_blocks.digits(Axis::Lane), of_blocks.digits(Axis::Warp)));
     }
   }
   return layouts;

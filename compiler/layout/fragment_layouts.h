@@ -40,7 +40,8 @@ Layout blocked_layout(Shape shape, int threads, int inner_dim, int64_t vector);
 // For a loop that reads along one dimension and writes along another: each thread takes blocks with these two
 // sides, and the layouts differ in how the lanes share them out.
 std::vector<Layout> layouts_of_blocks(Shape shape, int threads, Digit first, Digit second);
-// The one of the blocked layouts that takes the fewest registers, together with a few vectors along each dimension.
+// The one of the blocked layouts that takes the fewest registers, together with a few vectors along each
+// dimension.
 Layout layout_of_fewest_registers(Shape shape, int threads, int inner_dim);
 
 }  // namespace tlc

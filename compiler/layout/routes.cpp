@@ -41,7 +41,8 @@ class Planner {
     // Sharing a round with other words would only add choices.
     std::set<int> related;
     for (const int32_t holder : need)
-      if (holder >= 0) related.insert(rounds_near_[holder / kWarpSize].begin(), rounds_near_[holder / kWarpSize].end());
+      if (holder >= 0)
+        related.insert(rounds_near_[holder / kWarpSize].begin(), rounds_near_[holder / kWarpSize].end());
     Shuffles::Word word;
     for (const bool is_own : {false, true}) {
       for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -67,7 +68,8 @@ class Planner {
     const auto sends_another = [&](const Shuffles::Option& option) {
       return (option.lanes >> sender & 1) != 0 && option.value != holder / kWarpSize;
     };
-    if ((round.senders[lane] >= 0 && round.senders[lane] != sender) || std::ranges::any_of(round.sent, sends_another))
+    if ((round.senders[lane] >= 0 && round.senders[lane] != sender) ||
+        std::ranges::any_of(round.sent, sends_another))
       return false;
     round.senders[lane] = sender;
     add(round.sent, sender, holder / kWarpSize);
@@ -96,7 +98,8 @@ std::optional<std::vector<int64_t>> Route::as_renaming() const {
     int64_t& place = places[index / kWarpSize];
     if (holder == kAny) continue;
     const int64_t own = holder == kKept ? kKept : holder / kWarpSize;
-    if ((holder >= 0 && std::cmp_not_equal(holder % kWarpSize, index % kWarpSize)) || (place != kAny && place != own))
+    if ((holder >= 0 && std::cmp_not_equal(holder % kWarpSize, index % kWarpSize)) ||
+        (place != kAny && place != own))
       return std::nullopt;
     place = own;
   }

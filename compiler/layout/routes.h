@@ -19,8 +19,8 @@ struct Route {
   [[nodiscard]] std::optional<std::vector<int64_t>> as_renaming() const;
 };
 
-// `subscripts` lead from the destination's elements to the source's, and `unnamed` is for those that they give
-// none. Nothing if the route crosses warps.
+// `subscripts` lead from the destination's elements to the source's, and `unnamed` is for those that they
+// give none. Nothing if the route crosses warps.
 std::optional<Route> find_route(const Layout& source, const Layout& destination, const Subscripts& subscripts,
                                 int32_t unnamed = Route::kAny);
 
@@ -36,7 +36,7 @@ struct Shuffles {
 
   // One shuffle.
   struct Round {
-    Choice sent;                          // a word
+    Choice sent;                         // a word
     std::array<int, kWarpSize> senders;  // for each lane, or -1
   };
   // A word that a lane needs: what it receives in a round, or `~word` for one of its own.

@@ -110,7 +110,9 @@ bool next_point(std::span<int64_t> point, Shape extents) {
 }
 
 Subscripts::Subscripts(Shape extents, Shape shape, std::vector<Table> tables)
-    : extents_(extents.begin(), extents.end()), shape_(shape.begin(), shape.end()), tables_(std::move(tables)) {}
+    : extents_(extents.begin(), extents.end()),
+      shape_(shape.begin(), shape.end()),
+      tables_(std::move(tables)) {}
 
 Subscripts Subscripts::plain(Shape shape) {
   std::vector<Table> tables;
@@ -204,7 +206,8 @@ Subscripts Subscripts::inverse() const {
   std::vector<Table> tables(extents_.size(), none);
   Coordinates iteration(extents_.size());
   for (const int64_t element : elements()) {
-    for (size_t dim = 0; element >= 0 && dim < tables.size(); ++dim) tables[dim].values[element] = iteration[dim];
+    for (size_t dim = 0; element >= 0 && dim < tables.size(); ++dim)
+      tables[dim].values[element] = iteration[dim];
     next_point(iteration, extents_);
   }
   return {shape_, extents_, std::move(tables)};

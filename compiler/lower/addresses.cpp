@@ -1,7 +1,6 @@
 #include "compiler/lower/addresses.h"
 
 #include "compiler/lower/rings.h"
-#include "compiler/lower/posts.h"
 
 namespace tlc {
 namespace {
@@ -208,12 +207,12 @@ void store_run(Lowering& code, const Address& address, ValueRange elements, Valu
   for (const Value element : elements)
     stored.push_back(tile::convert(code, code.location, element, element_of(buffer), stored_type(buffer)));
   if (moves_as_words(buffer, std::ssize(stored))) stored = pack_words(code, stored);
-  if (is_posted(tile::root_of(buffer))) return code.when(active, [&] { post(code, address, stored); });
   if (is_shared(buffer))
     return code.when(active, [&] {
       const int blocks = blocks_per_point(code.kernel);
       for (int rank = 0; rank < blocks; ++rank)
-        code.make<thread::StoreSharedOp>(address.offset, stored, blocks > 1 ? code.getI64IntegerAttr(rank) : nullptr);
+        code.make<thread::StoreSharedOp>(address.offset, stored,
+                                         blocks > 1 ? code.getI64IntegerAttr(rank) : nullptr);
     });
   active = code.both(code.both(active, code.point_is_real), address.inside);
   code.make<thread::StoreGlobalOp>(code.pointer(buffer), address.offset, active, stored);

@@ -22,9 +22,11 @@ Value choose(Lowering& code, const Shuffles::Choice& choice, llvm::function_ref<
 
 Value receive(Lowering& code, Value sent, const std::array<int, kWarpSize>& senders) {
   const auto all = [&](auto sender_of) {
-    return llvm::all_of(llvm::seq(kWarpSize), [&](int lane) { return senders[lane] < 0 || senders[lane] == sender_of(lane); });
+    return llvm::all_of(llvm::seq(kWarpSize),
+                        [&](int lane) { return senders[lane] < 0 || senders[lane] == sender_of(lane); });
   };
-  const auto first = static_cast<int>(llvm::find_if(senders, [](int sender) { return sender >= 0; }) - senders.begin());
+  const auto first =
+      static_cast<int>(llvm::find_if(senders, [](int sender) { return sender >= 0; }) - senders.begin());
   for (int mask = kWarpSize - 1; mask >= 0; --mask) {
     const int flipped = senders[first] ^ (first & mask);
     if (!all([&](int lane) { return (lane & mask) ^ flipped; })) continue;
@@ -55,7 +57,8 @@ Value shuffle(Lowering& code, Value value, Value lane, bool butterfly) {
     const Value bits = code.make<arith::BitcastOp>(code.getIntegerType(width), value);
     return code.make<arith::BitcastOp>(type, shuffle(code, bits, lane, butterfly));
   }
-  if (width < 32) return code.make<arith::TruncIOp>(type, word(code.make<arith::ExtUIOp>(code.getI32Type(), value)));
+  if (width < 32)
+    return code.make<arith::TruncIOp>(type, word(code.make<arith::ExtUIOp>(code.getI32Type(), value)));
   const Int low = code.integer(code.make<arith::ExtUIOp>(type, word(code.integer(value).to_i32())));
   const Int high = code.integer(word((code.integer(value) >> 32).to_i32())).to_i64();
   return high * (int64_t{1} << 32) + low;
@@ -68,7 +71,8 @@ void lower_convert(Lowering& code, tile::ConvertOp convert) {
   const Shuffles plan(convert.getHolders(), packing(source));
   const auto own_word = [&](int word) -> Value {
     const Value registers = code.registers(source);
-    return code.make<thread::GetOp>(is_packed(source) ? code.getI32Type() : element, registers, code.i32(word));
+    return code.make<thread::GetOp>(is_packed(source) ? code.getI32Type() : element, registers,
+                                    code.i32(word));
   };
 
   // Each is made when it is first needed, which keeps few of them live.
@@ -77,7 +81,8 @@ void lower_convert(Lowering& code, tile::ConvertOp convert) {
   const auto option = [&](int round) {
     if (round < 0) return own_word(~round);
     if (!received[round])
-      received[round] = receive(code, choose(code, plan.rounds[round].sent, own_word), plan.rounds[round].senders);
+      received[round] =
+          receive(code, choose(code, plan.rounds[round].sent, own_word), plan.rounds[round].senders);
     return received[round];
   };
   const auto element_at = [&](int64_t index) -> Value {
@@ -90,11 +95,13 @@ void lower_convert(Lowering& code, tile::ConvertOp convert) {
     const Value value = choose(code, place.part, [&](int part) {
       return is_packed(source) ? code.fold<thread::UnpackOp>(element, word, part) : word;
     });
-    return place.kept == 0 ? value : code.fold<arith::SelectOp>(bit_of_lane(code, place.kept).equals(1), old, value);
+    return place.kept == 0 ? value
+                           : code.fold<arith::SelectOp>(bit_of_lane(code, place.kept).equals(1), old, value);
   };
   const int64_t count = packing(destination);
   for (int64_t word = 0; word < std::ssize(plan.places) / count; ++word) {
-    const SmallVector<Value> parts = llvm::map_to_vector(llvm::seq(word * count, (word + 1) * count), element_at);
+    const SmallVector<Value> parts =
+        llvm::map_to_vector(llvm::seq(word * count, (word + 1) * count), element_at);
     const Value packed = count > 1 ? pack_words(code, parts).front() : parts.front();
     code.make<thread::SetOp>(packed, code.registers(destination), code.i32(word));
   }

@@ -2,12 +2,12 @@
 #include "compiler/select/copies.h"
 
 #include "compiler/analysis/channels.h"
+#include "compiler/analysis/chunks.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/rings.h"
 #include "compiler/select/merged_boxes.h"
-#include "compiler/analysis/chunks.h"
 
 namespace tlc {
 namespace {

@@ -29,7 +29,8 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
     const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
     units = units.min((resident / cluster_).max(1));
   }
-  blocks_ = (units * cluster_size(code.kernel) + (points_per_block(code.kernel) - 1)) / points_per_block(code.kernel);
+  blocks_ = (units * cluster_size(code.kernel) + (points_per_block(code.kernel) - 1)) /
+            points_per_block(code.kernel);
 }
 
 // CUDA may start blocks in any order. With a ticket for its point, a block that waits for an earlier point
@@ -144,7 +145,8 @@ void Grid::lower(tile::PointsOp points, bool takes_tickets) {
       code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockIndex)) / cluster_size(code_.kernel);
   if (points_per_block(code_.kernel) > 1) {
     const Int unit = first * points_per_block(code_.kernel) + Value(code_.block_warp());
-    return code_.when(unit.below(Value(code_.count_argument(units_, "units"))), [&] { run_point(points, unit); });
+    return code_.when(unit.below(Value(code_.count_argument(units_, "units"))),
+                      [&] { run_point(points, unit); });
   }
   if (!is_persistent(code_.kernel)) return run_point(points, first);
   if (code_.kernel.getPersistence() == tile::Persistence::Queue)

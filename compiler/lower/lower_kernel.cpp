@@ -9,9 +9,9 @@
 #include "compiler/budget/registers.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/grid.h"
+#include "compiler/lower/posts.h"
 #include "compiler/lower/rings.h"
 #include "compiler/passes.h"
-#include "compiler/lower/posts.h"
 
 namespace tlc {
 namespace {
@@ -126,6 +126,30 @@ SmallVector<Value> lowered_operands(Lowering& code, Operation* op) {
   return llvm::map_to_vector(op->getOperands(), [&](Value operand) { return code.value(operand); });
 }
 
+bool reads_fragment(Value condition) {
+  llvm::SetVector<Value> seen;
+  seen.insert(condition);
+  for (size_t next = 0; next < seen.size(); ++next) {
+    Operation* op = seen[next].getDefiningOp();
+    if (op == nullptr) continue;
+    if (auto alloc = dyn_cast<tile::AllocOp>(op)) {
+      if (is_fragment(alloc)) return true;
+      if (is_in_memory(alloc)) continue;
+      for (Operation* user : alloc->getUsers())
+        if (isa<tile::StoreOp>(user)) seen.insert(user->getOperand(0));
+    }
+    seen.insert(op->operand_begin(), op->operand_end());
+  }
+  return false;
+}
+
+// All lanes agree on a condition. If it comes from their registers, only a vote tells ptxas so, which would
+// otherwise guard every later shuffle with a branch.
+Value lowered_condition(Lowering& code, Value condition) {
+  const Value own = code.value(condition);
+  return reads_fragment(condition) ? code.make<thread::VoteAnyOp>(own).getResult() : own;
+}
+
 void lower_control(Lowering& code, Operation* op) {
   const SmallVector<Value> operands = lowered_operands(code, op);
   if (tile::RepeatIfOp repeat = tile::repeat_condition(op)) {
@@ -141,7 +165,7 @@ void lower_control(Lowering& code, Operation* op) {
     code.values.map(loop.getInductionVar(), copy.getInductionVar());
     lowered = copy;
   } else {
-    lowered = code.make<scf::IfOp>(operands[0], !op->getRegion(1).empty());
+    lowered = code.make<scf::IfOp>(lowered_condition(code, op->getOperand(0)), !op->getRegion(1).empty());
   }
   const OpBuilder::InsertionGuard guard(code);
   for (auto [from, to] : llvm::zip_equal(op->getRegions(), lowered->getRegions())) {
@@ -160,10 +184,13 @@ void lower_statement(Lowering& code, Operation* statement) {
       .Case([&](tile::LoadOp op) { lower_load(code, op); })
       .Case([&](tile::StoreOp op) { lower_store(code, op); })
       .Case([&](tile::AtomicOp op) { lower_scalar_atomic(code, op); })
-      .Case([&](tile::RepeatIfOp op) { code.values.map(op.getResult(), code.value(op.getCondition())); })
+      .Case([&](tile::RepeatIfOp op) {
+        code.values.map(op.getResult(), lowered_condition(code, op.getCondition()));
+      })
       .Case([&](tile::ParallelOp op) {
- prepare_posts(code, op);
- lower_parallel(code, op); })
+        prepare_posts(code, op);
+        lower_parallel(code, op);
+      })
       .Case([&](tile::GemmOp op) { lower_gemm(code, op); })
       .Case([&](tile::PartialReduceOp op) { lower_partial_reduce(code, op); })
       .Case([&](tile::ConvertOp op) { lower_convert(code, op); })

@@ -1,9 +1,9 @@
 #include "compiler/lower/lowering.h"
 
-#include "compiler/analysis/ranges.h"
-#include "mlir/IR/OperationSupport.h"
 #include "compiler/analysis/folding.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/layout/shared_layouts.h"
+#include "mlir/IR/OperationSupport.h"
 
 namespace tlc {
 namespace {
@@ -29,13 +29,15 @@ Lowering::Lowering(tile::KernelOp kernel)
   lane_ = thread % kWarpSize;
   // The shuffle tells ptxas that the warp index is uniform, which keeps descriptors in uniform registers.
   block_warp_ = warp_ = make<thread::ShuffleOp>(thread / kWarpSize, i32(0));
-  if (points_per_block(kernel) > 1) shared_base_ = integer(shared_base_) + Value(block_warp() * bytes_of_point());
+  if (points_per_block(kernel) > 1)
+    shared_base_ = integer(shared_base_) + Value(block_warp() * bytes_of_point());
 }
 
 int64_t Lowering::bytes_of_point() {
   int64_t alignment = 1;
   for (const Value tile : kernel.getOps<tile::AllocOp>())
-    if (points_per_block(kernel) > 1 && is_shared(tile)) alignment = std::max(alignment, shared_alignment(layout_of(tile)));
+    if (points_per_block(kernel) > 1 && is_shared(tile))
+      alignment = std::max(alignment, shared_alignment(layout_of(tile)));
   return static_cast<int64_t>(llvm::alignTo(control.end, alignment));
 }
 
@@ -101,11 +103,11 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
   auto strings = [&](const std::vector<std::string>& texts) {
     return getStrArrayAttr(SmallVector<StringRef>(texts.begin(), texts.end()));
   };
-  auto lowered =
-      host.make<thread::KernelOp>(points, blocks, arguments_, kernel_name(kernel), strings(names_), threads * points_per_block(kernel),
-                                  bytes_of_point() * points_per_block(kernel), cluster_size(kernel), blocks_per_sm(kernel),
-                                  entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr,
-                                  strings(checks), kernel.getFusedMathAttr(), kernel.getNarrowIndicesAttr());
+  auto lowered = host.make<thread::KernelOp>(
+      points, blocks, arguments_, kernel_name(kernel), strings(names_), threads * points_per_block(kernel),
+      bytes_of_point() * points_per_block(kernel), cluster_size(kernel), blocks_per_sm(kernel),
+      entry_registers ? getI64IntegerAttr(*entry_registers) : nullptr, strings(checks),
+      kernel.getFusedMathAttr(), kernel.getNarrowIndicesAttr());
   lowered.getRegion().push_back(body_.release());
   kernel.erase();
 }

@@ -4,12 +4,13 @@
 // become ldmatrix or stmatrix. Where control flow differs within a chunk, it splits.
 #include <fmt/format.h>
 
-#include "compiler/analysis/linear.h"
-#include "compiler/layout/fragment_layouts.h"
-#include "compiler/lower/addresses.h"
 #include "compiler/analysis/chunks.h"
 #include "compiler/analysis/folding.h"
+#include "compiler/analysis/linear.h"
 #include "compiler/analysis/subscripts.h"
+#include "compiler/layout/fragment_layouts.h"
+#include "compiler/lower/addresses.h"
+#include "compiler/lower/posts.h"
 
 namespace tlc {
 namespace {
@@ -33,11 +34,13 @@ Digits divided(const Digits& digits, const Coordinates& divisors) {
 int64_t earlier_widenings(const Access& load, tile::ParallelOp loop) {
   constexpr int64_t kLeastPlaces = 16;
   const auto widens = [&](const Access& access) {
-    return access.root == load.root && isa<tile::LoadOp>(access.op) && llvm::any_of(access.op->getUsers(), llvm::IsaPred<arith::ExtFOp>);
+    return access.root == load.root && isa<tile::LoadOp>(access.op) &&
+           llvm::any_of(access.op->getUsers(), llvm::IsaPred<arith::ExtFOp>);
   };
   if (!widens(load) || layout_of(load.root).size(Axis::Register) < kLeastPlaces) return 0;
   const SmallVector<tile::ParallelOp> loops = all_in<tile::ParallelOp>(loop->getParentOfType<tile::RoleOp>());
-  return std::count_if(loops.begin(), llvm::find(loops, loop), [&](tile::ParallelOp other) { return llvm::any_of(accesses(other), widens); });
+  return std::count_if(loops.begin(), llvm::find(loops, loop),
+                       [&](tile::ParallelOp other) { return llvm::any_of(accesses(other), widens); });
 }
 
 class LoopLowering {
@@ -50,6 +53,7 @@ class LoopLowering {
         rank_(static_cast<int>(loop.getExtents().size())),
         width_(chunks_.width()) {
     for (const Access& access : accesses(loop)) {
+      posts_ |= access.writes && is_posted(access.root);
       if (!is_fragment(access.root)) continue;
       writes_fragments_ |= access.writes;
       const std::vector<int64_t>& places = places_[access.op] = places_of(access);
@@ -61,7 +65,7 @@ class LoopLowering {
 
   void run() {
     // Replicas repeat an iteration only to fill their own registers.
-    const Value owner = is_owner(code_, layout_);
+    const Value owner = posts_ ? is_poster(code_, layout_) : is_owner(code_, layout_);
     stores_ = writes_fragments_ ? owner : code_.boolean(true);
     code_.when(writes_fragments_ ? code_.boolean(true) : owner, [&] {
       const int64_t chunks = std::ssize(chunks_.starts());
@@ -77,14 +81,6 @@ class LoopLowering {
   [[nodiscard]] Coordinates at(int64_t place) const { return chunks_.at(place); }
   Value index(int dim) { return loop_.getBody()->getArgument(dim); }
   Int chunk() { return code_.integer(chunk_); }
-
-  // How many consecutive registers hold consecutive elements, as a power of two.
-  [[nodiscard]] int64_t run_length() const {
-    const Digits& registers = layout_.digits(Axis::Register);
-    return registers.empty() || registers[0].stride != 1
-               ? 1
-               : std::gcd<int64_t>(registers[0].extent, kVectorBytes);
-  }
 
   // The fragment's place for each of the loop's.
   std::vector<int64_t> places_of(const Access& access) {
@@ -153,8 +149,8 @@ class LoopLowering {
         // A run that cannot straddle the end is tested at its start.
         const int64_t extent = loop_.getExtents()[dim];
         const int64_t tested =
-            delta - delta % (run_length() > 1 && dim == layout_.digits(Axis::Register)[0].dim
-                                 ? std::gcd(extent, run_length())
+            delta - delta % (chunks_.run_length() > 1 && dim == layout_.digits(Axis::Register)[0].dim
+                                 ? std::gcd(extent, chunks_.run_length())
                                  : 1);
         Value& bound = bounds[{dim, tested}];
         if (!bound) bound = (start[dim] + tested).below(extent);
@@ -245,7 +241,7 @@ class LoopLowering {
       } else if (auto atomic = dyn_cast<tile::AtomicOp>(op)) {
         emit_atomic(atomic, group);
       } else if (auto prefetch = dyn_cast<tile::PrefetchOp>(op)) {
-        emit_prefetch(prefetch, group);
+        emit_prefetch(prefetch, group.front());
       } else if (auto repeat = dyn_cast<tile::RepeatIfOp>(op)) {
         define(group, repeat, value(group.front(), repeat.getCondition()));
       } else if (auto alloc = dyn_cast<tile::AllocOp>(op)) {
@@ -331,7 +327,8 @@ class LoopLowering {
         // NVRTC and ptxas would keep the wide values of the earlier loop, in twice the registers. They cannot
         // see through a permutation that does nothing.
         if (const int64_t earlier = widened_before_.lookup(access.op); earlier > 0)
-          pair = code_.make<tile::InlinePtxOp>(pair.getType(), fmt::format("prmt.b32 $0, $1, {}, 0x3210;", earlier), pair, pair);
+          pair = code_.make<tile::InlinePtxOp>(
+              pair.getType(), fmt::format("prmt.b32 $0, $1, {}, 0x3210;", earlier), pair, pair);
         define(alike, result,
                code_.make<thread::UnpackOp>(result.getType(), pair, places[0] % packing(access.root)));
       } else {
@@ -428,22 +425,22 @@ class LoopLowering {
       SmallVector<Value> operands;
       for (const Run::Piece& piece : run.pieces) operands.append(values(piece.element, atomic.getValues()));
       const Value old = lower_atomic(code_, atomic, address_beside(access, first, 0), operands, stores_);
-      if (atomic.getOld()) code_.make<thread::SetOp>(old, values_[first].lookup(atomic.getOld()), code_.i32(0));
+      if (atomic.getOld())
+        code_.make<thread::SetOp>(old, values_[first].lookup(atomic.getOld()), code_.i32(0));
     }
   }
 
   // Each lane's request costs a whole line of the cache, so only the run that starts one makes it.
-  void emit_prefetch(tile::PrefetchOp prefetch, const Group& group) {
+  void emit_prefetch(tile::PrefetchOp prefetch, int element) {
     constexpr int64_t kLineBytes = 128;
-    const int64_t run_bytes = run_length() * element_bytes(prefetch.getTensor());
-    for (const int element : group) {
-      if (element % run_length() != 0) continue;
-      const auto indices = llvm::map_to_vector(values(element, prefetch.getIndices()), [&](Value at) { return code_.integer(at); });
-      const Address address = address_of(code_, prefetch.getTensor(), indices);
-      const Value starts_line = (indices.back() * element_bytes(prefetch.getTensor()) & (kLineBytes - 1)).below(run_bytes);
-      const Value wanted = code_.both(starts_line, value(element, prefetch.getWanted()));
-      code_.make<thread::PrefetchOp>(code_.pointer(prefetch.getTensor()), address.offset, code_.both(address.inside, wanted));
-    }
+    const Value tensor = prefetch.getTensor();
+    const auto indices = llvm::map_to_vector(values(element, prefetch.getIndices()),
+                                             [&](Value at) { return code_.integer(at); });
+    const Address address = address_of(code_, tensor, indices);
+    const Value starts_line =
+        ((indices.back() * element_bytes(tensor)) & (kLineBytes - 1)).below(width_ * element_bytes(tensor));
+    const Value wanted = code_.both(starts_line, value(element, prefetch.getWanted()));
+    code_.make<thread::PrefetchOp>(code_.pointer(tensor), address.offset, code_.both(address.inside, wanted));
   }
 
   void emit_memory_access(const Access& access, const Group& group) {
@@ -466,7 +463,10 @@ class LoopLowering {
           define(alike[llvm::find(leaders, piece.element) - leaders.begin()], piece.op->getResult(0),
                  moved[piece.position]);
       }
-      if (access.writes) store_run(code_, address, moved, stores_);
+      if (access.writes && posts_)
+        post(code_, layout_, address, moved);
+      else if (access.writes)
+        store_run(code_, address, moved, stores_);
     }
   }
 
@@ -480,6 +480,7 @@ class LoopLowering {
   DenseMap<Operation*, int64_t> widened_before_;
   bool indexes_registers_ = false;
   bool writes_fragments_ = false;
+  bool posts_ = false;
   Value stores_;  // whether this thread's stores to memory count
   Value chunk_;
   Ints start_;                           // the coordinates of its first element

@@ -3,6 +3,22 @@
 #include "compiler/lower/rings.h"
 
 namespace tlc {
+namespace {
+
+int64_t posters(Lowering& code, const Layout& layout) {
+  return std::gcd<int64_t>(layout.replicas(), blocks_per_point(code.kernel));
+}
+
+// Numbers the lanes that hold the same elements.
+Int replica_number(Lowering& code, const Layout& layout) {
+  Digits lanes = layout.digits(Axis::Lane);
+  int64_t stride = 1;
+  for (Digit& digit : lanes)
+    if (digit.is_replica()) digit.stride = std::exchange(stride, stride * digit.extent);
+  return digit_sum(code, lanes, code.lane(), Digit::kReplica);
+}
+
+}  // namespace
 
 void initialize_posts(Lowering& code) {
   SmallVector<Value> tiles(code.kernel.getOps<tile::AllocOp>());
@@ -10,7 +26,8 @@ void initialize_posts(Lowering& code) {
   if (tiles.empty()) return;
   code.when(code.block_warp().equals(0), [&] {
     code.when(code.lane().equals(0), [&] {
-      for (const Value tile : tiles) Ring::initialize(code, code.control.mbarriers.lookup(tile), slots_of(tile), 1, 1);
+      for (const Value tile : tiles)
+        Ring::initialize(code, code.control.mbarriers.lookup(tile), slots_of(tile), 1, 1);
       code.make<thread::FenceOp>(thread::Fence::MbarrierInit);
     });
   });
@@ -23,20 +40,30 @@ void prepare_posts(Lowering& code, tile::ParallelOp loop) {
   Ring ring = Ring::of(code, access->root);
   if (!access->writes) return ring.wait_until_full();
   ring.rotate();
-  // The lane that posts answers for its warp's earlier reads.
-  code.make<thread::SyncWarpOp>();
+  // A lane that posts answers for its warp's earlier reads.
+  const auto posts = [](const Access& each) { return each.writes && is_posted(each.root); };
+  if (auto before = llvm::dyn_cast_if_present<tile::ParallelOp>(loop->getPrevNode());
+      !before || llvm::none_of(accesses(before), posts))
+    code.make<thread::SyncWarpOp>();
   const Int full = ring.full();
   code.when(code.both(code.block_warp().equals(0), code.lane().equals(0)), [&] {
-    code.make<thread::MbarrierExpectOp>(full, tile::buffer_type(access->root).elements() * element_bytes(access->root));
+    code.make<thread::MbarrierExpectOp>(
+        full, tile::buffer_type(access->root).elements() * element_bytes(access->root));
   });
 }
 
-void post(Lowering& code, const Address& address, ValueRange words) {
+Value is_poster(Lowering& code, const Layout& layout) {
+  return replica_number(code, layout).below(posters(code, layout));
+}
+
+void post(Lowering& code, const Layout& layout, const Address& address, ValueRange words) {
+  const Int first = replica_number(code, layout);
   const Int full = Ring::of(code, tile::root_of(address.buffer)).full();
   for (const auto [index, word] : llvm::enumerate(words)) {
     const Value bits = code.fold<arith::BitcastOp>(code.getI32Type(), word);
     const Int place = code.integer(address.offset) + static_cast<int64_t>(4 * index);
-    for (int rank = 0; rank < blocks_per_point(code.kernel); ++rank) code.make<thread::PostOp>(place, bits, full, code.i32(rank));
+    for (int64_t rank = 0; rank < blocks_per_point(code.kernel); rank += posters(code, layout))
+      code.make<thread::PostOp>(place, bits, full, first + rank);
   }
 }
 

@@ -9,6 +9,8 @@ namespace tlc {
 void initialize_posts(Lowering& code);
 // What must precede a loop that fills or reads such a tile.
 void prepare_posts(Lowering& code, tile::ParallelOp loop);
-void post(Lowering& code, const Address& address, ValueRange words);
+// The lanes that hold the same element share out the blocks to which it goes.
+Value is_poster(Lowering& code, const Layout& layout);
+void post(Lowering& code, const Layout& layout, const Address& address, ValueRange words);
 
 }  // namespace tlc

@@ -1,11 +1,11 @@
 // Lowers a product to wgmma, or to ldmatrix and mma.sync.
 #include "compiler/analysis/products.h"
 
+#include "compiler/analysis/chunks.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/rings.h"
-#include "compiler/analysis/chunks.h"
 
 namespace tlc {
 namespace {
@@ -15,7 +15,10 @@ constexpr int kBlockRegisters = 4;  // of an accumulator, for 16 x 8; or words o
 // One warp's share of the accumulator: bands of 16 rows, each of `columns` columns, in one or more products.
 struct Share {
   explicit Share(tile::GemmOp gemm)
-      : layout(gemm.getLayoutAttr().getValue()), row_dim(column_dim(gemm) - 1), depth(mma_depth(gemm)), steps(gemm.k() / depth) {
+      : layout(gemm.getLayoutAttr().getValue()),
+        row_dim(column_dim(gemm) - 1),
+        depth(mma_depth(gemm)),
+        steps(gemm.k() / depth) {
     for (const Digit& digit : layout.digits(Axis::Register)) {
       if (digit.dim > row_dim && digit.stride >= kMmaColumns) columns *= digit.extent;
       if (digit.dim < row_dim) products *= digit.extent;
@@ -25,10 +28,12 @@ struct Share {
 
   [[nodiscard]] int64_t first_register(int64_t band) const { return band * columns / 2; }
   // Where, in an operand, a band's part starts at a column of its own and a depth.
-  [[nodiscard]] Coordinates position(const Operand& operand, int64_t band, int64_t column, int64_t at_depth) const {
+  [[nodiscard]] Coordinates position(const Operand& operand, int64_t band, int64_t column,
+                                     int64_t at_depth) const {
     const Coordinates start = layout.coordinates(Axis::Register, first_register(band), row_dim + 2);
     Coordinates coordinates(shape_of(operand.view.root).size());
-    for (const auto [batch_dim, dim] : llvm::enumerate(operand.batch_dims)) coordinates[dim] = start[batch_dim];
+    for (const auto [batch_dim, dim] : llvm::enumerate(operand.batch_dims))
+      coordinates[dim] = start[batch_dim];
     coordinates[operand.outer_dim] = operand.is_a ? start[row_dim] : column;
     coordinates[operand.depth_dim] = at_depth;
     return coordinates;
@@ -58,10 +63,7 @@ struct Share {
 class Descriptor {
  public:
   Descriptor(Lowering& code, const Operand& operand, const Share& share)
-      : code_(code),
-        operand_(operand),
-        layout_(layout_of(operand.view.root)),
-        share_(share) {
+      : code_(code), operand_(operand), layout_(layout_of(operand.view.root)), share_(share) {
     const View& view = operand.view;
     panels_ = as_panels(layout_, shape_of(view.root), element_bytes(view.root)).value_or(Panels());
     const Int first_warp = code.warp() & ~(kWarpgroupSize / kWarpSize - 1);
@@ -69,7 +71,8 @@ class Descriptor {
       start_.push_back(view.is_whole() ? code.i32(0) : code.index(view.offsets[dim]).to_i32());
     for (const auto [from, dim] : llvm::enumerate(share.dims_in(operand)))
       if (dim != kNoDim)
-        start_[dim] = start_[dim] + digit_sum(code, share.layout.digits(Axis::Warp), first_warp, static_cast<int>(from));
+        start_[dim] = start_[dim] +
+                      digit_sum(code, share.layout.digits(Axis::Warp), first_warp, static_cast<int>(from));
     const Int base = (code.shared(0) & kAddressMask) >> 4;
     slot_ = base + Ring::of(code, view.root).slot(view.age) * (slot_bytes(view.root) >> 4);
     low_ = low_at(start_);
@@ -86,7 +89,8 @@ class Descriptor {
     // From the middle of a panel, the steps that cross into the next one are not the usual ones.
     if (!operand_.view.offset_is_multiple(panels_.inner_dim, panels_.width)) {
       Ints at = start_;
-      for (auto [sum, offset] : llvm::zip_equal(at, share_.position(operand_, band, column, 0))) sum = sum + offset;
+      for (auto [sum, offset] : llvm::zip_equal(at, share_.position(operand_, band, column, 0)))
+        sum = sum + offset;
       at[operand_.depth_dim] = at[operand_.depth_dim] + step * share_.depth;
       return low_at(at);
     }
@@ -218,8 +222,7 @@ SmallVector<Value> load_a(Lowering& code, tile::GemmOp gemm, const Share& share,
   }
   const Operand a = operand_a(gemm);
   std::vector<Coordinates> positions;
-  for (int64_t k = 0; k < share.steps; ++k)
-    positions.push_back(share.position(a, band, 0, k * share.depth));
+  for (int64_t k = 0; k < share.steps; ++k) positions.push_back(share.position(a, band, 0, k * share.depth));
   return load_matrices(code, a, share, 2, std::move(positions), step, reads_matrices(gemm, a));
 }
 
@@ -253,7 +256,8 @@ void lower_mma_sync(Lowering& code, tile::GemmOp gemm) {
         positions.push_back(share.position(b, first, load * blocks * kMmaColumns, k * share.depth));
     code.repeat(share.steps, [&](Int step) {
       SmallVector<SmallVector<Value>> a_words;
-      for (int64_t band = 0; band < bands; ++band) a_words.push_back(load_a(code, gemm, share, first + band, step));
+      for (int64_t band = 0; band < bands; ++band)
+        a_words.push_back(load_a(code, gemm, share, first + band, step));
       code.repeat(loads, [&](Int load) {
         const SmallVector<Value> b_words =
             load_matrices(code, b, share, blocks, positions, step * loads + load, reads_matrices(gemm, b));

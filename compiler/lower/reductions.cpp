@@ -1,7 +1,7 @@
 // Lowers what combines the elements of a warp: each thread's own first, then butterfly shuffles or a vote.
+#include "compiler/analysis/folding.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/rewrite/builders.h"
-#include "compiler/analysis/folding.h"
 
 namespace tlc {
 namespace {
@@ -69,7 +69,8 @@ void fold_term(Lowering& code, Value fragment, Int place, Value term, bool may_f
   const Value old = partial_result(code, fragment, element, place);
   term = as_term(code, term, element_of(fragment), kind, element);
   auto product = term.getDefiningOp<arith::MulFOp>();
-  const bool fuses = product && may_fuse && kind == Reduction::Sum && code.kernel.getFusedMath().value_or(true);
+  const bool fuses =
+      product && may_fuse && kind == Reduction::Sum && code.kernel.getFusedMath().value_or(true);
   const Value total = fuses ? code.make<math::FmaOp>(product.getLhs(), product.getRhs(), old)
                             : tile::combine(code, code.location, kind, element, old, term);
   code.make<thread::SetOp>(total, code.registers(fragment), place);
@@ -85,7 +86,8 @@ void lower_partial_reduce(Lowering& code, tile::PartialReduceOp reduce) {
   const Reduction kind = reduce.getKind();
   const Type element = element_of(result);
   const auto moves_along = [&](const Coordinates& by, bool is_kept) {
-    return llvm::any_of(llvm::seq(rank), [&](int dim) { return by[dim] != 0 && (kept[dim] != kNoDim) == is_kept; });
+    return llvm::any_of(llvm::seq(rank),
+                        [&](int dim) { return by[dim] != 0 && (kept[dim] != kNoDim) == is_kept; });
   };
 
   // A source register is the first one of its result, plus a step along the reduced dimensions.

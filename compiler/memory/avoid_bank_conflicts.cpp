@@ -1,6 +1,6 @@
-// Rearranges each shared tile that only threads touch, until no other order of its digits and no other swizzle
-// would take its accesses through the banks in fewer passes. A swizzle XORs bits 7 and up into bits 4 and up,
-// so the order of the digits decides which coordinates it spreads.
+// Rearranges each shared tile that only threads touch, until no other order of its digits and no other
+// swizzle would take its accesses through the banks in fewer passes. A swizzle XORs bits 7 and up into bits 4
+// and up, so the order of the digits decides which coordinates it spreads.
 //
 //   offset = [64:d1*1, 64:d0*1], swizzle = 128   ->   offset = [64:d1*1, 8:d0*8, 8:d0*1], swizzle = 128
 #include "compiler/analysis/resources.h"
@@ -22,7 +22,8 @@ WarpAccess access_of(tile::CopyOp load) {
   WarpAccess access{tile.root, boxes.extents[boxes.inner_dim], {}, layout.size(Axis::Register)};
   for (int lane = 0; lane < kWarpSize; ++lane) {
     Coordinates& start = access.lanes.emplace_back(shape_of(tile.root).size());
-    for (auto [dim, at] : llvm::zip_equal(tile.dims, layout.coordinates(Axis::Lane, lane, static_cast<int>(tile.dims.size()))))
+    for (auto [dim, at] :
+         llvm::zip_equal(tile.dims, layout.coordinates(Axis::Lane, lane, static_cast<int>(tile.dims.size()))))
       start[dim] = at;
   }
   return access;
@@ -33,7 +34,9 @@ Digits finest_digits(const Layout& layout, int64_t run) {
   Digits digits;
   for (Digit rest : layout.digits(Axis::Offset)) {
     while (rest.extent > 1) {
-      const int64_t factor = digits.empty() && rest.extent % run == 0 ? run : rest.extent % 2 == 0 ? 2 : rest.extent;
+      const int64_t factor = digits.empty() && rest.extent % run == 0 ? run
+                             : rest.extent % 2 == 0                   ? 2
+                                                                      : rest.extent;
       digits.push_back({factor, rest.dim, rest.stride});
       rest = {rest.extent / factor, rest.dim, rest.stride * factor};
     }
@@ -45,7 +48,8 @@ void rearrange(Value tile, const Accesses& all) {
   const Layout original = layout_of(tile);
   const auto excess = [&](const Layout& layout) {
     int64_t total = 0;
-    for (const WarpAccess& access : all) total += access.count * (wavefronts(access, layout) - least_wavefronts(access));
+    for (const WarpAccess& access : all)
+      total += access.count * (wavefronts(access, layout) - least_wavefronts(access));
     return total;
   };
   int64_t least = excess(original);
@@ -66,7 +70,8 @@ void rearrange(Value tile, const Accesses& all) {
           const Layout layout = Layout::shared(swapped, swizzle);
           // The tile must not grow.
           if (swizzle > original.swizzle() && bytes % shared_alignment(layout) != 0) continue;
-          if (const int64_t own = excess(layout); own < least) std::tie(least, best, digits, has_improved) = std::tuple(own, layout, swapped, true);
+          if (const int64_t own = excess(layout); own < least)
+            std::tie(least, best, digits, has_improved) = std::tuple(own, layout, swapped, true);
         }
       }
     }
@@ -87,7 +92,8 @@ LogicalResult avoid_bank_conflicts(tile::KernelOp kernel) {
       if (by_tile.contains(access.root)) by_tile[access.root].push_back(access);
   }
   for (tile::CopyOp load : all_in<tile::CopyOp>(kernel))
-    if (const Value tile = tile::root_of(load.getDestination()); by_tile.contains(tile)) by_tile[tile].push_back(access_of(load));
+    if (const Value tile = tile::root_of(load.getDestination()); by_tile.contains(tile))
+      by_tile[tile].push_back(access_of(load));
   for (const auto& [tile, all] : by_tile) rearrange(tile, all);
   return success();
 }

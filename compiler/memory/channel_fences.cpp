@@ -83,7 +83,8 @@ bool is_stored(Value channel) { return !has_tma_loads(channel) && !is_filled_by_
 // Whether this waits for a tile that cp.async has written without a fence, and that TMA or wgmma will read.
 bool needs_fence(Operation* op) {
   auto receive = llvm::dyn_cast_if_present<tile::ReceiveOp>(op);
-  return receive && !has_tma_loads(receive.getTile()) && !is_stored(receive.getTile()) && has_reader(receive.getTile(), has_own_proxy);
+  return receive && !has_tma_loads(receive.getTile()) && !is_stored(receive.getTile()) &&
+         has_reader(receive.getTile(), has_own_proxy);
 }
 
 // One fence serves a run of waits.
@@ -114,7 +115,8 @@ void fence_producer(tile::RoleOp role) {
   }
   for (tile::PublishOp publish : all_in<tile::PublishOp>(role)) {
     OpBuilder builder(publish);
-    if (is_stored(publish.getTile()) && has_reader(publish.getTile(), has_own_proxy)) tile::FenceOp::create(builder, publish.getLoc());
+    if (is_stored(publish.getTile()) && has_reader(publish.getTile(), has_own_proxy))
+      tile::FenceOp::create(builder, publish.getLoc());
   }
   auto builder = OpBuilder::atBlockEnd(role.getBody());
   if (llvm::any_of(channels, is_filled_by_cp_async)) await_own_copies(builder, role.getLoc());

@@ -53,7 +53,9 @@ bool Hazards::is_idle(tile::Queue queue) const {
 }
 
 bool Hazards::has_unsynchronized_stores() const {
-  return llvm::any_of(unsynchronized_, [](const Footprint& footprint) { return footprint.writes && is_shared(footprint.root); });
+  return llvm::any_of(unsynchronized_, [](const Footprint& footprint) {
+    return footprint.writes && is_shared(footprint.root);
+  });
 }
 
 llvm::SetVector<Value> Hazards::unsettled_tiles() const {

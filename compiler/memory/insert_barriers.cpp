@@ -128,7 +128,8 @@ class Analysis {
     for (const Queue queue : kCopyQueues)
       if (!hazards.is_idle(queue)) tile::AwaitOp::create(builder, role.getLoc(), queue, 0);
     // It must also outlive the stores of the other blocks of its point.
-    if (blocks_per_point(kernel_) > 1 && hazards.has_unsynchronized_stores()) tile::BarrierOp::create(builder, role.getLoc());
+    if (blocks_per_point(kernel_) > 1 && hazards.has_unsynchronized_stores())
+      tile::BarrierOp::create(builder, role.getLoc());
   }
 
  private:

@@ -1,5 +1,5 @@
-// Blocks start no faster than about one a nanosecond, and a multiprocessor holds half as many blocks as warps.
-// So points that need one warp each share a block, in which each has its own part of shared memory.
+// Blocks start no faster than about one a nanosecond, and a multiprocessor holds half as many blocks as
+// warps. So points that need one warp each share a block, in which each has its own part of shared memory.
 //
 //   tl.kernel {threads = 32}     ->     tl.kernel {threads = 32, points_per_block = 4}
 #include "compiler/analysis/channels.h"

@@ -44,7 +44,8 @@ Value permuted_bytes(Code& code, thread::PackOp pack) {
     llvm::append_range(places, llvm::seq(part.getIndex() * bytes, (part.getIndex() + 1) * bytes));
   }
   const auto pick = [&](Value low, Value high, std::array<uint64_t, 4> digits) -> Value {
-    return code.make<thread::PickBytesOp>(low, high, digits[0] | digits[1] << 4 | digits[2] << 8 | digits[3] << 12);
+    return code.make<thread::PickBytesOp>(low, high,
+                                          digits[0] | digits[1] << 4 | digits[2] << 8 | digits[3] << 12);
   };
   const llvm::SetVector<Value> sources(words.begin(), words.end());
   if (sources.size() <= 2) {

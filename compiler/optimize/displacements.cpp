@@ -18,11 +18,12 @@ class Splitter {
   // Either may be null.
   Parts split(Value value, int depth = 0) {
     constexpr int kDeepest = 12;
-    if (is_fixed(value)) return {{}, wide(value)};
+    if (thread::is_constant_when_unrolled(value)) return {{}, wide(value)};
     Operation* op = value.getDefiningOp();
     Parts parts;
     if (op == nullptr || depth == kDeepest) return {wide(value), {}};
-    if (isa<arith::ExtSIOp, arith::ExtUIOp>(op) && op->getOperand(0).getType().isInteger(32) && is_small(op->getOperand(0))) {
+    if (isa<arith::ExtSIOp, arith::ExtUIOp>(op) && op->getOperand(0).getType().isInteger(32) &&
+        is_small(op->getOperand(0))) {
       parts = split(op->getOperand(0), depth + 1);
     } else if (isa<arith::AddIOp>(op) && never_wraps(op)) {
       const Parts a = split(op->getOperand(0), depth + 1);
@@ -38,7 +39,9 @@ class Splitter {
   }
 
  private:
-  Value wide(Value value) { return value.getType().isInteger(64) ? value : Value(code_.integer(value).to_i64()); }
+  Value wide(Value value) {
+    return value.getType().isInteger(64) ? value : Value(code_.integer(value).to_i64());
+  }
   Value sum(Value a, Value b) { return a && b ? Value(code_.integer(a) + b) : a ? a : b; }
   bool is_small(Value value) { return ranges_.of(value).low >= 0 && ranges_.of(value).high < INT32_MAX; }
   bool never_wraps(Operation* op) {
@@ -46,18 +49,8 @@ class Splitter {
            (is_small(op->getResult(0)) && is_small(op->getOperand(0)) && is_small(op->getOperand(1)));
   }
 
-  bool is_fixed(Value value) {
-    if (const auto known = fixed_.find(value); known != fixed_.end()) return known->second;
-    Operation* op = value.getDefiningOp();
-    const scf::ForOp loop = scf::getForInductionVarOwner(value);
-    const bool fixed = op != nullptr ? isa<arith::ArithDialect>(op->getDialect()) && llvm::all_of(op->getOperands(), [&](Value operand) { return is_fixed(operand); })
-                                     : loop && thread::copies_of(loop) == 0;
-    return fixed_[value] = fixed;
-  }
-
   Code& code_;
   Ranges ranges_;
-  DenseMap<Value, bool> fixed_;
 };
 
 }  // namespace
@@ -67,15 +60,16 @@ DenseSet<Operation*> separate_displacements(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   Splitter splitter(code);
   kernel.walk([&](Operation* op) {
-    llvm::TypeSwitch<Operation*>(op).Case<thread::LoadGlobalOp, thread::StoreGlobalOp, thread::PrefetchOp>([&](auto access) {
-      code.location = op->getLoc();
-      code.setInsertionPoint(op);
-      const auto [varying, fixed] = splitter.split(access.getOffset());
-      if (!varying || !fixed) return;
-      const auto sum = code.make<arith::AddIOp>(varying, fixed);
-      sums.insert(sum);
-      access.getOffsetMutable().assign(sum->getResult(0));
-    });
+    llvm::TypeSwitch<Operation*>(op).Case<thread::LoadGlobalOp, thread::StoreGlobalOp, thread::PrefetchOp>(
+        [&](auto access) {
+          code.location = op->getLoc();
+          code.setInsertionPoint(op);
+          const auto [varying, fixed] = splitter.split(access.getOffset());
+          if (!varying || !fixed) return;
+          const auto sum = code.make<arith::AddIOp>(varying, fixed);
+          sums.insert(sum);
+          access.getOffsetMutable().assign(sum->getResult(0));
+        });
   });
   return sums;
 }

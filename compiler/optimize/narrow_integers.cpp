@@ -5,9 +5,9 @@
 //   %i = arith.extsi %x : i32 to i64          %j32 = arith.addi %x, %c8 overflow<nsw> : i32
 //   %j = arith.addi %i, %c8 : i64       ->    %j = arith.extsi %j32 : i32 to i64
 #include "compiler/analysis/ranges.h"
+#include "compiler/optimize/displacements.h"
 #include "compiler/optimize/reciprocals.h"
 #include "compiler/passes.h"
-#include "compiler/optimize/displacements.h"
 
 namespace tlc {
 namespace {

@@ -291,7 +291,8 @@ LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   kernel.getBody()->walk([&](Operation* op) { promote(code, op); });
   if (is_fast) rewrite_once(kernel, approximate_exp2, approximate_exp, divide_without_branches);
-  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs, permuted_bytes);
+  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs,
+               permuted_bytes);
   kernel.walk(reuse_halves);
   return success();
 }

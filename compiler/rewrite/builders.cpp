@@ -114,7 +114,8 @@ void redirect(Operation* scope, Value from, Value to) {
 Value magnitude_for(OpBuilder& builder, Location location, Reduction kind, Type element, Value value) {
   if (kind != Reduction::AbsSum && kind != Reduction::AbsMax) return value;
   if (isa<mlir::FloatType>(element)) return math::AbsFOp::create(builder, location, value);
-  return element.isSignlessInteger() && !element.isInteger(1) ? math::AbsIOp::create(builder, location, value) : value;
+  return element.isSignlessInteger() && !element.isInteger(1) ? math::AbsIOp::create(builder, location, value)
+                                                              : value;
 }
 
 Value combine(OpBuilder& builder, Location location, Reduction kind, Type element, Value a, Value b) {

@@ -30,7 +30,8 @@ void hoist_invariants(ParallelOp loop);
 // Makes every access inside `scope` to `from` go to `to`, a buffer of the same shape.
 void redirect(Operation* scope, Value from, Value to);
 
-// The term of a reduction for `value`, an element of type `element`: its magnitude, if the kind asks for that.
+// The term of a reduction for `value`, an element of type `element`: its magnitude, if the kind asks for
+// that.
 Value magnitude_for(OpBuilder& builder, Location location, Reduction kind, Type element, Value value);
 inline Reduction without_magnitude(Reduction kind) {
   return kind == Reduction::AbsSum ? Reduction::Sum : kind == Reduction::AbsMax ? Reduction::Max : kind;

@@ -1,5 +1,5 @@
-// A tile with a halo starts or ends between two vectors of its tensor, and so would be loaded in small pieces. If
-// only threads read it, it grows to whole vectors.
+// A tile with a halo starts or ends between two vectors of its tensor, and so would be loaded in small
+// pieces. If only threads read it, it grows to whole vectors.
 //
 //   tl.copy %U[128 n - 1] [130], %u       ->     tl.copy %U[128 n - 4] [136], %u
 //   tl.parallel { ... u(j + 1) }                 tl.parallel { ... u(j + 4) }
@@ -17,7 +17,8 @@ int64_t vector_of(Value tile) { return kVectorBytes / element_bytes(tile); }
 // How far into a vector the load starts.
 std::optional<int64_t> lead_of(tile::CopyOp load) {
   const View from(load.getSource());
-  if (!is_global(from.root) || from.is_whole() || from.gather || from.dims.back() != contiguous_dim(from.root) ||
+  if (!is_global(from.root) || from.is_whole() || from.gather ||
+      from.dims.back() != contiguous_dim(from.root) ||
       element_of(from.root) != element_of(load.getDestination()) || writes(kernel_of(load), from.root))
     return std::nullopt;
   Linear start = Linear::of(from.offsets[from.dims.back()]);
@@ -44,14 +45,16 @@ void widen(Value tile, int64_t lead) {
   for (Operation* user : tile.getUsers()) {
     OpBuilder builder(user);
     const auto moved = [&](Value index, int64_t by) {
-      return builder.createOrFold<arith::AddIOp>(user->getLoc(), index, tile::index_constant(builder, user->getLoc(), by));
+      return builder.createOrFold<arith::AddIOp>(user->getLoc(), index,
+                                                 tile::index_constant(builder, user->getLoc(), by));
     };
     if (auto load = dyn_cast<tile::CopyOp>(user)) {
       View from(load.getSource());
       SmallVector<int64_t> sizes(from.offsets.size());
       for (const auto [dim, extent] : llvm::zip_equal(from.dims, shape)) sizes[dim] = extent;
       from.offsets[from.dims.back()] = moved(from.offsets[from.dims.back()], -lead);
-      load.getSourceMutable().assign(tile::SliceOp::create(builder, user->getLoc(), from.root, from.offsets, sizes));
+      load.getSourceMutable().assign(
+          tile::SliceOp::create(builder, user->getLoc(), from.root, from.offsets, sizes));
     } else {
       user->setOperand(user->getNumOperands() - 1, moved(user->getOperands().back(), lead));
     }
@@ -64,7 +67,8 @@ LogicalResult align_halos(tile::KernelOp kernel, const Budget& budget) {
   constexpr int64_t kLeastVectors = 4;
   SmallVector<Claim> claims;
   for (const Value tile : kernel.getOps<tile::AllocOp>()) {
-    if (!is_shared(tile) || has_layout(tile) || shape_of(tile).back() < kLeastVectors * vector_of(tile)) continue;
+    if (!is_shared(tile) || has_layout(tile) || shape_of(tile).back() < kLeastVectors * vector_of(tile))
+      continue;
     const std::optional<int64_t> lead = common_lead(tile);
     if (!lead || (*lead == 0 && shape_of(tile).back() % vector_of(tile) == 0)) continue;
     claims.push_back({.change = [=](const mlir::IRMapping& to) { widen(to.lookupOrDefault(tile), *lead); },

@@ -1,16 +1,16 @@
-// Chooses how many threads share a kernel's tiles, unless the program or an annotated fragment says. Fragments
-// that are too large for a block are spread over a cluster.
+// Chooses how many threads share a kernel's tiles, unless the program or an annotated fragment says.
+// Fragments that are too large for a block are spread over a cluster.
+#include "compiler/analysis/accesses.h"
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/products.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/registers.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/passes.h"
-#include "compiler/analysis/ranges.h"
-#include "compiler/tile/remarks.h"
-#include "compiler/tile/placement.h"
-#include "compiler/analysis/accesses.h"
 #include "compiler/select/split_factors.h"
+#include "compiler/tile/placement.h"
+#include "compiler/tile/remarks.h"
 
 namespace tlc {
 namespace {
@@ -54,13 +54,15 @@ bool is_paced_by_shared_tiles(tile::KernelOp kernel) {
   for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
     if (is_shared(alloc)) bytes += alloc.getType().elements() * element_bytes(alloc);
   const int64_t many = int64_t{8} * target_of(kernel).multiprocessors;
-  return bytes > 0 && bytes <= kMostBytes && live_registers(kernel) == 0 && typical_blocks(kernel, many) > many;
+  return bytes > 0 && bytes <= kMostBytes && live_registers(kernel) == 0 &&
+         typical_blocks(kernel, many) > many;
 }
 
 // A small point keeps one warp busy, which will do if there are enough points to fill the GPU.
 bool suits_one_warp(tile::KernelOp kernel, int64_t largest_tile) {
   constexpr int64_t kElementsEach = 16;
-  const int64_t warps = int64_t{target_of(kernel).multiprocessors} * target_of(kernel).resident_threads / kWarpSize;
+  const int64_t warps =
+      int64_t{target_of(kernel).multiprocessors} * target_of(kernel).resident_threads / kWarpSize;
   return largest_tile <= kWarpSize * kElementsEach && typical_blocks(kernel, warps) > warps &&
          llvm::all_of(kernel.getGrid(), [](Value extent) { return Ranges::typical(extent).has_value(); });
 }
@@ -74,7 +76,8 @@ std::optional<StringRef> spread_obstacle(tile::KernelOp kernel) {
   for (tile::AtomicOp atomic : all_in<tile::AtomicOp>(kernel))
     if (is_shared(atomic.getBuffer())) return "the kernel has atomics on a shared tile";
   for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
-    if (is_fragment(alloc) && has_layout(alloc)) return "a fragment is annotated with the layout of one block";
+    if (is_fragment(alloc) && has_layout(alloc))
+      return "a fragment is annotated with the layout of one block";
   return std::nullopt;
 }
 
@@ -82,7 +85,8 @@ std::optional<StringRef> spread_obstacle(tile::KernelOp kernel) {
 int blocks_by_choice(tile::KernelOp kernel) {
   const int64_t live = live_registers(kernel);
   int blocks = 1;
-  if (kernel.getThreads() || kernel.getCluster() || live <= kRegistersEach * kMostWarpgroups * kWarpgroupSize ||
+  if (kernel.getThreads() || kernel.getCluster() ||
+      live <= kRegistersEach * kMostWarpgroups * kWarpgroupSize ||
       llvm::any_of(kernel.getOps<tile::AllocOp>(), [](Value tile) { return is_shared(tile); }))
     return blocks;
   while (blocks < kMaxClusterBlocks && live > kRegistersEach * 2 * kWarpgroupSize * blocks) blocks *= 2;
@@ -117,14 +121,17 @@ int default_threads(tile::KernelOp kernel) {
   int64_t rows = 0;
   int64_t columns = 0;
   kernel.walk([&](tile::GemmOp gemm) {
-    if (!suits_tensor_cores(gemm) && (!element_of(gemm.getA()).isF32() || split_obstacle(gemm))) return;
+    if (!suits_tensor_cores(gemm) &&
+        (!element_of(gemm.getA()).isF32() || split_obstacle(gemm, target_of(gemm))))
+      return;
     rows = std::gcd(rows, gemm.batches() * gemm.m());
     columns = std::max(columns, gemm.n());
   });
   if (suits_one_warp(kernel, largest_tile)) return kWarpSize;
   if (rows > 0) return threads_for_products(kernel, rows, columns);
   if (is_paced_by_shared_tiles(kernel)) return kWarpgroupSize;
-  return threads_for_elementwise(largest_tile / blocks_per_point(kernel), live_registers(kernel) / blocks_per_point(kernel));
+  return threads_for_elementwise(largest_tile / blocks_per_point(kernel),
+                                 live_registers(kernel) / blocks_per_point(kernel));
 }
 
 }  // namespace

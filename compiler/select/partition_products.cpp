@@ -115,7 +115,7 @@ bool needs_exchange(GemmOp gemm) {
 // shared memory anyway is read from there.
 void stage_operands(GemmOp gemm) {
   if (is_fragment(gemm.getA()) && (!gemm.getUnit() || !View(gemm.getA()).is_whole() ||
- shape_of(gemm.getA()).size() != shape_of(gemm.getC()).size())) {
+                                   shape_of(gemm.getA()).size() != shape_of(gemm.getC()).size())) {
     stage_in_shared(gemm, gemm.getAMutable());
   } else if (is_fragment(gemm.getA()) && needs_exchange(gemm)) {
     remark(gemm.getLoc(), "register_operands")

@@ -1,6 +1,6 @@
-// A product does not care in which order it takes its depth. In an accumulator a lane has columns 0, 1, 8 and 9 of
-// each 16, where a first factor of 8 bits needs four neighbours. If the second factor is turned on its way anyway,
-// both take the accumulator's order, and no element changes lanes.
+// A product does not care in which order it takes its depth. In an accumulator a lane has columns 0, 1, 8 and
+// 9 of each 16, where a first factor of 8 bits needs four neighbours. If the second factor is turned on its
+// way anyway, both take the accumulator's order, and no element changes lanes.
 //
 //   tl.copy %V[n], %v                  tl.parallel { v(k, d) = V(n + order(k), d) }
 //   tl.gemm %p, %v, %o by wgmma   ->   tl.parallel { p_reordered(i, k) = p(i, order(k)) }
@@ -24,9 +24,12 @@ Value order(OpBuilder& builder, Location location, Value k) {
   const auto bits = [&](int64_t mask) -> Value {
     return arith::AndIOp::create(builder, location, k, tile::index_constant(builder, location, mask));
   };
-  const Value up = arith::ShLIOp::create(builder, location, bits(2), tile::index_constant(builder, location, 2));
-  const Value down = arith::ShRSIOp::create(builder, location, bits(12), tile::index_constant(builder, location, 1));
-  return arith::AddIOp::create(builder, location, bits(~14), arith::AddIOp::create(builder, location, up, down));
+  const Value up =
+      arith::ShLIOp::create(builder, location, bits(2), tile::index_constant(builder, location, 2));
+  const Value down =
+      arith::ShRSIOp::create(builder, location, bits(12), tile::index_constant(builder, location, 1));
+  return arith::AddIOp::create(builder, location, bits(~14),
+                               arith::AddIOp::create(builder, location, up, down));
 }
 
 Operation* build_reordering(OpBuilder& builder, Location location, Value source, Value destination, int dim) {
@@ -34,13 +37,15 @@ Operation* build_reordering(OpBuilder& builder, Location location, Value source,
   return tile::build_parallel(builder, location, from.shape, [&](ValueRange indices) {
     SmallVector<Value> at = indices;
     at[dim] = order(builder, location, at[dim]);
-    tile::store_element(builder, location, tile::load_element(builder, location, source, at), destination, indices);
+    tile::store_element(builder, location, tile::load_element(builder, location, source, at), destination,
+                        indices);
   });
 }
 
 bool comes_from_accumulator(Value fragment) {
   const auto is_accumulator = [](const Access& access) {
-    return llvm::any_of(accesses_to(access.root), [](const Access& use) { return use.writes && isa<GemmOp>(use.op); });
+    return llvm::any_of(accesses_to(access.root),
+                        [](const Access& use) { return use.writes && isa<GemmOp>(use.op); });
   };
   return llvm::all_of(accesses_to(fragment), [&](const Access& access) {
     Operation* statement = isa<tile::StoreOp>(access.op) ? access.op->getParentOp() : access.op;
@@ -50,9 +55,9 @@ bool comes_from_accumulator(Value fragment) {
 
 bool suits(GemmOp gemm) {
   const Value b = gemm.getB();
-  if (!tile::is_asynchronous_product(gemm) || element_bytes(b) != 1 || shape_of(gemm.getC()).size() != 2 || gemm.getTransposeA() ||
-      !is_fragment(gemm.getA()) || !View(gemm.getA()).is_whole() || !View(b).is_whole() || has_layout(b) ||
-      !comes_from_accumulator(gemm.getA()))
+  if (!tile::is_asynchronous_product(gemm) || element_bytes(b) != 1 || shape_of(gemm.getC()).size() != 2 ||
+      gemm.getTransposeA() || !is_fragment(gemm.getA()) || !View(gemm.getA()).is_whole() ||
+      !View(b).is_whole() || has_layout(b) || !comes_from_accumulator(gemm.getA()))
     return false;
   return llvm::all_of(b.getUsers(), [&](Operation* user) {
     auto load = dyn_cast<tile::CopyOp>(user);
@@ -68,7 +73,8 @@ void reorder(GemmOp gemm) {
     auto load = dyn_cast<tile::CopyOp>(user);
     if (!load) continue;
     OpBuilder builder(load);
-    place_like(build_reordering(builder, load.getLoc(), load.getSource(), gemm.getB(), depth_dim_of_b(gemm)), load);
+    place_like(build_reordering(builder, load.getLoc(), load.getSource(), gemm.getB(), depth_dim_of_b(gemm)),
+               load);
     load.erase();
   }
   const Value reordered = tile::allocate_like(gemm, gemm.getA(), tile::Space::Fragment, "_reordered");

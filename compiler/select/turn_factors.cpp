@@ -24,7 +24,8 @@ void turn(tile::GemmOp gemm) {
     if (!runs_across(operand)) continue;
     mlir::OpOperand& factor = operand.is_a ? gemm.getAMutable() : gemm.getBMutable();
     const Value turned = tile::allocate_like(gemm, factor.get(), tile::Space::Shared, "_turned");
-    const auto depth_dim = static_cast<int>(llvm::find(operand.view.dims, operand.depth_dim) - operand.view.dims.begin());
+    const auto depth_dim =
+        static_cast<int>(llvm::find(operand.view.dims, operand.depth_dim) - operand.view.dims.begin());
     set_layout(turned, swizzled_layout(shape_of(turned), element_bytes(turned), depth_dim),
                "lines run along the depth of a product");
     OpBuilder builder(gemm);
@@ -38,7 +39,8 @@ void turn(tile::GemmOp gemm) {
 LogicalResult turn_factors(tile::KernelOp kernel, const Budget& budget) {
   SmallVector<Claim> claims;
   for (const tile::GemmOp gemm : all_in<tile::GemmOp>(kernel)) {
-    if (!tile::is_asynchronous_product(gemm) || can_transpose(gemm) || llvm::none_of(shared_operands(gemm), runs_across))
+    if (!tile::is_asynchronous_product(gemm) || can_transpose(gemm) ||
+        llvm::none_of(shared_operands(gemm), runs_across))
       continue;
     claims.push_back({.change = [=](const mlir::IRMapping& to) { turn(mapped(to, gemm)); },
                       .location = gemm->getLoc(),

@@ -35,7 +35,9 @@ RegisterPlan plan_registers(int consumer_threads, Producer producer, int blocks_
     };
     const bool is_tight =
         producer == Producer::Tma && accumulators + kScratchRegisters + kRegisterGranule >= beside(least);
-    const int consumer = beside(is_tight ? kFewestRegisters : least);
+    const bool has_room =
+        producer == Producer::Turning && accumulators + 2 * kScratchRegisters <= beside(kTurningRegisters);
+    const int consumer = beside(is_tight ? kFewestRegisters : has_room ? kTurningRegisters : least);
     if (consumer > entry)
       return {kWarpgroupSize, entry, consumer,
               round_down((pool - consumer * consumer_threads) / kWarpgroupSize)};

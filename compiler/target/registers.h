@@ -12,7 +12,11 @@ enum class Producer : uint8_t {
   None,
   Tma,      // one thread issues every load
   Threads,  // a warpgroup moves some of the data itself
+  Turning,  // and turns blocks of bytes in its registers
 };
+
+// With these a producer turns 128 bytes at a time, and else 64.
+inline constexpr int kTurningRegisters = 104;
 
 struct RegisterPlan {
   int producer_threads;

@@ -19,6 +19,21 @@ void ThreadDialect::initialize() {
       >();
 }
 
+bool is_constant_when_unrolled(Value value) {
+  llvm::SetVector<Value> seen;
+  seen.insert(value);
+  for (size_t next = 0; next < seen.size(); ++next) {
+    if (Operation* op = seen[next].getDefiningOp()) {
+      if (!isa<arith::ArithDialect>(op->getDialect())) return false;
+      seen.insert(op->operand_begin(), op->operand_end());
+    } else if (const scf::ForOp loop = scf::getForInductionVarOwner(seen[next]);
+               !loop || copies_of(loop) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
 LogicalResult ThreadDialect::verifyOperationAttribute(Operation* op, mlir::NamedAttribute attribute) {
   const auto count = dyn_cast<mlir::IntegerAttr>(attribute.getValue());
   const bool is_valid = attribute.getName() == kUnroll

@@ -22,4 +22,6 @@ inline int64_t copies_of(Operation* loop) {
   return count ? count.getInt() : 1;
 }
 
+bool is_constant_when_unrolled(Value value);
+
 }  // namespace tlc::thread

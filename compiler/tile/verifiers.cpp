@@ -231,7 +231,8 @@ LogicalResult AllocOp::verify() {
   if (auto offset = getOffsetAttr(); offset && offset.getInt() < 0)
     return reject(*this, "'{}' has a negative offset", getName().str());
   const Space space = getType().getSpace();
-  if ((getMulticast() && space != Space::Channel) || ((getExchanged() || getPosted()) && space != Space::Shared) ||
+  if ((getMulticast() && space != Space::Channel) ||
+      ((getExchanged() || getPosted()) && space != Space::Shared) ||
       (getOutlivesPoint() && is_shared_memory(space)))
     return emitOpError("has an attribute of another space");
   if (getLayoutAttr() && is_tile(getResult()))
@@ -376,7 +377,8 @@ LogicalResult GemmOp::verify() {
   for (const Value factor : {getA(), getB()}) {
     const ArrayRef<int64_t> batch = buffer_type(factor).getShape().drop_back(2);
     if (!batch.empty() && batch != batch_shape()) {
-      return reject(*this, "gemm: {} must have the leading dimensions of {}, or none", label(factor), label(getC()));
+      return reject(*this, "gemm: {} must have the leading dimensions of {}, or none", label(factor),
+                    label(getC()));
     }
   }
   if (space_of(getC()) != Space::Fragment)
@@ -386,7 +388,8 @@ LogicalResult GemmOp::verify() {
 
   const Type element = getA().getType().getElement();
   const Type other = getB().getType().getElement();
-  if (element != other && !(is_fp8(element) && is_fp8(other)) && !(element.isInteger(8) && other.isInteger(8))) {
+  if (element != other && !(is_fp8(element) && is_fp8(other)) &&
+      !(element.isInteger(8) && other.isInteger(8))) {
     return reject(*this,
                   "the factors of gemm differ in type: {} and {}; copy one to a tile of the other's type",
                   label(getA()), label(getB()));

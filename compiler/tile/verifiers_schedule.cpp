@@ -1,10 +1,10 @@
 // What the operations that the compiler adds demand: of their operands, of the role that runs them, and of
 // the kernel's phase.
+#include "compiler/layout/routes.h"
 #include "compiler/target/target.h"
 #include "compiler/tile/phases.h"
 #include "compiler/tile/schedule_ops.h"
 #include "compiler/tile/verifiers.h"
-#include "compiler/layout/routes.h"
 
 namespace tlc::tile {
 namespace {
@@ -204,8 +204,9 @@ LogicalResult PartialReduceOp::verify() {
   const auto suits = [&](size_t dim) { return dim == getAxis() || from[dim] == to[dim] || to[dim] == 1; };
   return among_consumers(*this, Phase::Decomposed)
       .on_whole_tile()
-      .that(getAxis() < from.size() && from.size() == to.size() && llvm::all_of(llvm::seq(from.size()), suits),
-            "needs shapes that differ only along its axis");
+      .that(
+          getAxis() < from.size() && from.size() == to.size() && llvm::all_of(llvm::seq(from.size()), suits),
+          "needs shapes that differ only along its axis");
 }
 
 LogicalResult PrefetchOp::verify() {

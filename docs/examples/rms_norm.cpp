@@ -29,7 +29,8 @@ Program rms_norm(Parameters& parameters) {
   auto sum = alloc_fragment(f32, {rows});
   clear(sum);
   for (const Expr n : serial(pieces)) {
-    for (auto [i, j] : parallel(rows, width)) h(i, j) = X(m * rows + i, n * width + j) + Residual(m * rows + i, n * width + j);
+    for (auto [i, j] : parallel(rows, width))
+      h(i, j) = X(m * rows + i, n * width + j) + Residual(m * rows + i, n * width + j);
     copy(h, H(block(m, rows), block(n, width)));
     const auto square = [&](const Expr& i, const Expr& j) { return cast(f32, h(i, j)) * h(i, j); };
     reduce_sum(computed(f32, {rows, width}, square), sum, 1, {.clear = false});
@@ -39,7 +40,8 @@ Program rms_norm(Parameters& parameters) {
     const Expr n = pieces - 1 - done;
     when(done > 0, [&] { copy(H(block(m, rows), block(n, width)), h); });
     for (auto [i, j] : parallel(rows, width))
-      Y(m * rows + i, n * width + j) = h(i, j) * rsqrt(sum(i) * (1.0 / static_cast<double>(N)) + eps) * Weight(n * width + j);
+      Y(m * rows + i, n * width + j) =
+          h(i, j) * rsqrt(sum(i) * (1.0 / static_cast<double>(N)) + eps) * Weight(n * width + j);
   }
   return k.finish();
 }

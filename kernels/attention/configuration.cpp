@@ -37,7 +37,8 @@ std::pair<int64_t, int64_t> default_tiles(const AttentionConfig& config) {
   // A second loop over the keys, for `probs`, keeps q in shared memory beside both k and v.
   if (config.arguments.probs && depth + width > 320 && has_little_shared_memory(config.arch))
     return config.dtype == f32 ? std::pair(32, 16) : std::pair(64, 32);
-  if (config.dtype == f32 && config.arch == "sm_90a" && std::max(depth, width) <= 128) return {128, std::max(depth, width) > 64 ? 32 : 64};
+  if (config.dtype == f32 && config.arch == "sm_90a" && std::max(depth, width) <= 128)
+    return {128, std::max(depth, width) > 64 ? 32 : 64};
   if (config.dtype == f32) return {std::max(depth, width) > 128 ? 32 : 64, 32};
   if (config.arch != "sm_90a") return {128, 64};
   if (wants_small_blocks(config)) return {64, 64};

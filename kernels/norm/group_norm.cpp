@@ -29,7 +29,8 @@ RowShape row_shape(const GroupNormConfig& config) {
     throw Error(fmt::format("group_norm: groups is {}, which does not divide the {} channels of x",
                             config.groups, shape[1]));
   }
-  return row_shape(config.dtype, shape[1] / config.groups, shape.size(), [&](size_t axis) { return shape[axis]; });
+  return row_shape(config.dtype, shape[1] / config.groups, shape.size(),
+                   [&](size_t axis) { return shape[axis]; });
 }
 
 }  // namespace

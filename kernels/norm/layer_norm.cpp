@@ -41,7 +41,8 @@ Program build(const NormKind& kind, const LayerNormConfig& config) {
     for (const bool is_inner : in_row) place.element.push_back(*next.at(is_inner ? 1 : 0)++);
     return place;
   };
-  const Tiling tiling = {{product_of(outer), shape.lines, shape.width, locate}, tile, grid_for(tile, shape, config.grid)};
+  const Tiling tiling = {
+      {product_of(outer), shape.lines, shape.width, locate}, tile, grid_for(tile, shape, config.grid)};
   const std::optional<Buffer> none;
   if (kind.is_backward) {
     differentiate(k, tiling,
@@ -76,14 +77,14 @@ std::vector<bool> row_axes(const NormKind& kind, const LayerNormConfig& config) 
     in_row[previous = axis] = true;
   }
   if (config.axes.empty() || std::ranges::count(in_row, true) != std::ssize(config.axes)) {
-    throw Error(fmt::format("{}: axes is [{}]; it must name some of the {} axes of x, in rising order", kind.name,
-                            fmt::join(config.axes, ", "), rank));
+    throw Error(fmt::format("{}: axes is [{}]; it must name some of the {} axes of x, in rising order",
+                            kind.name, fmt::join(config.axes, ", "), rank));
   }
   return in_row;
 }
 
 RowShape row_shape(const NormKind& kind, const LayerNormConfig& config) {
-  RowShape rows{.dtype = config.dtype, .is_backward = kind.is_backward};
+  RowShape rows{.dtype = config.dtype, .sums = !kind.is_backward ? 0 : kind.has_mean ? 2 : 1};
   const std::vector<bool> in_row = row_axes(kind, config);
   for (size_t axis = 0; axis < in_row.size(); ++axis) {
     if (!in_row[axis]) continue;

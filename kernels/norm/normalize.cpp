@@ -16,8 +16,8 @@ Expr declare_eps(Kernel& k) {
   return eps;
 }
 
-// The mean and the variance of each row of tile `m`. Both come from one pass, which sums the deviations from a
-// guess at the mean.
+// The mean and the variance of each row of tile `m`. Both come from one pass, which sums the deviations from
+// a guess at the mean.
 struct Moments {
   Moments(const Tiling& tiling, const Expr& m, bool has_mean)
       : tiling(tiling),
@@ -29,7 +29,9 @@ struct Moments {
 
   [[nodiscard]] Expr shift(const Expr& r) const { return has_mean ? sum(r) * tiling.share() : Expr(0.0); }
   [[nodiscard]] Expr mean(const Expr& r) const { return has_mean ? guess(r) + shift(r) : Expr(0.0); }
-  [[nodiscard]] Expr variance(const Expr& r) const { return max(squares(r) * tiling.share() - shift(r) * shift(r), 0); }
+  [[nodiscard]] Expr variance(const Expr& r) const {
+    return max(squares(r) * tiling.share() - shift(r) * shift(r), 0);
+  }
 
   // `pass` goes through the parts of the rows, and calls `add` for each.
   void find(const Reader& read, const std::function<void()>& pass) const {
@@ -52,7 +54,9 @@ struct Moments {
     add_up();
     // A guess that is this far off costs the variance four bits.
     auto is_off = alloc_fragment(i32, {1}, "is_off");
-    reduce_max(computed(i32, {tiling.tile.rows}, [&](const Expr& r) { return shift(r) * shift(r) > 15 * variance(r); }), is_off, 0);
+    reduce_max(computed(i32, {tiling.tile.rows},
+                        [&](const Expr& r) { return shift(r) * shift(r) > 15 * variance(r); }),
+               is_off, 0);
     when_rare(is_off(0) != 0, [&] {
       for (const Expr r : parallel(tiling.tile.rows)) guess(r) = mean(r);
       add_up();
@@ -60,12 +64,15 @@ struct Moments {
   }
 
   // `also` gets each deviation, in the same loop.
-  void add(const Expr& part, const Buffer& x, const std::function<void(const Spot&, const Expr&)>& also = nullptr) const {
+  void add(const Expr& part, const Buffer& x,
+           const std::function<void(const Spot&, const Expr&)>& also = nullptr) const {
     const Buffer terms = tiling.fragment(f32, "terms");
     const Buffer square_terms = tiling.fragment(f32, "square_terms");
     tiling.each(m, part, [&](const Spot& at) {
       const Expr value = cast(f32, x.element(at.held));
-      const Expr term = has_mean ? if_then_else(at.is_in_row, value - guess(at.row), 0) : value;
+      // Past the end of a row x is 0, and so must the term be. Each factor is shared by many elements.
+      const Expr term =
+          has_mean ? value - cast(f32, at.has_line) * if_then_else(at.has_column, guess(at.row), 0) : value;
       if (also) also(at, term);
       if (has_mean) terms.element(at.held) = term;
       square_terms.element(at.held) = term * term;
@@ -81,7 +88,8 @@ struct Moments {
 };
 
 // The way back starts with the part that is still loaded, and finds the next ones in L2.
-void go_back(const Tiling& tiling, const std::function<void(const Expr&)>& load, const std::function<void(const Expr&)>& use) {
+void go_back(const Tiling& tiling, const std::function<void(const Expr&)>& load,
+             const std::function<void(const Expr&)>& use) {
   for (const Expr done : serial(tiling.parts())) {
     const Expr part = tiling.parts() - 1 - done;
     when(done > 0 || !tiling.tile.in_registers, [&] { load(part); });
@@ -109,10 +117,17 @@ void normalize(Kernel& k, const Tiling& tiling, const NormTensors& t) {
       moments.add(part, x);
     }
   });
+  const Buffer mean = tiling.for_each_row("mean");
+  const Buffer scale = tiling.for_each_row("scale");
+  for (const Expr r : parallel(tiling.tile.rows)) {
+    mean(r) = moments.mean(r);
+    scale(r) = rsqrt(moments.variance(r) + eps);
+  }
   go_back(tiling, load, [&](const Expr& part) {
     tiling.each(m, part, [&](const Spot& at) {
-      const Expr normal = (x.element(at.held) - moments.mean(at.row)) * rsqrt(moments.variance(at.row) + eps);
-      t.y.element(at.element) = t.beta ? normal * t.gamma.element(at.weight) + t.beta->element(at.weight) : normal * t.gamma.element(at.weight);
+      const Expr normal = (x.element(at.held) - mean(at.row)) * scale(at.row);
+      t.y.element(at.element) = t.beta ? normal * t.gamma.element(at.weight) + t.beta->element(at.weight)
+                                       : normal * t.gamma.element(at.weight);
       if (t.h) t.h->element(at.element) = x.element(at.held);
     });
   });
@@ -128,7 +143,8 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
   const bool has_parts = !fits(tile, t.gamma.shape());
   std::vector<Buffer> results = {t.d_gamma};
   if (t.d_beta) results.push_back(*t.d_beta);
-  const Buffer partial = k.workspace("partial", f32, {std::ssize(results), points, rows.lines, rows.width}, {.zeroed = has_parts});
+  const Buffer partial = k.workspace("partial", f32, {std::ssize(results), points, rows.lines, rows.width},
+                                     {.zeroed = has_parts});
 
   const Expr point = k.grid(points, grid);
   const Buffer x = tiling.fragment(t.x.dtype(), "x_tile");
@@ -139,7 +155,8 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
     for (int64_t which = 0; which < std::ssize(sums); ++which) {
       const Buffer total = alloc_fragment(f32, {tile.lines, tile.columns}, "total");
       const Expr across = ceildiv(rows.width, tile.columns);
-      const Buffer place = partial(which, point, block(part / across, tile.lines), block(part % across, tile.columns));
+      const Buffer place =
+          partial(which, point, block(part / across, tile.lines), block(part % across, tile.columns));
       if (has_parts) copy(place, total);
       reduce_sum(sums[which], total, 0, {.clear = !has_parts});
       copy(total, place);
@@ -155,27 +172,30 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
         d_y.element(at.held) = t.d_y.element(at.element);
       });
     };
-    const auto g = [&](const Spot& at) { return cast(f32, d_y.element(at.held)) * t.gamma.element(at.weight); };
+    const auto g = [&](const Spot& at) {
+      return cast(f32, d_y.element(at.held)) * t.gamma.element(at.weight);
+    };
 
     const Moments moments(tiling, m, t.d_beta.has_value());
     const Buffer g_sum = tiling.for_each_row("g_sum");
     const Buffer product_sum = tiling.for_each_row("product_sum");
-    moments.find([&](const Index& at) -> Expr { return t.x.element(at); }, [&] {
-      clear(g_sum);
-      clear(product_sum);
-      for (const Expr part : serial(tiling.parts())) {
-        load(part);
-        const Buffer g_terms = tiling.fragment(f32, "g_terms");
-        const Buffer products = tiling.fragment(f32, "products");
-        moments.add(part, x, [&](const Spot& at, const Expr& deviation) {
-          const Expr term = g(at);
-          if (t.d_beta) g_terms.element(at.held) = term;
-          products.element(at.held) = term * deviation;
-        });
-        if (t.d_beta) reduce_sum(g_terms, g_sum, {1, 2}, {.clear = false});
-        reduce_sum(products, product_sum, {1, 2}, {.clear = false});
-      }
-    });
+    moments.find([&](const Index& at) -> Expr { return t.x.element(at); },
+                 [&] {
+                   clear(g_sum);
+                   clear(product_sum);
+                   for (const Expr part : serial(tiling.parts())) {
+                     load(part);
+                     const Buffer g_terms = tiling.fragment(f32, "g_terms");
+                     const Buffer products = tiling.fragment(f32, "products");
+                     moments.add(part, x, [&](const Spot& at, const Expr& deviation) {
+                       const Expr term = g(at);
+                       if (t.d_beta) g_terms.element(at.held) = term;
+                       products.element(at.held) = term * deviation;
+                     });
+                     if (t.d_beta) reduce_sum(g_terms, g_sum, {1, 2}, {.clear = false});
+                     reduce_sum(products, product_sum, {1, 2}, {.clear = false});
+                   }
+                 });
     go_back(tiling, load, [&](const Expr& part) {
       tiling.each(m, part, [&](const Spot& at) {
         const Expr r = at.row;
@@ -201,7 +221,8 @@ void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
   reduce_sum(terms, total, 0);
   for (int64_t result = 0; result < std::ssize(results); ++result) {
     when(which == result, [&] {
-      for (const Expr j : parallel(columns)) results[result].element(rows.locate(0, line, n * columns + j).weight) = total(j);
+      for (const Expr j : parallel(columns))
+        results[result].element(rows.locate(0, line, n * columns + j).weight) = total(j);
     });
   }
 }

@@ -1,4 +1,5 @@
-// The rows of a norm, which each program finds in x in its own way, and the tile that a grid point has of them.
+// The rows of a norm, which each program finds in x in its own way, and the tile that a grid point has of
+// them.
 #pragma once
 
 #include <functional>
@@ -24,19 +25,23 @@ struct Rows {
 struct Spot : Rows::Place {
   Expr row;  // of the tile
   Index held;
-  Expr is_in_row;
+  Expr has_line, has_column;  // whether the row reaches that far
 };
 
 // A row that is longer than the tile has several parts, which the tile holds in turn.
 struct Tiling {
   [[nodiscard]] Expr row_tiles() const { return ceildiv(rows.count, tile.rows); }
-  [[nodiscard]] Expr parts() const { return ceildiv(rows.lines, tile.lines) * ceildiv(rows.width, tile.columns); }
+  [[nodiscard]] Expr parts() const {
+    return ceildiv(rows.lines, tile.lines) * ceildiv(rows.width, tile.columns);
+  }
   [[nodiscard]] Expr share() const { return 1 / cast(f32, rows.lines * rows.width); }
 
   [[nodiscard]] Buffer fragment(DType dtype, const std::string& name) const {
     return alloc_fragment(dtype, {tile.rows, tile.lines, tile.columns}, name);
   }
-  [[nodiscard]] Buffer for_each_row(const std::string& name) const { return alloc_fragment(f32, {tile.rows}, name); }
+  [[nodiscard]] Buffer for_each_row(const std::string& name) const {
+    return alloc_fragment(f32, {tile.rows}, name);
+  }
 
   // A parallel loop over one part of the rows of tile `m`.
   void each(const Expr& m, const Expr& part, const std::function<void(const Spot&)>& body) const {
@@ -44,7 +49,11 @@ struct Tiling {
     for (auto [r, i, j] : parallel(tile.rows, tile.lines, tile.columns)) {
       const Expr line = part / across * tile.lines + i;
       const Expr column = part % across * tile.columns + j;
-      body({rows.locate(m * tile.rows + r, line, column), r, {r, i, j}, line < rows.lines && column < rows.width});
+      body({rows.locate(m * tile.rows + r, line, column),
+            r,
+            {r, i, j},
+            line < rows.lines,
+            column < rows.width});
     }
   }
 

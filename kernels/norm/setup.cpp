@@ -17,18 +17,29 @@ constexpr int64_t kLargestCluster = 8;
 
 // The bytes are those of x.
 struct Budget {
-  Budget(const RowShape& shape, const std::string& arch)
-      : thread_bytes(shape.is_backward ? 32 : 64), split(arch == "sm_90a") {}
+  Budget(const RowShape& shape, const std::string& arch) : split(arch == "sm_90a") {
+    if (shape.is_typical) thread_bytes = 240;
+    if (shape.sums == 0) return;
+    // The sums take most of the registers, so a row is spread as thinly as it can be.
+    const int64_t row_bytes =
+        saturated_product(saturated_product(shape.lines, shape.width), dtype_bytes(shape.dtype));
+    if (split)
+      block_bytes =
+          std::max<int64_t>(power_of_two_for(ceildiv(row_bytes, kLargestCluster), block_bytes), 8192);
+    if (row_bytes <= 8192) thread_bytes = 32;
+    in_registers = shape.sums == 1 || std::min(row_bytes, block_bytes) <= 16384;
+  }
 
   int64_t block_bytes = 32768;
-  int64_t thread_bytes;
+  int64_t thread_bytes = 64;
   bool split;
   bool in_registers = true;
-  int64_t rows = 1, most_threads = 256;
 };
 
 // The size of the fewest equal pieces of `total` that are no larger than `most`.
-int64_t even_piece(int64_t total, int64_t most) { return ceildiv(total, ceildiv(total, std::max<int64_t>(most, 1))); }
+int64_t even_piece(int64_t total, int64_t most) {
+  return ceildiv(total, ceildiv(total, std::max<int64_t>(most, 1)));
+}
 
 NormTile tile_within(const RowShape& shape, const Budget& budget) {
   const int64_t bytes = dtype_bytes(shape.dtype);
@@ -39,23 +50,31 @@ NormTile tile_within(const RowShape& shape, const Budget& budget) {
   NormTile tile{.columns = even_piece(width, most), .in_registers = budget.in_registers};
   // Eight lanes fill a line of the cache.
   if (shape.is_typical || tile.columns < width)
-    tile.columns = round_up(tile.columns, power_of_two_for(tile.columns, 8 * std::gcd(width, kVectorBytes / bytes)));
+    tile.columns = round_up(tile.columns, power_of_two_for(tile.columns, 8 * kVectorBytes / bytes));
   tile.lines = even_piece(lines, most / tile.columns);
   // Blocks start no faster than about one a nanosecond, so short rows share one.
   constexpr int64_t kLeastThreads = 128;
+  constexpr int64_t kMostThreads = 256;
   const int64_t row_bytes = tile.lines * tile.columns * bytes;
-  const int64_t threads = power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * budget.most_threads);
-  tile.rows = std::max<int64_t>(kLeastThreads / std::max(threads, ceildiv(budget.thread_bytes, 2 * row_bytes)), budget.rows);
-  tile.blocks = static_cast<int>(power_of_two_for(ceildiv(tile.rows * row_bytes, budget.block_bytes), most_blocks));
-  tile.threads = static_cast<int>(std::clamp(tile.rows * threads / tile.blocks, kWarp, budget.most_threads));
+  const int64_t threads =
+      power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * kMostThreads);
+  tile.rows =
+      std::max<int64_t>(kLeastThreads / std::max(threads, ceildiv(budget.thread_bytes, 2 * row_bytes)), 1);
+  tile.blocks =
+      static_cast<int>(power_of_two_for(ceildiv(tile.rows * row_bytes, budget.block_bytes), most_blocks));
+  tile.threads =
+      static_cast<int>(round_up(std::clamp(tile.rows * threads / tile.blocks, kWarp, kMostThreads), kWarp));
   return tile;
 }
 
 }  // namespace
 
-NormTile norm_tile(const RowShape& shape, const std::string& arch) { return tile_within(shape, {shape, arch}); }
+NormTile norm_tile(const RowShape& shape, const std::string& arch) {
+  return tile_within(shape, {shape, arch});
+}
 
-NormTile read_norm_tile(Parameters& parameters, const RowShape& shape, const std::function<RowShape(const CallInfo&)>& of_call) {
+NormTile read_norm_tile(Parameters& parameters, const RowShape& shape,
+                        const std::function<RowShape(const CallInfo&)>& of_call) {
   const auto bytes = [&](const char* name, int64_t fallback) {
     constexpr int64_t kMostBytes = 196608;
     const int64_t value = parameters.integer(name, fallback);
@@ -66,8 +85,6 @@ NormTile read_norm_tile(Parameters& parameters, const RowShape& shape, const std
   Budget budget(shape, parameters.arch());
   budget.block_bytes = bytes("block_bytes", budget.block_bytes);
   budget.thread_bytes = bytes("thread_bytes", budget.thread_bytes);
-  budget.rows = parameters.integer("rows", 1);
-  budget.most_threads = parameters.integer("most_threads", 256);
   budget.split = parameters.flag("split", budget.split);
   budget.in_registers = parameters.flag("in_registers", budget.in_registers);
   parameters.candidates("block_bytes", {16384, 32768, 65536});
@@ -83,14 +100,15 @@ NormTile read_norm_tile(Parameters& parameters, const RowShape& shape, const std
 
 GridOptions grid_for(const NormTile& tile, const RowShape& shape, GridOptions grid) {
   constexpr int64_t kRegisterFile = 65536;
-  const int64_t kScratchRegisters = shape.is_backward ? 48 : shape.is_typical ? 32 : 40;
   if (grid.threads == 0) grid.threads = tile.threads;
   if (grid.blocks_per_point == 0) grid.blocks_per_point = tile.blocks;
   // Left alone, ptxas spends the registers of other blocks on loading gamma and beta early.
-  const int64_t bytes = shape.is_backward ? 2 * (dtype_bytes(shape.dtype) + 4) : dtype_bytes(shape.dtype);
+  const int64_t bytes = shape.sums > 0 ? 2 * (dtype_bytes(shape.dtype) + 4) : dtype_bytes(shape.dtype);
   const int64_t held = tile.rows * tile.lines * tile.columns * bytes / 4 / std::max(grid.blocks_per_point, 1);
+  const int64_t scratch =
+      shape.is_typical ? std::max(40 * grid.threads, 6144) : (shape.sums > 0 ? 48 : 40) * grid.threads;
   if (grid.blocks_per_sm == 0)
-    grid.blocks_per_sm = static_cast<int>(std::clamp<int64_t>(kRegisterFile / (held + kScratchRegisters * grid.threads), 1, 16));
+    grid.blocks_per_sm = static_cast<int>(std::clamp<int64_t>(kRegisterFile / (held + scratch), 1, 16));
   return grid;
 }
 
@@ -101,7 +119,8 @@ int64_t resident_points(const GridOptions& grid) {
 }
 
 bool fits(const NormTile& tile, const std::vector<int64_t>& extents) {
-  return extents.back() <= tile.columns && std::reduce(extents.begin(), extents.end() - 1, int64_t{1}, saturated_product) <= tile.lines;
+  return extents.back() <= tile.columns &&
+         std::reduce(extents.begin(), extents.end() - 1, int64_t{1}, saturated_product) <= tile.lines;
 }
 
 std::optional<int64_t> extent_of_x(const CallInfo& call, size_t axis) {

@@ -12,7 +12,7 @@ struct RowShape {
   int64_t lines = 1;
   int64_t width = 1;
   bool is_typical = false;  // the sizes are bound at launch, and so are rounded
-  bool is_backward = false;
+  int sums = 0;             // of the backward pass, for each element: d_gamma, and perhaps d_beta
 };
 
 NormTile norm_tile(const RowShape& shape, const std::string& arch);

@@ -19,7 +19,8 @@ class Applying : public OnDevice {
   using Body = std::function<void(const Buffer& from, const Buffer& to)>;
 
   // Runs `body` between two fragments.
-  static Numbers applied(const HostTensor& x, DType dtype, const Shape& shape, const Body& body, const GridOptions& options = {}) {
+  static Numbers applied(const HostTensor& x, DType dtype, const Shape& shape, const Body& body,
+                         const GridOptions& options = {}) {
     const Shape given(x.shape().begin(), x.shape().end());
     Kernel k("algorithm");
     auto X = k.input("x", x.dtype(), {given.begin(), given.end()});

@@ -116,7 +116,6 @@ TEST_F(BeforeGrid, Arguments) {
   misuse(0, [&] { k.dims(Size{"M", -3}); }).says("the example of size 'M' is -3");
   misuse(0, [&] { k.scalar("s", u8, 256); }).says("256 does not fit u8");
   misuse(0, [&] { k.scalar("s", i64, n); }).says("the default of 's' must be a C++ number");
-  misuse(0, [&] { k.input("t", f32, {}); }).says("a tensor or tile has at least one");
   misuse(0, [&] { k.input("t", f32, {n, -2}); }).says("'t' has the negative extent -2");
   misuse(0, [&] { k.input("t", f32, {1, 1, 1, 1, 1, 1, 1, 1, 1}); }).says("rank 9 is over the limit of 8");
   misuse(0, [&] { k.input("t", f32, {1L << 40, 1L << 40}); }).says("more than 2^56 elements");

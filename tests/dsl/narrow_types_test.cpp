@@ -108,8 +108,7 @@ TEST_P(NarrowTypes, ProductsOnTensorCores) {
       program.run({a, b, c});
       EXPECT_EQ(c.values(), want) << dtype_name(dtype) << " x " << form.columns << " " << form.along_depth;
       if (GetParam() != Device::sim) continue;
-      EXPECT_TRUE(
-          contains(program.emit(Form::ptx), form.wgmma ? "wgmma.mma_async" : "mma.sync"));
+      EXPECT_TRUE(contains(program.emit(Form::ptx), form.wgmma ? "wgmma.mma_async" : "mma.sync"));
     }
   }
 }

@@ -39,7 +39,8 @@ class Products : public Applying {
  protected:
   using Statement = std::function<void(const Buffer& a, const Buffer& b, const Buffer& c)>;
 
-  static HostTensor run(const HostTensor& a, const HostTensor& b, const Statement& statement, DType dtype = f32) {
+  static HostTensor run(const HostTensor& a, const HostTensor& b, const Statement& statement,
+                        DType dtype = f32) {
     Shape shape(a.shape().begin(), a.shape().end());
     shape.back() = b.shape().back();
     Kernel k("product");
@@ -123,7 +124,8 @@ TEST_P(Products, OfF32AreWithinTwiceTheErrorOfFmas) {
         factor->assign(values);
       }
       const Numbers exact = product(a, b);
-      EXPECT_LE(distance(run(a, b, multiply).values(), exact), 2 * distance(product(a, b, true), exact)) << depth << " " << offset;
+      EXPECT_LE(distance(run(a, b, multiply).values(), exact), 2 * distance(product(a, b, true), exact))
+          << depth << " " << offset;
     }
   }
 }
@@ -144,7 +146,8 @@ TEST_P(Products, OfF32KeepTheirWholeRange) {
 }
 
 TEST_P(Products, SolveAndInvertTriangles) {
-  for (int variant = 0; const Shape& shape : {Shape{1, 1}, Shape{3, 5, 5}, Shape{16, 16}, Shape{2, 24, 24}, Shape{64, 64}, Shape{100, 100}}) {
+  for (int variant = 0; const Shape& shape : {Shape{1, 1}, Shape{3, 5, 5}, Shape{16, 16}, Shape{2, 24, 24},
+                                              Shape{64, 64}, Shape{100, 100}}) {
     const int64_t order = shape.back();
     const TriangularOptions options{.upper = variant % 2 == 1, .unit_diagonal = variant++ % 3 == 1};
     const HostTensor a = HostTensor::random(f32, shape, 1);
@@ -162,12 +165,15 @@ TEST_P(Products, SolveAndInvertTriangles) {
     }
     a.assign(given);
     const HostTensor triangle(f32, shape, meant);
-    const HostTensor inverse = run(a, a, [&](auto& matrix, auto&, auto& result) { invert_triangular(matrix, result, options); });
+    const HostTensor inverse =
+        run(a, a, [&](auto& matrix, auto&, auto& result) { invert_triangular(matrix, result, options); });
     EXPECT_LT(distance(product(triangle, inverse), identity), 1e-5) << a.describe();
     Shape sides = shape;
     sides.back() = 8;
     const HostTensor b = HostTensor::random(f32, sides, 2);
-    const HostTensor x = run(a, b, [&](auto& matrix, auto& right, auto& result) { solve_triangular(matrix, right, result, options); });
+    const HostTensor x = run(a, b, [&](auto& matrix, auto& right, auto& result) {
+      solve_triangular(matrix, right, result, options);
+    });
     EXPECT_LT(distance(product(triangle, x), b.values()), 2e-5) << a.describe();
   }
 }

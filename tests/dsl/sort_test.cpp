@@ -13,11 +13,15 @@ class Sort : public Applying {
   static void expect_sorted(const HostTensor& x, bool descending) {
     const int64_t length = x.shape()[1];
     const Numbers given = x.values();
-    const auto rank = [&](int64_t at) { return std::pair(std::isnan(given[at]), std::isnan(given[at]) ? 0 : given[at]); };
+    const auto rank = [&](int64_t at) {
+      return std::pair(std::isnan(given[at]), std::isnan(given[at]) ? 0 : given[at]);
+    };
     std::vector<int64_t> order(given.size());
     std::iota(order.begin(), order.end(), 0);
     for (auto row = order.begin(); row != order.end(); row += length)
-      std::ranges::stable_sort(row, row + length, [&](int64_t a, int64_t b) { return descending ? rank(b) < rank(a) : rank(a) < rank(b); });
+      std::ranges::stable_sort(row, row + length, [&](int64_t a, int64_t b) {
+        return descending ? rank(b) < rank(a) : rank(a) < rank(b);
+      });
 
     Kernel k("sorted");
     auto X = k.input("x", x.dtype(), {x.shape()[0], length});
@@ -41,7 +45,8 @@ class Sort : public Applying {
 TL_ON_EVERY_DEVICE(Sort);
 
 TEST_P(Sort, IsStableAtAnyLength) {
-  for (const int64_t length : {1, 2, 17, 18, 100, 1000, 4096}) expect_sorted(integers(i32, {2, length}), length % 4 == 0);
+  for (const int64_t length : {1, 2, 17, 18, 100, 1000, 4096})
+    expect_sorted(integers(i32, {2, length}), length % 4 == 0);
   expect_sorted(HostTensor::random(f32, {1, 16384}, 1), true);
   expect_sorted(HostTensor::random(bf16, {70, 9}, 1), false);
 }
@@ -51,7 +56,8 @@ TEST_P(Sort, TakesTheEndsOfEachRange) {
     for (const DType dtype : {f32, f16, i8, u8, i32, u32, i64, u64}) {
       const HostTensor x(dtype, {1, 40});
       x.fill_random(2);
-      for (int64_t at = 0; const double value : Numbers{INFINITY, NAN, -INFINITY, NAN, INFINITY, -INFINITY}) x.set({0, at += 5}, value);
+      for (int64_t at = 0; const double value : Numbers{INFINITY, NAN, -INFINITY, NAN, INFINITY, -INFINITY})
+        x.set({0, at += 5}, value);
       expect_sorted(x, descending);
     }
   }

@@ -16,7 +16,8 @@ TEST_P(Views, AreReadWrittenAndSliced) {
   EXPECT_EQ(applied(x, f32, {32, 24}, [](auto& from, auto& to) { copy(from.transposed(), to); }), turned);
   EXPECT_EQ(applied(x, f32, {32, 24}, [](auto& from, auto& to) { copy(from, to.transposed()); }), turned);
   const auto by_elements = [](const Buffer& from, const Buffer& to) {
-    for (auto [i, j, k] : parallel(24, 4, 8)) to.reshaped({4, 8, 24}).permuted({2, 0, 1})(i, j, k) = from.reshaped({24, 4, 8})(i, j, k);
+    for (auto [i, j, k] : parallel(24, 4, 8))
+      to.reshaped({4, 8, 24}).permuted({2, 0, 1})(i, j, k) = from.reshaped({24, 4, 8})(i, j, k);
   };
   EXPECT_EQ(applied(x, f16, {32, 24}, by_elements), turned);
   EXPECT_EQ(applied(x, f32, {24}, [](auto& from, auto& to) { copy(from.transposed()(5, all), to); }),
@@ -49,7 +50,9 @@ TEST_P(Views, ReductionsOfAnExpressionAndOverSeveralAxes) {
     ++n;
   }
   const auto sum_squares = [](const Buffer& from, const Buffer& to) {
-    const auto square = [&](const Expr& i, const Expr& j, const Expr& k) { return from(i, j, k) * from(i, j, k); };
+    const auto square = [&](const Expr& i, const Expr& j, const Expr& k) {
+      return from(i, j, k) * from(i, j, k);
+    };
     reduce_sum(computed(f32, {6, 10, 40}, square), to, {0, 2});
   };
   EXPECT_EQ(applied(x, f32, {10}, sum_squares), squares);
@@ -65,9 +68,12 @@ TEST_P(Views, SubscriptsThatLeaveTheIteration) {
   const HostTensor x = integers(f16, {16, 128});
   Numbers want;
   for (int64_t i = 0; i < 16; ++i)
-    for (int64_t j = 0; j < 64; ++j) want.push_back(x.get({i, j + 64}) + (2 * x.get({i, j ^ 1})) + (4 * x.get({i, 2 * j})) + x.get({i ^ 1, j / 4}));
+    for (int64_t j = 0; j < 64; ++j)
+      want.push_back(x.get({i, j + 64}) + (2 * x.get({i, j ^ 1})) + (4 * x.get({i, 2 * j})) +
+                     x.get({i ^ 1, j / 4}));
   const auto body = [](const Buffer& from, const Buffer& to) {
-    for (auto [i, j] : parallel(16, 64)) to(i, j) = from(i, j + 64) + 2 * from(i, j ^ 1) + 4 * from(i, 2 * j) + from(i ^ 1, j / 4);
+    for (auto [i, j] : parallel(16, 64))
+      to(i, j) = from(i, j + 64) + 2 * from(i, j ^ 1) + 4 * from(i, 2 * j) + from(i ^ 1, j / 4);
   };
   EXPECT_EQ(applied(x, f32, {16, 64}, body), want);
 }
@@ -113,7 +119,8 @@ TEST_P(Views, AnOutputStartsAtZeroAndMayHaveNoAxes) {
 }
 
 TEST_P(Views, FourBitTensors) {
-  const Numbers given = {0, 0.25, 0.26, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 5.1, 100, -0.4, -1.6, -3, -8, -INFINITY};
+  const Numbers given = {0, 0.25, 0.26, 0.75, 1.25, 1.75, 2.5, 3.5,
+                         5, 5.1,  100,  -0.4, -1.6, -3,   -8,  -INFINITY};
   const std::map<DType, std::pair<Numbers, double>> cases = {
       {i4, {{0, 0, 0, 0, 1, 1, 2, 3, 5, 5, 7, 0, -1, -3, -8, -8}, 0xdf}},
       {u4, {{0, 0, 0, 0, 1, 1, 2, 3, 5, 5, 15, 0, 0, 0, 0, 0}, 0}},

@@ -81,9 +81,12 @@ struct Problem {
 
 // Of a norm over the rows of a matrix. `y` is without beta.
 struct Gradients {
-  Gradients(const Problem& p, const HostTensor& d_y, bool has_mean, bool adds_d_y = false, double eps = 1e-5) {
+  Gradients(const Problem& p, const HostTensor& d_y, bool has_mean, bool adds_d_y = false,
+            double eps = 1e-5) {
     using Row = std::valarray<double>;
-    const auto row_of = [](const TensorView& tensor) { return Row(tensor.values().data(), tensor.elements()); };
+    const auto row_of = [](const TensorView& tensor) {
+      return Row(tensor.values().data(), tensor.elements());
+    };
     const Row gamma = row_of(p.gamma);
     const auto mean = [&](const Row& row) { return row.sum() / static_cast<double>(gamma.size()); };
     Numbers ys;
@@ -204,8 +207,9 @@ TEST_P(Norm, GroupNormInCombinations) {
     const int64_t groups = draw.between(1, 4);
     Shape shape(draw.between(2, 4), 1);
     shape[1] = groups * draw.among({1, 3, 8, 20});
-    const kernels::NormTile tile = {draw.among({1, 2}), draw.among({1, 4, 12}), draw.among({8, 32, 72}), 64,
-                                    draw.among({1, 2, 3}), draw.flag()};
+    const kernels::NormTile tile = {draw.among({1, 2}),      draw.among({1, 4, 12}),
+                                    draw.among({8, 32, 72}), 64,
+                                    draw.among({1, 2, 3}),   draw.flag()};
     const CompiledProgram program = compile(kernels::group_norm({dtype, weight_dtype, shape, groups, tile}));
     for (int launch = 0; launch < 2; ++launch) {
       for (size_t axis = 0; axis < shape.size(); ++axis)
@@ -271,29 +275,34 @@ TEST_P(Norm, RmsNormAndResiduals) {
     fetch();
     EXPECT_EQ(h.values(), p.x.values());
     EXPECT_TRUE(agrees(p.y, Gradients(p, p.x, false).y)) << length;
-    kernels::layer_norm(in(x), in(p.gamma), in(p.beta), out(p.y), {.residual = in(residual), .h = out(h)}, here());
+    kernels::layer_norm(in(x), in(p.gamma), in(p.beta), out(p.y), {.residual = in(residual), .h = out(h)},
+                        here());
     fetch();
     EXPECT_TRUE(agrees(p.y, p.layer_norm({1}))) << length;
   }
 }
 
 TEST_P(Norm, Gradients) {
-  for (const Shape& shape : {Shape{0, 8}, Shape{5, 1}, Shape{37, 30}, Shape{on_gpu() ? 9000 : 300, 768}, Shape{5, 5120}, Shape{3, 20'001}, Shape{2, 140'000}}) {
+  for (const Shape& shape : {Shape{0, 8}, Shape{5, 1}, Shape{37, 30}, Shape{on_gpu() ? 9000 : 300, 768},
+                             Shape{5, 5120}, Shape{3, 20'001}, Shape{2, 140'000}}) {
     for (const bool has_mean : {true, false}) {
       const DType dtype = has_mean ? f32 : f16;
       const Problem p(dtype, shape, f32, {shape[1]});
       if (has_mean) transform(p.x, 1, 20);
       // A misleading sample.
-      if (shape[0] > 1) for (const int64_t column : {int64_t{0}, shape[1] - 1}) p.x.set({1, column}, 300);
+      if (shape[0] > 1)
+        for (const int64_t column : {int64_t{0}, shape[1] - 1}) p.x.set({1, column}, 300);
       const HostTensor d_y = HostTensor::random(dtype, shape, 5);
       const HostTensor d_x(dtype, shape);
       const HostTensor d_gamma(f32, {shape[1]});
       const HostTensor d_beta(f32, {shape[1]});
       const Gradients want(p, d_y, has_mean, /*adds_d_y=*/!has_mean);
       if (has_mean)
-        kernels::layer_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), out(d_beta), {}, here());
+        kernels::layer_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), out(d_beta), {},
+                                     here());
       else
-        kernels::rms_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), {.d_h = in(d_y)}, here());
+        kernels::rms_norm_backward(in(p.x), in(p.gamma), in(d_y), out(d_x), out(d_gamma), {.d_h = in(d_y)},
+                                   here());
       fetch();
       EXPECT_TRUE(agrees(d_x, want.d_x)) << p.x.describe();
       EXPECT_TRUE(agrees(d_gamma, want.d_gamma)) << p.x.describe();
@@ -308,7 +317,8 @@ TEST_P(Norm, GradientsWithoutEpsOverTheFirstAxis) {
   const HostTensor d_y = HostTensor::random(f32, {3, 40}, 5);
   const HostTensor d_x(f32, {40, 3});
   const HostTensor d_gamma(f32, {40});
-  kernels::rms_norm_backward(in(p.x).transposed(0, 1), in(p.gamma), in(d_y).transposed(0, 1), out(d_x), out(d_gamma), {.eps = 0, .axes = {0}}, here());
+  kernels::rms_norm_backward(in(p.x).transposed(0, 1), in(p.gamma), in(d_y).transposed(0, 1), out(d_x),
+                             out(d_gamma), {.eps = 0, .axes = {0}}, here());
   fetch();
   const Gradients want(p, d_y, false, false, 0);
   EXPECT_TRUE(agrees(d_x.transposed(0, 1), want.d_x));

@@ -93,14 +93,14 @@ def test_only_the_elements_that_are_named_count() -> None:
 
 @on_fake_driver
 @pytest.mark.parametrize(
-    ("factors", "rate"), [("bf16", 1), ("e4m3", 2), ("i8", 2), ("tf32", 1 / 2), ("f32", 1 / 16)]
+    ("factors", "rate"), [("bf16", 1), ("e4m3", 2), ("i8", 2), ("tf32", 1 / 2), ("f32", 1 / 6)]
 )
 def test_the_peak_is_that_of_the_factors(factors: str, rate: float) -> None:
     options = ["-Dtf32=true"] if factors == "tf32" else [f"-Dtype={factors}"]
     found = profile(f"{COUNTED}:product", *options)
     assert found["flops"] == 2 * 64**3
     assert found["peak_tflops"] == pytest.approx(132 * 4096 * 1.98e-3 * rate)
-    said = "it is f32 64 x 64 x 64" if factors == "f32" else f"64 x 64 x 64 in {factors}"
+    said = f"64 x 64 x 64 in {'bf16' if factors == 'f32' else factors}"
     assert said in tlc("explain", f"{COUNTED}:product", *options)
 
 

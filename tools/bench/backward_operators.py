@@ -67,4 +67,8 @@ def dense_cudnn(row: Row, inputs: Tensors) -> Peer:
 
 REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {"attention_backward": attention_backward}
 PREPARATIONS = {"attention_backward": prepare}
-PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {"cuDNN": sdpa, "PyTorch": sdpa, "dense cuDNN": dense_cudnn}
+PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
+    "cuDNN": sdpa,
+    "PyTorch": sdpa,
+    "dense cuDNN": dense_cudnn,
+}

@@ -24,8 +24,12 @@ def attention(row: Row, t: Tensors) -> Tensors:
         seen &= t["doc"][0, :, None] == t["doc"][0]
     elif row.parameters.get("causal") != "true":
         seen.fill_(True)
-    scaled = {name: t[name] * t[f"scale_{name}"][:, None, :, None] if "scale_q" in t else t[name] for name in "qkv"}
-    return operators.weighted_values(scaled, lambda scores, _: scores.masked_fill(~seen, -torch.inf).softmax(-1))
+    scaled = {
+        name: t[name] * t[f"scale_{name}"][:, None, :, None] if "scale_q" in t else t[name] for name in "qkv"
+    }
+    return operators.weighted_values(
+        scaled, lambda scores, _: scores.masked_fill(~seen, -torch.inf).softmax(-1)
+    )
 
 
 def linear_cross_entropy(row: Row, t: Tensors) -> Tensors:
@@ -51,7 +55,10 @@ def norm_rope_cache(row: Row, t: Tensors) -> Tensors:
     turn = torch.complex(*t["cos_sin"][t["position"], None].chunk(2, -1))
 
     def rotated(name: str) -> torch.Tensor:
-        z = torch.complex(*functional.rms_norm(t[name], (128,), t[f"{name}_weight"], 1e-6).chunk(2, -1)) * turn
+        z = (
+            torch.complex(*functional.rms_norm(t[name], (128,), t[f"{name}_weight"], 1e-6).chunk(2, -1))
+            * turn
+        )
         return torch.cat((z.real, z.imag), -1)
 
     for name, new in (("k_cache", rotated("k")), ("v_cache", t["v"])):
@@ -97,7 +104,10 @@ def discounted_returns(row: Row, t: Tensors) -> Tensors:
 
 FORMULAS: dict[str, Callable[[Row, Tensors], Tensors]] = {
     **dict.fromkeys(("textbook_attention", "document_attention", "fp8_attention"), attention),
-    **{formula.__name__: formula for formula in (linear_cross_entropy, nearest_centroid, gravity, norm_rope_cache, causal_conv1d)},
+    **{
+        formula.__name__: formula
+        for formula in (linear_cross_entropy, nearest_centroid, gravity, norm_rope_cache, causal_conv1d)
+    },
     **{formula.__name__: formula for formula in (top_p, gated_delta, heat_step, fourier, discounted_returns)},
     "top_p_sorted": top_p,
     "transpose": lambda row, t: {"y": t["x"].T},
@@ -106,7 +116,9 @@ FORMULAS: dict[str, Callable[[Row, Tensors], Tensors]] = {
 
 
 def reference(row: Row, inputs: Tensors) -> Tensors:
-    return FORMULAS[row.program](row, {name: x.float() if x.is_floating_point() else x for name, x in inputs.items()})
+    return FORMULAS[row.program](
+        row, {name: x.float() if x.is_floating_point() else x for name, x in inputs.items()}
+    )
 
 
 # ---- Inputs that are not standard normal
@@ -169,7 +181,9 @@ def flex(row: Row, inputs: Tensors) -> Peer:
     q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
     doc = inputs["doc"]
     batch, length = doc.shape
-    mask = create_block_mask(lambda b, h, i, j: (i >= j) & (doc[b, i] == doc[b, j]), batch, None, length, length)
+    mask = create_block_mask(
+        lambda b, h, i, j: (i >= j) & (doc[b, i] == doc[b, j]), batch, None, length, length
+    )
     attend = torch.compile(flex_attention, dynamic=False)
     return lambda: {"o": attend(q, k, v, block_mask=mask).transpose(1, 2)}
 

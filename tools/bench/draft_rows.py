@@ -9,10 +9,29 @@ COPY = "device copy"
 BYTES = {"bf16": 2, "f32": 4}
 
 
-def draft(name: str, inputs: dict[str, Spec], peer: str, floor: float | None, flops: float = 0, moved: int = 0, **parameters: str) -> Row:
+def draft(
+    name: str,
+    inputs: dict[str, Spec],
+    peer: str,
+    floor: float | None,
+    flops: float = 0,
+    moved: int = 0,
+    **parameters: str,
+) -> Row:
     """`name` is program-problem."""
     program = name.partition("-")[0]
-    return Row(f"drafts/{name}", program, inputs, peer, floor, flops, moved, parameters, "tools/bench/drafts", "draft_operators")
+    return Row(
+        f"drafts/{name}",
+        program,
+        inputs,
+        peer,
+        floor,
+        flops,
+        moved,
+        parameters,
+        "tools/bench/drafts",
+        "draft_operators",
+    )
 
 
 def size(spec: Spec) -> int:
@@ -54,7 +73,11 @@ def bound_by_memory() -> Iterator[Row]:
     x = ("bf16", (4, 4096, 4096))
     inputs = {"x": x, "w": ("bf16", (4096, 4)), "bias": ("bf16", (4096,))}
     yield draft("causal_conv1d", inputs, COPY, 0.90, moved=2 * size(x))
-    for program, length, floor in (("top_p", 4096, None), ("top_p_sorted", 4096, 1.3), ("top_p_sorted", 16384, 1.3)):
+    for program, length, floor in (
+        ("top_p", 4096, None),
+        ("top_p_sorted", 4096, 1.3),
+        ("top_p_sorted", 16384, 1.3),
+    ):
         x = ("f32", (2**24 // length, length))
         yield draft(f"{program}-{length}", {"probs": x}, "eager", floor, moved=3 * size(x))
     x = ("bf16", (8, 4096, 16, 128))

@@ -1,6 +1,6 @@
 // Runs the language on a sketch.
-#include "tools/fuzz/sketch.h"
 #include "tools/fuzz/phrases.h"
+#include "tools/fuzz/sketch.h"
 
 namespace tlc::fuzz {
 namespace {
@@ -47,9 +47,10 @@ class Builder {
     }
     const std::string name = sketch_.buffer_name(id);
     (tensor.relay ? relayed_ : buffers_)
-        .emplace(id, !access.writes                 ? kernel_.input(name, tensor.dtype, shape)
-                     : access.reads || tensor.relay ? kernel_.inout(name, tensor.dtype, shape)
-                                                    : kernel_.output(name, tensor.dtype, shape, {.zeroed = tensor.zeroed}));
+        .emplace(id, !access.writes ? kernel_.input(name, tensor.dtype, shape)
+                     : access.reads || tensor.relay
+                         ? kernel_.inout(name, tensor.dtype, shape)
+                         : kernel_.output(name, tensor.dtype, shape, {.zeroed = tensor.zeroed}));
     if (tensor.relay) buffers_.emplace(id, kernel_.workspace(name + "_copy", tensor.dtype, shape));
   }
 
@@ -67,7 +68,8 @@ class Builder {
     std::map<int64_t, tl::Buffer> scalars;
     for (const int64_t id : arguments(sketch_)) {
       if (!sketch_.names[id].relayed) continue;
-      const tl::Buffer scalar = kernel_.workspace(sketch_.scalar_name(id) + "_copy", sketch_.names[id].dtype, {});
+      const tl::Buffer scalar =
+          kernel_.workspace(sketch_.scalar_name(id) + "_copy", sketch_.names[id].dtype, {});
       kernel_.grid(1);
       scalar() = names_.at(id);
       scalars.emplace(id, scalar);
@@ -252,12 +254,15 @@ class Builder {
   }
 
   static tl::Buffer disguised(const tl::Buffer& buffer, Disguise disguise) {
-    return disguise == Disguise::kReshaped ? reshaped_and_back(buffer) : disguise == Disguise::kComputed ? as_computed(buffer) : buffer;
+    return disguise == Disguise::kReshaped   ? reshaped_and_back(buffer)
+           : disguise == Disguise::kComputed ? as_computed(buffer)
+                                             : buffer;
   }
 
   void run_operation(const Statement& statement) {
     std::vector<tl::Buffer> views;
-    for (const View& view : statement.views) views.push_back(disguised(slice(buffers_.at(view.buffer), view), view.disguise));
+    for (const View& view : statement.views)
+      views.push_back(disguised(slice(buffers_.at(view.buffer), view), view.disguise));
     const std::vector<tl::Expr> x = values(statement.terms);
     switch (statement.kind) {
       case Kind::kCopy:
@@ -269,7 +274,8 @@ class Builder {
       case Kind::kFill: tl::fill(views[0], x[0]); break;
       case Kind::kSort: run_sort(statement, views[0], views[1]); break;
       case Kind::kInvert:
-        tl::invert_triangular(sparse_triangles(views[0]), views[1], {.upper = statement.reverse, .unit_diagonal = true});
+        tl::invert_triangular(sparse_triangles(views[0]), views[1],
+                              {.upper = statement.reverse, .unit_diagonal = true});
         break;
       case Kind::kNarrow: copy_through(statement.narrow, views[0], views[1]); break;
       case Kind::kGemm:

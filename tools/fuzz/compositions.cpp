@@ -36,14 +36,16 @@ MaybePlace Operations::rearrange(const Place& from) {
 MaybePlace Operations::call_library(const Place& from) {
   const Shape shape = shape_of(from);
   const bool is_square = shape.size() == 2 && shape[0] == shape[1];
-  Statement statement = {.kind = is_square && percent(60)              ? Kind::kInvert
+  Statement statement = {.kind = is_square && percent(60)               ? Kind::kInvert
                                  : shape.back() % 2 == 0 && percent(40) ? Kind::kNarrow
                                                                         : Kind::kSort,
                          .reduction = percent(40) ? Reduction::kArgMax : Reduction::kMax,
                          .axis = static_cast<int>(between(0, std::ssize(shape) - 1)),
                          .narrow = any_of({tl::i4, tl::u4, tl::e2m1}),
                          .reverse = percent(50)};
-  const Place to = destination(shape, statement.kind == Kind::kSort && statement.reduction == Reduction::kArgMax ? tl::i32 : tl::f32, any_space(), true);
+  const Place to = destination(
+      shape, statement.kind == Kind::kSort && statement.reduction == Reduction::kArgMax ? tl::i32 : tl::f32,
+      any_space(), true);
   statement.views = {from.view, to.view};
   return written(emit(statement), to);
 }

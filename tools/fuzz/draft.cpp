@@ -38,9 +38,11 @@ Draft::Draft(uint64_t seed, const Target& target)
 
 bool Draft::emit(Statement statement) {
   // The compiler's idioms and atomic copies want their tiles as they are.
-  if (!idiomatic_ && !statement.views.empty() && statement.kind != Kind::kDeclare && !statement.accumulate && percent(8)) {
+  if (!idiomatic_ && !statement.views.empty() && statement.kind != Kind::kDeclare && !statement.accumulate &&
+      percent(8)) {
     View& view = statement.views[between(0, std::ssize(statement.views) - 1)];
-    view.disguise = &view != &statement.views.back() && percent(50) ? Disguise::kComputed : Disguise::kReshaped;
+    view.disguise =
+        &view != &statement.views.back() && percent(50) ? Disguise::kComputed : Disguise::kReshaped;
   }
   block_->push_back(std::move(statement));
   const std::optional<int64_t> work = exact_work(sketch_);

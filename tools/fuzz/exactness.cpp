@@ -178,11 +178,16 @@ class Interpreter {
     const Shape shape = sketch_.shape_of(statement.views[0]);
     Interval x = read(statement.views[0].buffer);
     if (statement.kind == Kind::kNarrow) {
-      const Interval range = statement.narrow == tl::i4 ? Interval{-8, 7} : statement.narrow == tl::u4 ? Interval{0, 15} : Interval{-4, 4};
-      x = x.low >= range.low && x.high <= range.high ? x : statement.narrow == tl::e2m1 ? Interval{-6, 6} : range;
+      const Interval range = statement.narrow == tl::i4   ? Interval{-8, 7}
+                             : statement.narrow == tl::u4 ? Interval{0, 15}
+                                                          : Interval{-4, 4};
+      x = x.low >= range.low && x.high <= range.high ? x
+          : statement.narrow == tl::e2m1             ? Interval{-6, 6}
+                                                     : range;
     } else if (statement.kind == Kind::kInvert) {
       // The inverse is 1 - n + n n.
-      const Interval size = x.magnitude() * x.magnitude() * Interval{0, shape.back()} + x.magnitude() + Interval{0, 1};
+      const Interval size =
+          x.magnitude() * x.magnitude() * Interval{0, shape.back()} + x.magnitude() + Interval{0, 1};
       x = as(tl::f32, size.with(-size));
     } else if (statement.reduction == Reduction::kArgMax) {
       x = {0, shape[statement.axis] - 1};

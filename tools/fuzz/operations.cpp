@@ -188,12 +188,15 @@ MaybePlace Operations::gemm(const Shape& shape, MaybePlace sum) {
     std::tie(options.transpose_a, options.transpose_b) = std::pair(false, true);
   const MaybePlace a =
       factor(options.transpose_a ? Shape{depth, shape[0]} : Shape{shape[0], depth}, dtype, 20, 35);
-  const DType other = tl::dtype_bytes(dtype) == 1 && !sketch_.rounds && percent(30) ? (is_float(dtype) ? any_of({tl::e4m3, tl::e5m2}) : any_of({tl::i8, tl::u8})) : dtype;
+  const DType other = tl::dtype_bytes(dtype) == 1 && !sketch_.rounds && percent(30)
+                          ? (is_float(dtype) ? any_of({tl::e4m3, tl::e5m2}) : any_of({tl::i8, tl::u8}))
+                          : dtype;
   const MaybePlace b =
       a ? factor(options.transpose_b ? Shape{shape[1], depth} : Shape{depth, shape[1]}, other, 6, 6)
         : std::nullopt;
   if (!b) return std::nullopt;
-  if (!options.transpose_a && !sketch_.rounds && percent(15)) product.batches = std::gcd(shape[0], any_of({2, 3, 4}));
+  if (!options.transpose_a && !sketch_.rounds && percent(15))
+    product.batches = std::gcd(shape[0], any_of({2, 3, 4}));
   product.views = {a->view, b->view, sum->view};
   return written(emit(product), *sum);
 }
@@ -219,7 +222,11 @@ MaybePlace Operations::reduce(const Shape& from_shape, int axis, const Shape& sh
        {percent(70) ? buffer_of(*from).dtype : any_dtype(), any_of({tl::f32, tl::f32, tl::i32, tl::i64})}) {
     if (dtype == tl::boolean) continue;
     const Place to = new_tile(percent(80) ? Space::kFragment : Space::kShared, dtype, shape);
-    if (emit({.kind = Kind::kReduce, .views = {from->view, to.view}, .reduction = reduction, .axis = axis, .axes = axes}))
+    if (emit({.kind = Kind::kReduce,
+              .views = {from->view, to.view},
+              .reduction = reduction,
+              .axis = axis,
+              .axes = axes}))
       return written(true, to);
   }
   return std::nullopt;

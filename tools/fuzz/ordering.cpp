@@ -72,7 +72,8 @@ class Checker {
     const Statement& first = *std::ranges::find_if(
         loop.body, [&](const Statement& statement) { return accesses(statement).contains(buffer); });
     if (accesses(first).at(buffer).reads) return false;
-    return first.kind == Kind::kVariable || (!first.views.empty() && first.views.back().subscripts.empty());
+    if (first.views.empty()) return first.kind == Kind::kVariable;
+    return first.views.back().subscripts.empty() && first.views.back().disguise == Disguise::kNone;
   }
 
   bool suits_producer(const Statement& loop, const Statement& load) const {

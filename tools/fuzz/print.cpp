@@ -49,7 +49,8 @@ class Printer {
     for (const auto& [id, access] : accesses(sketch_.body)) relay(id, true);
     for (const int64_t id : arguments(sketch_))
       if (sketch_.names[id].relayed)
-        line(R"(auto {0}_copy = k.workspace("{0}_copy", {1}, {{}}); k.grid(1); {0}_copy() = {0};)", sketch_.scalar_name(id), type_name(sketch_.names[id].dtype));
+        line(R"(auto {0}_copy = k.workspace("{0}_copy", {1}, {{}}); k.grid(1); {0}_copy() = {0};)",
+             sketch_.scalar_name(id), type_name(sketch_.names[id].dtype));
     line("auto [{}] = k.grid({}{});", names(sketch_.point), fmt::join(values(sketch_.grid), ", "),
          grid_options());
     for (const int64_t id : arguments(sketch_))
@@ -59,9 +60,10 @@ class Printer {
     for (const auto& [id, access] : accesses(sketch_.body))
       if (access.writes) relay(id, false);
     line("return k.finish();");
-    const char* header = has_phrases_ ? "\"" TLC_FUZZ_FOLDER "/phrases.h\"\n\nusing namespace tlc::fuzz;" : "<tl/dsl.h>\n";
-    return fmt::format("// From seed {}.\n#include {}\nusing namespace tl;\n\nProgram fuzz() {{\n{}}}\n{}\n", sketch_.seed, header, text_,
-                       R"(TL_PROGRAM(fuzz, "a random program", fuzz);)");
+    const char* header =
+        has_phrases_ ? "\"" TLC_FUZZ_FOLDER "/phrases.h\"\n\nusing namespace tlc::fuzz;" : "<tl/dsl.h>\n";
+    return fmt::format("// From seed {}.\n#include {}\nusing namespace tl;\n\nProgram fuzz() {{\n{}}}\n{}\n",
+                       sketch_.seed, header, text_, R"(TL_PROGRAM(fuzz, "a random program", fuzz);)");
   }
 
  private:
@@ -91,7 +93,9 @@ class Printer {
          !access.writes                 ? "input"
          : access.reads || tensor.relay ? "inout"
                                         : "output",
-         type_name(tensor.dtype), list(shape) + (tensor.zeroed && !access.reads && !tensor.relay ? ", {.zeroed = true}" : ""), notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
+         type_name(tensor.dtype),
+         list(shape) + (tensor.zeroed && !access.reads && !tensor.relay ? ", {.zeroed = true}" : ""),
+         notes.empty() ? "" : "  // ", fmt::join(notes, ", "));
     if (tensor.relay)
       line(R"(auto {0} = k.workspace("{0}_copy", {1}, {2});)", name, type_name(tensor.dtype),
            list(tensor.shape));
@@ -203,7 +207,8 @@ class Printer {
     const std::string x = fmt::to_string(fmt::join(values(term.operands), ", "));
     switch (term.op) {
       case Op::kReal: return fmt::format("cast({}, {})", type_name(term.dtype), literal(real_of(term)));
-      case Op::kName: return sketch_.scalar_name(term.number) + (sketch_.names[term.number].relayed ? "_read" : "");
+      case Op::kName:
+        return sketch_.scalar_name(term.number) + (sketch_.names[term.number].relayed ? "_read" : "");
       case Op::kElement: return sketch_.buffer_name(term.number) + (x.empty() ? "" : "(" + x + ")");
       case Op::kCast: return fmt::format("cast({}, {})", type_name(term.dtype), x);
       case Op::kAbs: return fmt::format("tl::abs({})", x);
@@ -279,24 +284,31 @@ class Printer {
         return;
       case Kind::kFill: line("fill({}, {});", views, x[0]); return;
       case Kind::kSort: {
-        const std::string given = fmt::format("{}, {}, {{.descending = {}}}", views, statement.axis, statement.reverse);
-        line("{};", statement.reduction == Reduction::kArgMax ? phrase("argsort", given) : "sort(" + given + ")");
+        const std::string given =
+            fmt::format("{}, {}, {{.descending = {}}}", views, statement.axis, statement.reverse);
+        line("{};",
+             statement.reduction == Reduction::kArgMax ? phrase("argsort", given) : "sort(" + given + ")");
         return;
       }
       case Kind::kInvert:
-        line("invert_triangular({}, {}, {{.upper = {}, .unit_diagonal = true}});", phrase("sparse_triangles", slices[0]), slices[1], statement.reverse);
+        line("invert_triangular({}, {}, {{.upper = {}, .unit_diagonal = true}});",
+             phrase("sparse_triangles", slices[0]), slices[1], statement.reverse);
         return;
-      case Kind::kNarrow: line("{};", phrase("copy_through", fmt::format("{}, {}", type_name(statement.narrow), views))); return;
+      case Kind::kNarrow:
+        line("{};", phrase("copy_through", fmt::format("{}, {}", type_name(statement.narrow), views)));
+        return;
       case Kind::kGemm: {
         const std::string options = gemm_options(statement.gemm);
         if (statement.batches == 0)
           line("gemm({}{});", views, options);
         else
-          line("{};", phrase("gemm_in_batches", fmt::format("{}, {}{}", statement.batches, views, options.empty() ? ", {}" : options)));
+          line("{};", phrase("gemm_in_batches", fmt::format("{}, {}{}", statement.batches, views,
+                                                            options.empty() ? ", {}" : options)));
         return;
       }
       case Kind::kReduce:
-        line("reduce_{}({}, {}{});", reduction, views, statement.axes > 1 ? list(axes_of(statement)) : fmt::to_string(statement.axis),
+        line("reduce_{}({}, {}{});", reduction, views,
+             statement.axes > 1 ? list(axes_of(statement)) : fmt::to_string(statement.axis),
              statement.reduction == Reduction::kOwnSum ? ", std::plus()"
              : statement.accumulate                    ? ", {.clear = false}"
                                                        : "");

@@ -117,7 +117,8 @@ bool fits_with(const Sketch& sketch, int64_t threads) {
                                (statement.kind == Kind::kReduce && statement.reduction >= Reduction::kArgMax);
       for (const View& view : statement.views) {
         const bool is_first = &view == statement.views.data();
-        if (!(is_composed && is_first) && view.disguise == Disguise::kNone && statement.batches == 0) continue;
+        if (!(is_composed && is_first) && view.disguise == Disguise::kNone && statement.batches == 0)
+          continue;
         const Buffer hidden = {Space::kFragment, tl::i64, sketch.shape_of(view)};
         shared += (statement.kind == Kind::kInvert ? 64 : 16) * elements(hidden.shape);
         pressure[position] += holders.registers(hidden) * std::max<int64_t>(statement.batches, 1);

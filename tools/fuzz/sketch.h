@@ -164,8 +164,8 @@ struct Statement {
   tl::GemmOptions gemm;
   Reduction reduction = Reduction::kSum;
   int axis = 0;
-  int axes = 1;           // of a reduction, from `axis` on
-  int64_t batches = 0;    // into which the rows of a product are cut
+  int axes = 1;         // of a reduction, from `axis` on
+  int64_t batches = 0;  // into which the rows of a product are cut
   DType narrow = tl::i4;
   bool accumulate = false;
   bool reverse = false;      // of a scan or a sort; the upper triangle

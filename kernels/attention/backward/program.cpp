@@ -27,7 +27,8 @@ void choose_tiles(AttentionBackwardConfig& config) {
   };
   const int64_t widest = std::max(tile_width(forward.head_dim), tile_width(forward.value_dim));
   const bool has_slopes = forward.options.softcap > 0 || forward.hooks.score;
-  if (forward.dtype == f32 && forward.arch == "sm_90a" && widest <= 128) return fill_in(128, widest > 64 ? 32 : 64, 128, widest > 64 ? 32 : 64);
+  if (forward.dtype == f32 && forward.arch == "sm_90a" && widest <= 128)
+    return fill_in(128, widest > 64 ? 32 : 64, 128, widest > 64 ? 32 : 64);
   if (forward.dtype == f32) {
     const int64_t side = widest > 160 && has_little_shared_memory(forward.arch) ? 16 : 32;
     return fill_in(side, side, side, side);

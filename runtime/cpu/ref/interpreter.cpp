@@ -1,12 +1,12 @@
 // Outside a parallel loop all lanes hold the same values and lane 0 acts. Inside, each lane is an iteration.
 #include "runtime/cpu/ref/interpreter.h"
 
+#include "compiler/layout/subscripts.h"
 #include "compiler/target/target.h"
 #include "runtime/cpu/common/atomics.h"
 #include "runtime/cpu/common/report.h"
 #include "runtime/cpu/ref/memory.h"
 #include "runtime/cpu/ref/tiles.h"
-#include "compiler/layout/subscripts.h"
 
 namespace tlc::ref {
 namespace {

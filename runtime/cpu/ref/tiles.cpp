@@ -1,10 +1,10 @@
 #include "runtime/cpu/ref/tiles.h"
 
+#include "compiler/analysis/folding.h"
+#include "compiler/layout/subscripts.h"
 #include "compiler/target/target.h"
 #include "runtime/cpu/common/code.h"
 #include "runtime/cpu/common/matmul.h"
-#include "compiler/analysis/folding.h"
-#include "compiler/layout/subscripts.h"
 
 namespace tlc::ref {
 namespace {
@@ -38,7 +38,8 @@ cpu::Matrix<Number> to_matrix(const Tile& all, int64_t batch, tile::BufferType t
   const ElementType from(type.getElement());
   const int64_t rows = type.getShape().take_back(2)[transpose ? 1 : 0];
   const int64_t columns = type.getShape().take_back(2)[transpose ? 0 : 1];
-  const ArrayRef<cpu::Element> elements = ArrayRef(all).drop_front(type.rank() > 2 ? batch * rows * columns : 0);
+  const ArrayRef<cpu::Element> elements =
+      ArrayRef(all).drop_front(type.rank() > 2 ? batch * rows * columns : 0);
   cpu::Matrix<Number> matrix(rows, columns);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -62,7 +63,8 @@ Tile product(tile::GemmOp op, const Tile& a, const Tile& b, const Tile& c) {
     multiply_add(to_matrix<Number>(a, batch, op.getA().getType(), op.getTransposeA()),
                  to_matrix<Number>(b, batch, op.getB().getType(), op.getTransposeB()), sums);
     for (size_t index = 0; index < sums.values.size(); ++index)
-      result.push_back({std::bit_cast<uint32_t>(sums.values[index]), sums.poisons.empty() ? cpu::Poison() : sums.poisons[index]});
+      result.push_back({std::bit_cast<uint32_t>(sums.values[index]),
+                        sums.poisons.empty() ? cpu::Poison() : sums.poisons[index]});
   }
   return result;
 }
@@ -125,17 +127,22 @@ Tile reduce(tile::ReduceOp op, Tile source, Tile destination) {
   };
   const ArrayRef<int64_t> shape = op.getSource().getType().getShape();
   const DimMap kept = kept_dims(op);
-  Tile result;
+  std::vector<Tile> terms;
   Coordinates at(shape.size());
   for (const cpu::Element& term : source) {
     size_t index = 0;
     for (size_t dim = 0; dim < shape.size(); ++dim)
       if (kept[dim] != kNoDim) index = index * shape[dim] + at[dim];
-    if (index == result.size())
-      result.push_back(term);
-    else
-      add(result[index], term);
+    if (index == terms.size()) terms.emplace_back();
+    terms[index].push_back(term);
     next_point(at, shape);
+  }
+  // Added in pairs, a long sum keeps its accuracy.
+  Tile result;
+  for (Tile& row : terms) {
+    for (size_t step = 1; step < row.size(); step *= 2)
+      for (size_t first = 0; first + step < row.size(); first += 2 * step) add(row[first], row[first + step]);
+    result.push_back(row.front());
   }
   for (size_t index = 0; index < destination.size(); ++index) add(result[index], destination[index]);
   convert(result, combined, stored);

@@ -72,7 +72,8 @@ void Warp::cluster_sync(const Instruction& at) {
   if (!op.getWaitOnly()) {
     cluster_rounds_ = barrier.rounds + 1;
     for (const auto& [address, mbarrier] : block_.mbarriers)
-      if (clocks_.knows(cpu::lane_bit(0), mbarrier.published)) barrier.gathering.raise(mbarrier.published.agent, {mbarrier.published.time});
+      if (clocks_.knows(cpu::lane_bit(0), mbarrier.published))
+        barrier.gathering.raise(mbarrier.published.agent, {mbarrier.published.time});
     arrive_at(barrier, static_cast<int64_t>(launch_.kernel.getThreads() * cluster_.blocks.size()),
               !op.getArriveOnly(), at);
   } else if (barrier.rounds < cluster_rounds_) {

@@ -175,7 +175,8 @@ void Warp::post(const Instruction& at) {
     const Event landed = {mbarrier.agent, mbarrier.phases + 1};
     block.must_outlive(landed, at);
     Probe write = probe(at, lane, Engine::Thread, true, landed);
-    block.shared.access(address(at, 0, own).bits[lane], kBytes, write, at).store(0, kBytes, operand(at, 1).get(lane));
+    block.shared.access(address(at, 0, own).bits[lane], kBytes, write, at)
+        .store(0, kBytes, operand(at, 1).get(lane));
     clocks_.release(own, mbarrier.gathering);
     send({&mbarrier, &at, 0, kBytes}, own);
   }

@@ -287,15 +287,17 @@ void Warp::pick_bytes(const Instruction& at) {
 void Warp::round_pair(const Instruction& at) {
   auto halves = dyn_cast<thread::RoundPairOp>(at.op);
   const cpu::Format format =
-      cpu::scalar_type(halves ? halves.getElement() : mlir::Float8E4M3FNType::get(at.op->getContext())).format;
+      cpu::scalar_type(halves ? halves.getElement() : mlir::Float8E4M3FNType::get(at.op->getContext()))
+          .format;
   const int bytes = halves ? 2 : 1;
   const auto round = [&](Element element) { return cpu::from_float(cpu::as_float(element.bits), format); };
   Lanes& word = result(at);
   for (const int lane : LanesOf{active()}) {
     const Element low = operand(at, 0).get(lane);
     const Element high = operand(at, 1).get(lane);
-    word.set(lane, {round(low) | round(high) << (8 * bytes),
-                    low.poison.spread().part(0, bytes) | high.poison.spread().part(0, bytes).moved_to(bytes)});
+    word.set(lane,
+             {round(low) | round(high) << (8 * bytes),
+              low.poison.spread().part(0, bytes) | high.poison.spread().part(0, bytes).moved_to(bytes)});
   }
 }
 

@@ -67,8 +67,10 @@ std::string describe_grid(tile::KernelOp kernel) {
                      : kernel.getPersistence() == tile::Persistence::Queue
                          ? "persistent blocks take grid points from a queue"
                          : "persistent blocks take grid points in turn";
-  if (blocks_per_point(kernel) > 1) text = fmt::format("{} blocks share each grid point's fragments", blocks_per_point(kernel));
-  if (points_per_block(kernel) > 1) text = fmt::format("A warp for each grid point, and {} to a block", points_per_block(kernel));
+  if (blocks_per_point(kernel) > 1)
+    text = fmt::format("{} blocks share each grid point's fragments", blocks_per_point(kernel));
+  if (points_per_block(kernel) > 1)
+    text = fmt::format("A warp for each grid point, and {} to a block", points_per_block(kernel));
   if (cluster_size(kernel) > 1) text += fmt::format(", in clusters of {}", cluster_size(kernel));
   return text;
 }

@@ -4,6 +4,7 @@
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/products.h"
 #include "compiler/plan/extract.h"
+#include "compiler/select/split_factors.h"
 
 namespace tlc {
 namespace {
@@ -161,7 +162,9 @@ std::optional<double> count_products(tile::ProgramOp program, const Launch& laun
   return Counter(program, launch,
                  [&](Operation* statement) -> std::optional<double> {
                    auto gemm = dyn_cast<tile::GemmOp>(statement);
-                   if (gemm) return 2.0 * static_cast<double>(gemm.batches() * gemm.m() * gemm.n() * gemm.k()) / rate(gemm);
+                   if (gemm)
+                     return 2.0 * static_cast<double>(gemm.batches() * gemm.m() * gemm.n() * gemm.k()) /
+                            rate(gemm);
                    return contains<tile::GemmOp>(statement) ? std::nullopt : std::optional(0.0);
                  })
       .count();
@@ -231,6 +234,7 @@ std::optional<double> count_half_precision_flops(tile::ProgramOp program, const 
                                                  const Target& target) {
   return count_products(program, launch, [&](tile::GemmOp gemm) {
     if (has_tensor_core_type(gemm)) return 2.0 / element_bytes(gemm.getA());
+    if (element_of(gemm.getA()).isF32() && !split_obstacle(gemm, target)) return 1.0 / 6;
     return static_cast<double>(thread_flops_per_cycle(target)) / target.tensor_flops_per_cycle;
   });
 }

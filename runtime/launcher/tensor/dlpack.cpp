@@ -16,7 +16,8 @@ constexpr uint8_t kDlpackE5m2 = 12;
 constexpr uint8_t kDlpackE2m1 = 17;
 
 DType dtype_of(DLDataType type) {
-  if (type.bits == 4 && type.lanes == 2 && (type.code == kDlpackE2m1 || type.code == kDLInt || type.code == kDLUInt))
+  if (type.bits == 4 && type.lanes == 2 &&
+      (type.code == kDlpackE2m1 || type.code == kDLInt || type.code == kDLUInt))
     return u8;
   if (type.lanes == 1) {
     const bool whole_bytes = type.bits == 8 || type.bits == 16 || type.bits == 32 || type.bits == 64;

@@ -30,7 +30,9 @@ constexpr auto kTypes = std::to_array<TypeInfo>({{"bool", 1},
                                                  {"f32", 4},
                                                  {"e4m3", 1},
                                                  {"e5m2", 1},
-{"i4", 0}, {"u4", 0}, {"e2m1", 0}});
+                                                 {"i4", 0},
+                                                 {"u4", 0},
+                                                 {"e2m1", 0}});
 
 // A float of 8 or 16 bits. The codes are those of magnitudes; the one of all ones is a NaN.
 struct NarrowFormat {

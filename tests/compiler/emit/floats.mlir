@@ -11,7 +11,7 @@
 // PTX-DAG: div.rn.f32
 // PTX-DAG: sqrt.rn.f32
 // PTX-DAG: cvt.rzi.u64.f32
-// PTX-DAG: cvt.rn.bf16.f32
+// PTX-DAG: cvt.rn.bf16x2.f32
 
 // CHECK: TL_INLINE u64 to_u64(float a) {
 // CHECK: return a == a ? result : 0;

@@ -94,7 +94,7 @@ Program product_of_constant_words() {
   auto A = k.input("a", e4m3, {128, 40});
   auto B = k.input("b", e4m3, {N, 16});
   auto C = k.output("c", f32, {128, 16});
-  k.grid(1, {.threads = 128});
+  k.grid(1, {.threads = 128, .wgmma = false});
   auto a = alloc_shared(e4m3, {128, 64});
   auto b = alloc_shared(e4m3, {64, 16});
   auto c = alloc_fragment(f32, {128, 16});

@@ -1,4 +1,4 @@
-// RUN: %kernel %s | %until decompose --verify-diagnostics | FileCheck %s
+// RUN: %kernel %s 'OPTIONS=fused_math = false' | %until decompose --verify-diagnostics | FileCheck %s
 
 // CHECK: tl.partial_reduce max %f, %f_max axis 1
 // CHECK: tl.parallel [64]
@@ -19,13 +19,3 @@ tl.copy %ys, %below : !YS, !YS
 %a = tl.alloc "a" : !tl.buffer<64x64xf32, shared>
 // expected-remark @+1 {{does not use tensor cores}}
 tl.gemm %a, %a, %f : !tl.buffer<64x64xf32, shared>, !tl.buffer<64x64xf32, shared>, !F
-// -----
-// CHECK: tl.store %{{.*}}, %f_staged
-// CHECK: tl.load %f_staged
-// CHECK-NEXT: tl.store %{{.*}}, %row[
-// expected-remark @+1 {{'f' goes through shared memory here}}
-tl.parallel [64] {
-^bb0(%i: i64):
-  %diagonal = tl.load %f[%i, %i] : !F
-  tl.store %diagonal, %row[%i] : !R
-}

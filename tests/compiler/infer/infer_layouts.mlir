@@ -41,3 +41,13 @@ tl.parallel [64, 64] {
   %result = math.fma %value, %scale, %offset : f32
   tl.store %result, %f[%i, %j] : !F
 }
+// -----
+// CHECK: tl.store %{{.*}}, %f_staged
+// CHECK: tl.load %f_staged
+// CHECK-NEXT: tl.store %{{.*}}, %row[
+// expected-remark @+1 {{'f' is converted to another layout here, through 16384 bytes}}
+tl.parallel [64] {
+^bb0(%i: i64):
+  %diagonal = tl.load %f[%i, %i] : !F
+  tl.store %diagonal, %row[%i] : !R
+}

@@ -64,7 +64,7 @@ Coordinates documented(int64_t thread, int64_t place) {
 
 TEST(TensorCoreLayouts, AreThoseOfWgmma) {
   for (int64_t columns = 8; columns <= 256; columns += 8) {
-    const Layout accumulator = accumulator_layout(64, columns, {4, 1, 1, 1});
+    const Layout accumulator = accumulator_layout(std::array<int64_t, 2>{64, columns}, {4, 1, 1, 1});
     ASSERT_EQ(accumulator.size(Axis::Register), columns / 2);
     for (int64_t thread = 0; thread < 128; ++thread)
       for (int64_t place = 0; place < columns / 2; ++place)
@@ -82,7 +82,7 @@ void expect_bands(int64_t bands, const Partition& partition) {
   const int64_t rows = bands * band_rows * partition.row_teams;
   const int64_t team_threads = partition.team_warps * kWarpSize;
   const int64_t threads = team_threads * partition.row_teams * partition.column_teams * partition.replicas;
-  const Layout c = accumulator_layout(rows, kColumns * partition.column_teams, partition);
+  const Layout c = accumulator_layout(std::array{rows, kColumns * partition.column_teams}, partition);
   const Layout a = operand_a_layout(c, kDepth);
   expect_covers(c, {rows, kColumns * partition.column_teams}, threads);
   expect_covers(a, {rows, kDepth}, threads);

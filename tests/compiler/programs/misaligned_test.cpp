@@ -30,8 +30,12 @@ bool splices(const CompiledProgram& program, Arguments arguments) {
 
 TEST_P(Misaligned, SplicedRowsHaveEveryElementAndZerosBeyond) {
   constexpr int64_t kRows = 139;
-  for (const auto [lines, width, lead] :
-       {std::array<int64_t, 3>{64, 64, 0}, {128, 192, 8}, {137, 24, -3}, {5, 8, 16}, {3, 2048, 0}}) {
+  for (const auto [lines, width, lead] : {std::array<int64_t, 3>{64, 64, 0},
+                                          {128, 192, 8},
+                                          {137, 24, -3},
+                                          {64, 64, 3},
+                                          {5, 8, 16},
+                                          {3, 2048, 0}}) {
     const CompiledProgram program = compile(through_tiles(lines, width, lead));
     // The end cuts a run at each place. What lies around the rows is not zero.
     for (int64_t columns = 1; columns <= 81; columns += 9) {
@@ -55,7 +59,7 @@ TEST_P(Misaligned, SplicedRowsHaveEveryElementAndZerosBeyond) {
 }
 
 TEST(MisalignedCode, ARunThatMayEnterTheTensorIsNotSpliced) {
-  EXPECT_FALSE(splices(CompiledProgram(through_tiles(64, 64, 3)), {{"columns", 65}}));
+  EXPECT_FALSE(splices(CompiledProgram(through_tiles(64, 24, 3)), {{"columns", 65}}));
 }
 
 TEST_P(Misaligned, SplicedFactors) {

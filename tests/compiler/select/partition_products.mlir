@@ -12,9 +12,9 @@
 // RUN: %gemm M=64 N=512 'POLICY=policy full_row' | %until partition-products 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=IDLE
 // IDLE: remark: the policy cannot keep every warp busy on 64 x 512, so the accumulator is cut 1 x 2
-// RUN: %gemm TYPE=f32 | %until partition-products 2>&1 | FileCheck %s --check-prefix=F32
-// F32: remark: this product does not use tensor cores, {{.*}} it is f32 128 x 128 x 64
-// F32: tl.gemm %a, %b, %c :
+// RUN: %gemm K=24 | %until partition-products 2>&1 | FileCheck %s --check-prefix=SHAPE
+// SHAPE: remark: this product does not use tensor cores, {{.*}} it is f16 128 x 128 x 24
+// SHAPE: tl.gemm %a, %b, %c :
 // RUN: %attention 'POLICY=policy full_column' | %until partition-products 2>&1 | FileCheck %s --check-prefix=SPREAD
 // SPREAD: remark: 'p' goes through shared memory here: several warps hold each of its rows
 

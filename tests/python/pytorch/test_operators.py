@@ -156,6 +156,16 @@ def test_gemm_and_norms(device: str) -> None:
         *(new(3, 5, 4, 8), new(4, 8), new(4, 8)),
     )
     assert_like_float64(
+        partial(ops.rms_norm, eps=0.1),
+        lambda x, gamma: functional.rms_norm(x, (4, 8), gamma, 0.1),
+        *(new(3, 5, 4, 8), new(4, 8)),
+    )
+    assert_like_float64(
+        lambda x, residual, gamma: ops.rms_norm(x, gamma, residual=residual),
+        lambda x, residual, gamma: (functional.rms_norm(x + residual, (40,), gamma, 1e-5), x + residual),
+        *(new(7, 40), new(7, 40), new(40)),
+    )
+    assert_like_float64(
         partial(ops.group_norm, groups=2),
         lambda x, gamma, beta: functional.group_norm(x, 2, gamma, beta),
         *(new(3, 6, 16), new(6), new(6)),
@@ -213,6 +223,7 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
             ops.gemm(bias[0, 0], bias[0, 1].T),
             ops.layer_norm(q, gamma, gamma),
             ops.group_norm(q, gamma, gamma, groups=4),
+            *ops.rms_norm(q, gamma, residual=k),
             *ops.merge_states(fixed, s.detach(), base="2"),
             *ops.decode(fixed[:, 0], fixed, fixed),
             *ops.rwkv5(fixed.view(16, 64), weights["ln_b"], state, weights),

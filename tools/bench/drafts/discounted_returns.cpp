@@ -15,7 +15,10 @@ Program discounted_returns(Parameters& parameters) {
 
   auto factors = alloc_fragment(f32, {T});
   scan({Discounts(b, all), Rewards(b, all)}, {factors, Returns(b, all)}, 0,
-       [](const Tuple& later, const Tuple& now) { return Tuple{later[0] * now[0], later[1] * now[0] + now[1]}; }, {.reverse = true});
+       [](const Tuple& later, const Tuple& now) {
+         return Tuple{later[0] * now[0], later[1] * now[0] + now[1]};
+       },
+       {.reverse = true});
   return k.finish();
 }
 TL_PROGRAM(discounted_returns, "the discounted returns of episodes", discounted_returns);

@@ -24,7 +24,8 @@ Program gravity() {
     for (auto [i, j] : parallel(64, 128)) {
       const std::array d = {others(j, 0) - own(i, 0), others(j, 1) - own(i, 1), others(j, 2) - own(i, 2)};
       const Expr inverse = rsqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2] + 0.01);
-      for (int axis = 0; axis < 3; ++axis) pulls[axis](i, j) = others(j, 3) * inverse * inverse * inverse * d[axis];
+      for (int axis = 0; axis < 3; ++axis)
+        pulls[axis](i, j) = others(j, 3) * inverse * inverse * inverse * d[axis];
     }
     for (int axis = 0; axis < 3; ++axis) reduce_sum(pulls[axis], sums[axis], 1, {.clear = false});
   }

@@ -1,4 +1,5 @@
-// Rearrangements, scans, further reductions, sorting and triangular systems. Each is one statement, made of the language's simpler ones.
+// Rearrangements, scans, further reductions, sorting and triangular systems. Each is one statement, made of
+// the language's simpler ones.
 #pragma once
 
 #include <functional>
@@ -56,8 +57,8 @@ struct SortOptions {
 void sort(const Buffer& source, const Buffer& destination, int axis, SortOptions options = {},
           SourceLocation where = SourceLocation::current());
 // Also gives each element's index along `axis` in the source.
-void sort(const Buffer& source, const Buffer& destination, const Buffer& indices, int axis, SortOptions options = {},
-          SourceLocation where = SourceLocation::current());
+void sort(const Buffer& source, const Buffer& destination, const Buffer& indices, int axis,
+          SortOptions options = {}, SourceLocation where = SourceLocation::current());
 // Sorts by the first source, and carries the elements of the others along.
 void sort(const std::vector<Buffer>& sources, const std::vector<Buffer>& destinations, int axis,
           SortOptions options = {}, SourceLocation where = SourceLocation::current());

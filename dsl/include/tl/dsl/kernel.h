@@ -104,13 +104,13 @@ class Kernel {
   // Extents are constants, or formulas of sizes and integer arguments.
   Buffer input(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                SourceLocation where = SourceLocation::current());
-  Buffer output(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options = {},
-                SourceLocation where = SourceLocation::current());
+  Buffer output(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                TensorOptions options = {}, SourceLocation where = SourceLocation::current());
   Buffer inout(const std::string& name, DType dtype, const std::vector<Operand>& shape,
                SourceLocation where = SourceLocation::current());
   // Scratch memory that carries data from one launch of the program to a later one.
-  Buffer workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape, TensorOptions options = {},
-                   SourceLocation where = SourceLocation::current());
+  Buffer workspace(const std::string& name, DType dtype, const std::vector<Operand>& shape,
+                   TensorOptions options = {}, SourceLocation where = SourceLocation::current());
 
   // Refuses a launch, with the message, unless a condition on sizes and integer arguments holds.
   void require(const Operand& condition, const std::string& message);

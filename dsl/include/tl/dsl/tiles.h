@@ -79,15 +79,19 @@ class Buffer {
   Element operator()(SourceLocation where = SourceLocation::current()) const { return element({}, where); }
 
   // The same, for code that serves any rank.
-  [[nodiscard]] Element element(const std::vector<Operand>& indices, SourceLocation where = SourceLocation::current()) const;
+  [[nodiscard]] Element element(const std::vector<Operand>& indices,
+                                SourceLocation where = SourceLocation::current()) const;
   [[nodiscard]] Buffer slice(const std::vector<Subscript>& subscripts) const;
 
-  // Views: the same elements under other indices. Dimension d of a permuted view is dimension dims[d] of this.
-  [[nodiscard]] Buffer permuted(const std::vector<int>& dims, SourceLocation where = SourceLocation::current()) const;
+  // Views: the same elements under other indices. Dimension d of a permuted view is dimension dims[d] of
+  // this.
+  [[nodiscard]] Buffer permuted(const std::vector<int>& dims,
+                                SourceLocation where = SourceLocation::current()) const;
   // With the last two dimensions swapped.
   [[nodiscard]] Buffer transposed(SourceLocation where = SourceLocation::current()) const;
   // In row-major order.
-  [[nodiscard]] Buffer reshaped(const TileShape& shape, SourceLocation where = SourceLocation::current()) const;
+  [[nodiscard]] Buffer reshaped(const TileShape& shape,
+                                SourceLocation where = SourceLocation::current()) const;
 
   [[nodiscard]] DType dtype() const;
   // An extent that is bound at launch is kDynamic.
@@ -116,14 +120,17 @@ Buffer alloc_fragment(DType dtype, const TileShape& shape, const std::string& na
                       SourceLocation where = SourceLocation::current());
 
 // A tile that is stored nowhere: wherever an element is read, the function computes it from its indices.
-Buffer computed(DType dtype, const std::vector<int64_t>& shape, std::function<Expr(const std::vector<Operand>&)> function,
+Buffer computed(DType dtype, const std::vector<int64_t>& shape,
+                std::function<Expr(const std::vector<Operand>&)> function,
                 SourceLocation where = SourceLocation::current());
 // computed(f32, {m, n}, [&](Expr i, Expr j) { return x(i, j) * x(i, j); })
 template <size_t N, class Function>
 Buffer computed(DType dtype, const Extent (&shape)[N], Function function,  // NOLINT(*-avoid-c-arrays)
                 SourceLocation where = SourceLocation::current()) {
   return [&]<size_t... I>(std::index_sequence<I...>) {
-    const auto formula = [function](const std::vector<Operand>& at) -> Expr { return function(Expr(at[I].node())...); };
+    const auto formula = [function](const std::vector<Operand>& at) -> Expr {
+      return function(Expr(at[I].node())...);
+    };
     return computed(dtype, std::vector<int64_t>{shape[I].value...}, formula, where);
   }(std::make_index_sequence<N>());
 }
@@ -164,10 +171,10 @@ void reduce_max(const Buffer& source, const Buffer& destination, const Axes& axe
                 SourceLocation where = SourceLocation::current());
 void reduce_min(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
                 SourceLocation where = SourceLocation::current());
-void reduce_abssum(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
-                   SourceLocation where = SourceLocation::current());
-void reduce_absmax(const Buffer& source, const Buffer& destination, const Axes& axes, ReduceOptions options = {},
-                   SourceLocation where = SourceLocation::current());
+void reduce_abssum(const Buffer& source, const Buffer& destination, const Axes& axes,
+                   ReduceOptions options = {}, SourceLocation where = SourceLocation::current());
+void reduce_absmax(const Buffer& source, const Buffer& destination, const Axes& axes,
+                   ReduceOptions options = {}, SourceLocation where = SourceLocation::current());
 
 namespace detail {
 struct LayoutValue;

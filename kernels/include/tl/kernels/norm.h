@@ -23,7 +23,8 @@ struct NormTile {
   auto operator<=>(const NormTile&) const = default;
 };
 
-// gamma, beta and their gradients have the shape of the `axes` of x. Each program has the scalar argument eps.
+// gamma, beta and their gradients have the shape of the `axes` of x. Each program has the scalar argument
+// eps.
 struct LayerNormConfig {
   DType dtype = f16;
   DType weight_dtype = dtype;
@@ -32,7 +33,8 @@ struct LayerNormConfig {
   std::vector<int> axes = {-1};                 // in rising order; negative ones count from the end
   std::optional<NormTile> tile = std::nullopt;  // unset: the one that suits `shape`
   GridOptions grid = {};
-  // Normalises h = x + residual, and gives h too. The backward programs take h as their x, and add d_h to d_x.
+  // Normalises h = x + residual, and gives h too. The backward programs take h as their x, and add d_h to
+  // d_x.
   bool residual = false;
   std::string arch = "sm_90a";  // that the default tile suits
 };
@@ -57,10 +59,12 @@ void layer_norm(const TensorView& x, const TensorView& gamma, const TensorView& 
                 const LayerNormOptions& options = {}, const Where& where = {});
 void rms_norm(const TensorView& x, const TensorView& gamma, const TensorView& y,
               const LayerNormOptions& options = {}, const Where& where = {});
-void layer_norm_backward(const TensorView& x, const TensorView& gamma, const TensorView& d_y, const TensorView& d_x,
-                         const TensorView& d_gamma, const TensorView& d_beta, const LayerNormOptions& options = {}, const Where& where = {});
-void rms_norm_backward(const TensorView& x, const TensorView& gamma, const TensorView& d_y, const TensorView& d_x,
-                       const TensorView& d_gamma, const LayerNormOptions& options = {}, const Where& where = {});
+void layer_norm_backward(const TensorView& x, const TensorView& gamma, const TensorView& d_y,
+                         const TensorView& d_x, const TensorView& d_gamma, const TensorView& d_beta,
+                         const LayerNormOptions& options = {}, const Where& where = {});
+void rms_norm_backward(const TensorView& x, const TensorView& gamma, const TensorView& d_y,
+                       const TensorView& d_x, const TensorView& d_gamma, const LayerNormOptions& options = {},
+                       const Where& where = {});
 
 // x [B, C, ...], gamma and beta [C] -> y, with the scalar argument eps. A row is C / groups adjacent channels
 // of one sample.

@@ -3,8 +3,9 @@
 from tlc.torch._attention import attention, decode
 from tlc.torch._context_parallel import context_parallel_attention
 from tlc.torch._fusion import FusingBackend, fuse_attention
-from tlc.torch._layers import gemm, group_norm, layer_norm, rwkv5
+from tlc.torch._layers import gemm, rwkv5
 from tlc.torch._merge import merge_state, merge_states
+from tlc.torch._norms import group_norm, layer_norm, rms_norm
 from tlc.torch._retention import retention, retention_with_decay
 from tlc.torch._sdpa import scaled_dot_product_attention
 from tlc.torch._transformers import register_with_transformers
@@ -23,6 +24,7 @@ __all__ = [
     "register_with_transformers",
     "retention",
     "retention_with_decay",
+    "rms_norm",
     "rwkv5",
     "scaled_dot_product_attention",
 ]

@@ -1,6 +1,6 @@
-"""The matrix product, the norms and RWKV-5's time mixing."""
+"""The matrix product and RWKV-5's time mixing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -35,65 +35,6 @@ define(
 def gemm(a: Tensor, b: Tensor) -> Tensor:
     """a [M, K] times b [K, N]."""
     return torch.ops.tlc.gemm(a, b)
-
-
-def _define_norm(name: str, options: str, compute: Callable[..., None], view: Callable[..., Any]) -> None:
-    """`view(x, gamma, *options)` gives x with each row along its last axis, and gamma's shape against x."""
-
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:3])
-        ctx.options = inputs[3:]
-
-    # There is no kernel for these gradients, so they are PyTorch's arithmetic, in float32.
-    def differentiate(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, gamma, _ = ctx.saved_tensors
-        *layout, eps = ctx.options
-        rows, weights = view(x.float(), gamma, *layout)
-        variance, mean = torch.var_mean(rows, -1, correction=0, keepdim=True)
-        factor = torch.rsqrt(variance + eps)
-        normal, d_y = (rows - mean) * factor, d_y.float()
-        d_normal = (d_y * gamma.reshape(weights)).reshape(rows.shape)
-        d_rows = (
-            d_normal - d_normal.mean(-1, keepdim=True) - normal * (d_normal * normal).mean(-1, keepdim=True)
-        )
-        d_gamma, d_beta = (
-            z.sum_to_size(weights).reshape(gamma.shape) for z in (d_y * normal.reshape(x.shape), d_y)
-        )
-        return (d_rows * factor).reshape(x.shape), d_gamma, d_beta, *[None] * len(ctx.options)
-
-    schema = f"(Tensor x, Tensor gamma, Tensor beta, {options}) -> Tensor"
-    define(name, schema, lambda x, *rest: dense_like(x), compute).register_autograd(
-        differentiate, setup_context=save
-    )
-
-
-def _compute_layer_norm(y: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> None:
-    launch("layer_norm", {}, {"x": x, "gamma": gamma, "beta": beta}, {"y": y}, {"eps": eps})
-
-
-def _compute_group_norm(y: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, groups: int, eps: float) -> None:
-    launch("group_norm", {"groups": groups}, {"x": x, "gamma": gamma, "beta": beta}, {"y": y}, {"eps": eps})
-
-
-_define_norm(
-    "layer_norm", "float eps", _compute_layer_norm, lambda x, gamma: (x.flatten(-gamma.dim()), gamma.shape)
-)
-_define_norm(
-    "group_norm",
-    "int groups, float eps",
-    _compute_group_norm,
-    lambda x, gamma, groups: (x.unflatten(1, (groups, -1)).flatten(2), (*gamma.shape, *[1] * (x.dim() - 2))),
-)
-
-
-def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-5) -> Tensor:
-    """Over the last axes of x, as many as gamma has."""
-    return torch.ops.tlc.layer_norm(x, gamma, beta, eps)
-
-
-def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, groups: int, eps: float = 1e-5) -> Tensor:
-    """Of x [B, C, ...], with gamma and beta [C]."""
-    return torch.ops.tlc.group_norm(x, gamma, beta, groups, eps)
 
 
 def _compute_rwkv(
