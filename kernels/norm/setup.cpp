@@ -56,8 +56,11 @@ NormTile tile_within(const RowShape& shape, const Budget& budget) {
   constexpr int64_t kLeastThreads = 128;
   constexpr int64_t kMostThreads = 256;
   const int64_t row_bytes = tile.lines * tile.columns * bytes;
-  const int64_t threads =
-      power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * kMostThreads);
+  int64_t threads = power_of_two_for(ceildiv(row_bytes, budget.thread_bytes), most_blocks * kMostThreads);
+  // Half as many threads are better than idle ones.
+  const bool half_fit = row_bytes % (threads * kVectorBytes) == threads * kVectorBytes / 2;
+  if (half_fit && threads > kWarp && threads <= kMostThreads && !shape.is_typical && shape.sums == 0)
+    threads /= 2;
   tile.rows =
       std::max<int64_t>(kLeastThreads / std::max(threads, ceildiv(budget.thread_bytes, 2 * row_bytes)), 1);
   tile.blocks =

@@ -29,7 +29,7 @@ class Sort : public Applying {
     auto Order = k.output("order", i32, {x.shape()[0], length});
     k.grid(1);
     sort(X, Y, Order, 1, {.descending = descending});
-    const HostTensor y(x);
+    const HostTensor y(x.dtype(), {x.shape()[0], length});
     const HostTensor indices(i32, {x.shape()[0], length});
     compile(k.finish()).run({x, y, indices});
     Numbers values;

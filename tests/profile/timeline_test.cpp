@@ -39,6 +39,16 @@ TEST(Timeline, ResultsKeepEveryBit) {
                              Device::sim);
 }
 
+TEST(Timeline, PointsOfSeveralBlocksAndBlocksOfSeveralPoints) {
+  timeline_with_same_results("layer_norm", {{"D1", "40000"}}, {{"D0", 2}}, Device::sim);
+  Kernel k("small_points");
+  const Expr n = k.dims(Size{"n", 100000});
+  auto y = k.output("y", f32, {n});
+  y(k.grid(n)) = 1;
+  const Problem packed(k.finish(), {{"n", 9}}, Device::sim);
+  EXPECT_EQ(on_sim(packed).tracks.size(), 3);
+}
+
 TEST(Timeline, WithoutAProducerTheConsumersLoadAndWait) {
   for (const char* arch : {"sm_80", "sm_120"}) {
     const Timeline timeline =
