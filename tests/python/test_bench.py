@@ -27,7 +27,7 @@ def test_every_row_fits_its_program() -> None:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs)
         counted = program.flops(**row.inputs)
         if counted is None:
-            assert row.inputs.keys() & {"cu_seqlens_q", "lengths", "counts"}, row.name
+            assert row.inputs.keys() & {"cu_seqlens_q", "lengths", "counts", "doc"}, row.name
             continue
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted

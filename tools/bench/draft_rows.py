@@ -54,7 +54,7 @@ def products() -> Iterator[Row]:
     yield draft("linear_cross_entropy", inputs, "its GEMM", 0.95, 2 * 4096**2 * 128256)
     inputs = {"x": ("f16", (262144, 128)), "centroids": ("f16", (4096, 128)), "squares": ("f32", (4096,))}
     yield draft("nearest_centroid", inputs, "its GEMM", None, 2 * 262144 * 4096 * 128)
-    yield draft("gravity", {"bodies": ("f32", (32768, 4))}, "torch.compile", None, 20 * 32768**2)
+    yield draft("gravity", {"bodies": ("f32", (32768, 4))}, "torch.compile", None, moved=32768 * 28)
 
 
 def bound_by_memory() -> Iterator[Row]:
