@@ -53,6 +53,7 @@ class Printer {
 // Each prints one operation without regions, or reports why it cannot.
 LogicalResult print_arithmetic(Printer& printer, Operation* op);
 LogicalResult print_instruction(Printer& printer, Operation* op);
+LogicalResult print_access(Printer& printer, Operation* op);
 LogicalResult print_wgmma(Printer& printer, thread::WgmmaOp op);
 LogicalResult print_inline_ptx(Printer& printer, Operation* op);
 

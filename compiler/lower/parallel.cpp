@@ -53,7 +53,6 @@ class LoopLowering {
         rank_(static_cast<int>(loop.getExtents().size())),
         width_(chunks_.width()) {
     for (const Access& access : accesses(loop)) {
-      posts_ |= access.writes && is_posted(access.root);
       if (!is_fragment(access.root)) continue;
       writes_fragments_ |= access.writes;
       const std::vector<int64_t>& places = places_[access.op] = places_of(access);
@@ -480,7 +479,7 @@ class LoopLowering {
   DenseMap<Operation*, int64_t> widened_before_;
   bool indexes_registers_ = false;
   bool writes_fragments_ = false;
-  bool posts_ = false;
+  bool posts_ = fills_post(loop_);
   Value stores_;  // whether this thread's stores to memory count
   Value chunk_;
   Ints start_;                           // the coordinates of its first element

@@ -33,6 +33,12 @@ void initialize_posts(Lowering& code) {
   });
 }
 
+bool fills_post(Operation* statement) {
+  return llvm::isa_and_present<tile::ParallelOp>(statement) &&
+         llvm::any_of(accesses(statement),
+                      [](const Access& access) { return access.writes && is_posted(access.root); });
+}
+
 void prepare_posts(Lowering& code, tile::ParallelOp loop) {
   const SmallVector<Access> all = accesses(loop);
   const auto* access = llvm::find_if(all, [](const Access& each) { return is_posted(each.root); });
@@ -41,10 +47,7 @@ void prepare_posts(Lowering& code, tile::ParallelOp loop) {
   if (!access->writes) return ring.wait_until_full();
   ring.rotate();
   // A lane that posts answers for its warp's earlier reads.
-  const auto posts = [](const Access& each) { return each.writes && is_posted(each.root); };
-  if (auto before = llvm::dyn_cast_if_present<tile::ParallelOp>(loop->getPrevNode());
-      !before || llvm::none_of(accesses(before), posts))
-    code.make<thread::SyncWarpOp>();
+  if (!fills_post(loop->getPrevNode())) code.make<thread::SyncWarpOp>();
   const Int full = ring.full();
   code.when(code.both(code.block_warp().equals(0), code.lane().equals(0)), [&] {
     code.make<thread::MbarrierExpectOp>(

@@ -7,6 +7,7 @@ namespace tlc {
 
 // By the first thread, before the blocks first meet.
 void initialize_posts(Lowering& code);
+bool fills_post(Operation* statement);
 // What must precede a loop that fills or reads such a tile.
 void prepare_posts(Lowering& code, tile::ParallelOp loop);
 // The lanes that hold the same element share out the blocks to which it goes.

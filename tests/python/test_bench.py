@@ -35,11 +35,11 @@ def test_every_row_fits_its_program() -> None:
         assert is_loose or not row.flops or counted <= 1.25 * row.flops, row.name
 
 
-def unreliable(todo: list[rows.Row], settings: report.Settings, precompile: bool, pipe: Connection) -> None:
+def unreliable(given: list[rows.Row], settings: report.Settings, precompile: bool, pipe: Connection) -> None:
     if precompile:
         os.kill(os.getpid(), signal.SIGKILL)
     pipe.send(None)
-    for row in todo:
+    for row in given:
         if row == ROWS[1]:
             os._exit(3)
         if row == ROWS[2]:
