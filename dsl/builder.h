@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "compiler/tile/verifiers.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "tl/dsl.h"
 
 namespace tl::detail {
@@ -81,7 +82,11 @@ class Builder {
   mlir::Builder attributes() { return mlir::Builder(&context_); }
   // A call from the standard library counts for the user's latest one.
   [[nodiscard]] SourceLocation attributed(SourceLocation where) const {
-    return is_in_standard_library(where) ? latest_ : where;
+    return caller_.value_or(is_in_standard_library(where) ? latest_ : where);
+  }
+  // While one lives, all that is built counts for the line that has called a function of the library.
+  [[nodiscard]] llvm::SaveAndRestore<std::optional<SourceLocation>> on_behalf_of(SourceLocation caller) {
+    return {caller_, attributed(caller)};
   }
   Location location(SourceLocation where);
   Type element_type(DType dtype);
@@ -153,6 +158,7 @@ class Builder {
 
   mlir::MLIRContext context_;
   SourceLocation latest_;
+  std::optional<SourceLocation> caller_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
   std::string diagnostic_;
   tile::PlacementVerifier placement_;

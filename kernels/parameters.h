@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numbers>
 
 #include "tl/dsl.h"
 #include "tl/kernels.h"
@@ -25,6 +26,9 @@ Enum read_enum(Parameters& parameters, const std::string& name, const std::array
 }
 
 inline std::string_view name_of(LogBase base) { return base == LogBase::two ? "2" : "e"; }
+inline Expr in_base(const Expr& natural_logarithm, LogBase base) {
+  return base == LogBase::e ? natural_logarithm : natural_logarithm * std::numbers::log2e;
+}
 // Without a fallback, `base` must be given.
 LogBase read_base(Parameters& parameters, const std::optional<std::string>& fallback = std::nullopt);
 GridOptions read_grid(Parameters& parameters);

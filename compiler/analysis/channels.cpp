@@ -39,16 +39,31 @@ bool is_filled_by_both(Value channel) {
 
 llvm::SetVector<Value> control_of(tile::CopyOp load) {
   llvm::SetVector<Value> values;
+  const auto add_what_leads_to = [&](Operation* statement) {
+    for (Operation* op = statement->getParentOp(); isa<scf::ForOp, scf::IfOp>(op); op = op->getParentOp()) {
+      values.insert(op->operand_begin(), op->operand_end());
+      if (tile::RepeatIfOp repeat = tile::repeat_condition(op)) values.insert(repeat);
+    }
+  };
   values.insert(load.getSource());
-  for (Operation* op = load->getParentOp(); isa<scf::ForOp, scf::IfOp>(op); op = op->getParentOp()) {
-    values.insert(op->operand_begin(), op->operand_end());
-    if (tile::RepeatIfOp repeat = tile::repeat_condition(op)) values.insert(repeat);
-  }
+  add_what_leads_to(load);
   for (size_t next = 0; next < values.size(); ++next) {
     Operation* op = values[next].getDefiningOp();
     if (op != nullptr && !isa<tile::TensorOp>(op)) values.insert(op->operand_begin(), op->operand_end());
+    for (Operation* assignment : assignments_to(values[next])) {
+      values.insert(assignment->operand_begin(), assignment->operand_end());
+      add_what_leads_to(assignment);
+    }
   }
   return values;
+}
+
+SmallVector<Operation*> assignments_to(Value value) {
+  SmallVector<Operation*> assignments;
+  if (!value.getDefiningOp<tile::AllocOp>() || !is_in(value, tile::Space::Variable)) return assignments;
+  for (const Access& access : accesses_to(value))
+    if (access.writes) assignments.push_back(access.op);
+  return assignments;
 }
 
 }  // namespace tlc

@@ -25,5 +25,7 @@ bool is_filled_by_both(Value channel);
 // The values that decide whether, how often and from where a load runs: its operands, and the bounds and
 // conditions around it, with all that they are computed from.
 llvm::SetVector<Value> control_of(tile::CopyOp load);
+// What writes the value, if it is a variable.
+SmallVector<Operation*> assignments_to(Value value);
 
 }  // namespace tlc

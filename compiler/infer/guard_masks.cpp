@@ -8,6 +8,7 @@
 // If the loop does more than mask, the other branch gets a copy of it without the mask.
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/prover.h"
+#include "compiler/infer/loop_bodies.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 
@@ -16,6 +17,17 @@ namespace {
 
 // Smaller loops cost less than the branch.
 constexpr int64_t kLeastElements = 256;
+
+// Whether every use leaves its other operand as it is, if the choice gives this value.
+bool is_neutral(Value value, arith::SelectOp choice) {
+  return llvm::all_of(choice->getUses(), [&](mlir::OpOperand& use) {
+    Operation* user = use.getOwner();
+    if (isa<arith::MulFOp>(user) || (isa<math::FmaOp>(user) && use.getOperandNumber() < 2))
+      return mlir::matchPattern(value, mlir::m_OneFloat());
+    return isa<arith::AddFOp, arith::SubFOp, math::FmaOp>(user) &&
+           mlir::matchPattern(value, mlir::m_AnyZeroFloat());
+  });
+}
 
 // The outcome of an operation's condition that leaves an element unmasked, if the operation is a mask.
 std::optional<bool> unmasked_outcome(Operation* op) {
@@ -33,53 +45,73 @@ std::optional<bool> unmasked_outcome(Operation* op) {
     return breaks_vectors ? std::optional(true) : std::nullopt;
   }
   if (auto select = dyn_cast<arith::SelectOp>(op)) {
+    const bool hides_if_true = mlir::matchPattern(select.getTrueValue(), mlir::m_Constant());
+    if (hides_if_true && is_neutral(select.getFalseValue(), select)) return false;
     if (mlir::matchPattern(select.getFalseValue(), mlir::m_Constant())) return true;
-    if (mlir::matchPattern(select.getTrueValue(), mlir::m_Constant())) return false;
+    if (hides_if_true) return false;
   }
   return std::nullopt;
 }
 
-// Erases what the loop no longer needs, and the loop itself if it only stores what it has loaded.
-void tidy(tile::ParallelOp loop) {
-  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
-    if (mlir::isOpTriviallyDead(&op)) op.erase();
-  const SmallVector<Access> all = accesses(loop);
-  const bool is_identity = llvm::hasNItems(*loop.getBody(), 2) && all.size() == 2 &&
-                           all[0].buffer == all[1].buffer && isa<tile::LoadOp>(all[0].op) &&
-                           isa<tile::StoreOp>(all[1].op) &&
-                           all[1].op->getOperand(0) == all[0].op->getResult(0) &&
-                           llvm::equal(indices_of(all[0].op), indices_of(all[1].op));
-  if (is_identity || loop.getBody()->empty()) loop.erase();
+// What is proved of a loop's conditions. Of one that must hold in several parts, some may be.
+class Proofs {
+ public:
+  explicit Proofs(tile::ParallelOp loop) : body_(loop.getBody()), prover_(loop, body_, loop.getExtents()) {}
+
+  void add(Value condition, bool outcome) {
+    if (condition.getParentBlock() != body_ || !tried_.insert(condition).second) return;
+    Operation* op = condition.getDefiningOp();
+    if (const Value proof = prover_.always(condition, outcome)) {
+      all_hold = all_hold ? prover_.both(all_hold, proof) : proof;
+      outcomes.emplace_back(condition, outcome);
+    } else if (outcome ? isa<arith::AndIOp>(op) : isa<arith::OrIOp>(op)) {
+      for (const Value part : op->getOperands()) add(part, outcome);
+    } else if (isa<arith::XOrIOp>(op) && mlir::matchPattern(op->getOperand(1), mlir::m_One())) {
+      add(op->getOperand(0), !outcome);
+    }
+  }
+
+  Value all_hold;
+  SmallVector<std::pair<Value, bool>> outcomes;
+
+ private:
+  Block* body_;
+  Prover prover_;
+  DenseSet<Value> tried_;
+};
+
+// Does without a condition whose outcome is known.
+void settle(Value condition, bool outcome) {
+  const llvm::SetVector<Operation*> users(llvm::from_range,
+                                          llvm::make_filter_range(condition.getUsers(), [&](Operation* user) {
+                                            return user->getBlock() == condition.getParentBlock();
+                                          }));
+  for (Operation* user : users) {
+    if (isa<arith::SelectOp>(user) && user->getOperand(0) == condition)
+      user->getResult(0).replaceAllUsesWith(user->getOperand(outcome ? 1 : 2));
+    if (outcome ? isa<arith::AndIOp>(user) : isa<arith::OrIOp>(user))
+      user->getResult(0).replaceAllUsesWith(user->getOperand(user->getOperand(0) == condition ? 1 : 0));
+    auto branch = dyn_cast<scf::IfOp>(user);
+    if (!branch || !branch.getElseRegion().empty()) continue;
+    branch.thenYield().erase();
+    if (outcome)
+      user->getBlock()->getOperations().splice(user->getIterator(), branch.thenBlock()->getOperations());
+    branch.erase();
+  }
 }
 
 void guard(tile::ParallelOp loop) {
   tile::hoist_invariants(loop);
-  Prover prover(loop, loop.getBody(), loop.getExtents());
-  Value unmasked;
-  SmallVector<std::pair<Operation*, bool>> masks;
-  for (Operation& op : *loop.getBody()) {
-    const std::optional<bool> outcome = unmasked_outcome(&op);
-    if (!outcome || op.getOperand(0).getParentBlock() != loop.getBody()) continue;
-    if (const Value proof = prover.always(op.getOperand(0), *outcome)) {
-      unmasked = unmasked ? prover.both(unmasked, proof) : proof;
-      masks.emplace_back(&op, *outcome);
-    }
-  }
-  if (masks.empty()) return;
+  Proofs proofs(loop);
+  for (Operation& op : *loop.getBody())
+    if (const std::optional<bool> outcome = unmasked_outcome(&op)) proofs.add(op.getOperand(0), *outcome);
+  if (!proofs.all_hold) return;
   OpBuilder builder(loop);
-  auto branch = scf::IfOp::create(builder, loop.getLoc(), unmasked, true);
+  auto branch = scf::IfOp::create(builder, loop.getLoc(), proofs.all_hold, true);
   mlir::IRMapping mapping;
   auto fast = cast<tile::ParallelOp>(branch.getThenBodyBuilder().clone(*loop, mapping));
   loop->moveBefore(branch.elseYield());
-  for (auto [original, outcome] : masks) {
-    Operation* mask = mapping.lookup(original);
-    if (isa<arith::SelectOp>(mask)) mask->getResult(0).replaceAllUsesWith(mask->getOperand(outcome ? 1 : 2));
-    if (auto kept = dyn_cast<scf::IfOp>(mask); kept && outcome) {
-      kept.thenYield().erase();
-      mask->getBlock()->getOperations().splice(mask->getIterator(), kept.thenBlock()->getOperations());
-    }
-    mask->erase();
-  }
+  for (const auto& [condition, outcome] : proofs.outcomes) settle(mapping.lookup(condition), outcome);
   tidy(fast);
 }
 

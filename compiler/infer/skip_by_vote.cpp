@@ -8,6 +8,7 @@
 //                                              }
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/linear.h"
+#include "compiler/infer/loop_bodies.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 
@@ -19,19 +20,15 @@ using tile::ParallelOp;
 // A vote costs about as much as this many writes, or one division, for each flag.
 constexpr int64_t kLeastSaving = 4;
 
-bool is_accumulator(Value fragment) {
-  return llvm::any_of(accesses_to(fragment),
-                      [](const Access& access) { return access.writes && isa<tile::GemmOp>(access.op); });
-}
-
-// The f of `x = x * f`.
+// The f of `x = x * f` or `x = x / f`.
 Value scale_factor(tile::StoreOp store) {
-  auto product = store.getValue().getDefiningOp<arith::MulFOp>();
-  if (!product || !is_accumulator(store.getBuffer())) return {};
-  for (const int side : {0, 1}) {
-    auto load = product->getOperand(side).getDefiningOp<tile::LoadOp>();
+  Operation* scaled = store.getValue().getDefiningOp();
+  if (!llvm::isa_and_present<arith::MulFOp, arith::DivFOp>(scaled) || !is_accumulator(store.getBuffer()))
+    return {};
+  for (const int side : llvm::seq(isa<arith::MulFOp>(scaled) ? 2 : 1)) {
+    auto load = scaled->getOperand(side).getDefiningOp<tile::LoadOp>();
     if (load && load.getBuffer() == store.getBuffer() && llvm::equal(load.getIndices(), store.getIndices()))
-      return product->getOperand(1 - side);
+      return scaled->getOperand(1 - side);
   }
   return {};
 }
@@ -47,15 +44,6 @@ Value trigger_of(ParallelOp loop) {
   if (auto store = dyn_cast<tile::StoreOp>(*statements.begin())) return scale_factor(store);
   auto branch = dyn_cast<scf::IfOp>(*statements.begin());
   return branch && branch.getElseRegion().empty() ? branch.getCondition() : Value();
-}
-
-Value clone_into(OpBuilder& builder, Value value, ParallelOp loop, mlir::IRMapping& mapping) {
-  if (value.getParentBlock() == loop.getBody() && !mapping.contains(value)) {
-    for (const Value operand : value.getDefiningOp()->getOperands())
-      clone_into(builder, operand, loop, mapping);
-    builder.clone(*value.getDefiningOp(), mapping);
-  }
-  return mapping.lookupOrDefault(value);
 }
 
 void skip(ParallelOp loop, bool forced) {
@@ -86,7 +74,7 @@ void skip(ParallelOp loop, bool forced) {
   tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
     mlir::IRMapping mapping;
     mapping.map(loop.getBody()->getArguments(), indices);
-    Value flag = clone_into(builder, trigger, loop, mapping);
+    Value flag = repeat(builder, trigger, loop, mapping);
     if (!flag.getType().isInteger(1)) {
       const Value one = arith::ConstantOp::create(builder, location, builder.getOneAttr(flag.getType()));
       flag = arith::CmpFOp::create(builder, location, arith::CmpFPredicate::UNE, flag, one);

@@ -1,7 +1,6 @@
 #include "compiler/lower/grid.h"
 
 #include "compiler/analysis/ranges.h"
-#include "compiler/lower/rings.h"
 
 namespace tlc {
 
@@ -19,11 +18,21 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
   points_ = points;
   units_ = units;
   if (code.kernel.getGroup() && extents_.size() > 1) {
-    const Int rows = host.integer(extents_[0]);
+    const std::optional<uint64_t> uneven = code.kernel.getUnevenAxis();
+    Bands& bands = bands_.emplace();
+    bands.column_axis = uneven.value_or(1);
+    Int rows = host.i64(1);
+    for (const size_t axis : llvm::seq(extents_.size())) {
+      if (axis == bands.column_axis) continue;
+      (uneven || axis == 0 ? bands.row_axes : bands.plane_axes).push_back(axis);
+      if (bands.plane_axes.empty()) rows = rows * extents_[axis];
+    }
     const Int band = (host.integer(code.kernel.getGroup()).max(0) / cluster_).min(rows).max(1);
-    const Int last_rows = (rows.max(1) - 1) % band + 1;
-    const Int band_units = band * extents_[1];
-    bands_ = {band, last_rows, band_units, rows * extents_[1]};
+    bands.all_rows = rows;
+    bands.rows = band;
+    bands.last_rows = (rows.max(1) - 1) % band + 1;
+    bands.units = band * extents_[bands.column_axis];
+    bands.plane_units = rows * extents_[bands.column_axis];
   }
   if (is_persistent(code.kernel)) {
     const Int resident = host.integer(host.make<thread::MultiprocessorsOp>()) * blocks_per_sm(code.kernel);
@@ -35,9 +44,10 @@ Grid::Grid(Lowering& code) : code_(code), cluster_(cluster_points(code.kernel)) 
 
 // CUDA may start blocks in any order. With a ticket for its point, a block that waits for an earlier point
 // waits for a block that has started.
-void Grid::initialize_tickets(int reading_threads) {
+void Grid::initialize_tickets(int warps, bool has_lone_thread) {
   if (code_.kernel.getPersistence() == tile::Persistence::Queue) {
-    Ring::initialize(code_, code_.control.ticket_mbarriers, kTicketSlots, 1, reading_threads / kWarpSize);
+    const int readers = cluster_ == 1 ? warps : cluster_ * (warps + (has_lone_thread ? 1 : 0));
+    Ring::initialize(code_, code_.control.ticket_mbarriers, kTicketSlots, 1, readers);
   } else if (const std::optional<int64_t> mailbox = code_.control.tickets) {
     const Int last = code_.count_argument(units_, "units") - 1;
     const Value ticket = code_.make<thread::TakeTicketOp>(code_.counter(), last);
@@ -50,30 +60,37 @@ SmallVector<Int> Grid::decode(Int unit) {
     return code_.count_argument(extents_[axis], fmt::format("grid{}", axis));
   };
   unit = code_.integer(code_.make<thread::AssumeOp>(unit, 0, kMaxGridBlocks - 1));
-  SmallVector<Int> point;
+  SmallVector<Int> point(extents_.size(), unit);
+  const auto deal = [&](Int number, ArrayRef<size_t> axes) {
+    for (const size_t axis : axes) {
+      point[axis] = axis == axes.back() ? number : number % extent(axis);
+      if (axis != axes.back()) number = number / extent(axis);
+    }
+  };
   if (bands_) {
     // Every divisor comes from the host, so that its reciprocal can too.
     const Int band = code_.count_argument(bands_->rows, "band");
     const Int last_band = code_.count_argument(bands_->last_rows, "last_band");
     const Int band_units = code_.count_argument(bands_->units, "band_units");
     Int in_plane = unit;
-    if (extents_.size() > 2) {
+    if (!bands_->plane_axes.empty()) {
       const Int plane_units = code_.count_argument(bands_->plane_units, "plane_units");
       in_plane = unit % plane_units;
-      unit = unit / plane_units;
+      deal(unit / plane_units, bands_->plane_axes);
     }
     const Int top = in_plane / band_units * band;
     const Int in_band = in_plane % band_units;
-    const Value is_last = (extent(0) - top).equals(last_band);
+    const Value is_last = (code_.count_argument(bands_->all_rows, "rows") - top).equals(last_band);
     const Int of_last = in_band / last_band;
     const Int column = code_.select(is_last, of_last, in_band / band);
     const Int height = code_.select(is_last, last_band, band);
-    point = {top + in_band - column * height, column};
+    deal(top + in_band - column * height, bands_->row_axes);
+    point[bands_->column_axis] = column;
+  } else {
+    deal(unit, llvm::to_vector(llvm::seq(extents_.size())));
   }
-  for (size_t axis = point.size(); axis < extents_.size(); ++axis) {
-    point.push_back(axis + 1 == extents_.size() ? unit : unit % extent(axis));
-    if (axis + 1 < extents_.size()) unit = unit / extent(axis);
-  }
+  if (const std::optional<uint64_t> axis = code_.kernel.getUnevenAxis(); axis && code_.kernel.getDescends())
+    point[*axis] = extent(*axis) - 1 - point[*axis];
   return point;
 }
 
@@ -95,7 +112,49 @@ void Grid::run_point(tile::PointsOp points, Int unit) {
   lower_point(code_, *points.getBody());
 }
 
-// Each unit that is run takes one ticket, so the last ticket clears the counter for the next launch.
+// Gives the next unit. Each unit that is run takes one ticket, so the last ticket clears the counter for the
+// next launch. A cluster's first block takes it, and has the mbarriers at which all blocks free their
+// mailboxes.
+Value Grid::pass_ticket(Ring& tickets, Int units, bool takes_tickets) {
+  constexpr int64_t kTicketBytes = sizeof(uint32_t);
+  tickets.rotate();
+  const Int mailbox = code_.shared(code_.control.tickets.value_or(0)) + tickets.slot() * kTicketBytes;
+  const Int full = tickets.full();
+  Value next;
+  const auto take = [&] {
+    const Int ticket = code_.integer(code_.make<thread::TakeTicketOp>(code_.counter(), units - 1));
+    next =
+        ticket + Value(code_.integer(code_.make<thread::SpecialOp>(thread::Special::BlockCount)) / cluster_);
+    tickets.wait_until_empty();
+  };
+  if (takes_tickets && cluster_ == 1) {
+    code_.in_one_thread([&] {
+      take();
+      code_.make<thread::StoreSharedOp>(mailbox, next);
+      code_.make<thread::MbarrierArriveOp>(full, code_.boolean(true), Value());
+    });
+    if (code_.single_thread) return next;
+  } else if (takes_tickets) {
+    code_.in_one_thread([&] {
+      code_.make<thread::MbarrierExpectOp>(full, kTicketBytes);
+      code_.when(code_.cluster_rank().equals(0), [&] {
+        take();
+        code_.repeat(cluster_, [&](Int rank) { code_.make<thread::PostOp>(mailbox, next, full, rank); });
+      });
+    });
+  }
+  tickets.wait_until_full();
+  const Value reads = code_.single_thread ? code_.boolean(true) : code_.lane().equals(0);
+  next = code_
+             .make<thread::AtomicSharedOp>(code_.getI32Type(), mailbox, reads, ValueRange(),
+                                           thread::Atomic::Load, false)
+             .getOld();
+  if (!code_.single_thread) next = code_.make<thread::ShuffleOp>(next, code_.i32(0));
+  const Int empty = tickets.empty();
+  code_.make<thread::MbarrierArriveOp>(empty, reads, cluster_ > 1 ? Value(code_.i32(0)) : Value());
+  return next;
+}
+
 void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
   const Int units = code_.count_argument(units_, "units");
   Ring tickets(code_, Ring::declare_cursor(code_, "ticket", kTicketSlots), kTicketSlots,
@@ -106,32 +165,8 @@ void Grid::run_queue(tile::PointsOp points, Int first, bool takes_tickets) {
   code_.make<scf::ConditionOp>(code_.integer(tested).below(units), tested);
   run_point(points,
             code_.integer(code_.createBlock(&loop.getAfter(), {}, i32, code_.location)->getArgument(0)));
-
   code_.location = points.getLoc();
-  tickets.rotate();
-  const Int mailbox = code_.shared(code_.control.tickets.value_or(0)) +
-                      tickets.slot() * static_cast<int64_t>(sizeof(uint32_t));
-  Value next;
-  if (takes_tickets) {
-    code_.in_one_thread([&] {
-      const Int ticket = code_.integer(code_.make<thread::TakeTicketOp>(code_.counter(), units - 1));
-      next = ticket + code_.make<thread::SpecialOp>(thread::Special::BlockCount).getResult();
-      tickets.wait_until_empty();
-      code_.make<thread::StoreSharedOp>(mailbox, next);
-      const Int full = tickets.full();
-      code_.make<thread::MbarrierArriveOp>(full, code_.boolean(true), Value());
-    });
-  }
-  if (!code_.single_thread) {
-    tickets.wait_until_full();
-    const Value reads = code_.lane().equals(0);
-    const Value posted =
-        code_.make<thread::AtomicSharedOp>(i32, mailbox, reads, ValueRange(), thread::Atomic::Load, false)
-            .getOld();
-    next = code_.make<thread::ShuffleOp>(posted, code_.i32(0));
-    const Int empty = tickets.empty();
-    code_.make<thread::MbarrierArriveOp>(empty, reads, Value());
-  }
+  const Value next = pass_ticket(tickets, units, takes_tickets);
   code_.make<scf::YieldOp>(next);
   code_.setInsertionPointAfter(loop);
 }

@@ -131,7 +131,7 @@ bool reads_fragment(Value condition) {
   seen.insert(condition);
   for (size_t next = 0; next < seen.size(); ++next) {
     Operation* op = seen[next].getDefiningOp();
-    if (op == nullptr) continue;
+    if (op == nullptr || isa<tile::WarpAnyOp>(op)) continue;
     if (auto alloc = dyn_cast<tile::AllocOp>(op)) {
       if (is_fragment(alloc)) return true;
       if (is_in_memory(alloc)) continue;
@@ -269,7 +269,8 @@ class KernelLowering {
           code_.make<thread::MbarrierInitOp>(code_.shared(*handover),
                                              warps * blocks_at_handover(code_.kernel));
         }
-        grid_.initialize_tickets(producer_is_one_thread_ ? consumers_ : threads);
+        grid_.initialize_tickets((producer_is_one_thread_ ? consumers_ : threads) / kWarpSize,
+                                 producer_is_one_thread_);
         if (llvm::any_of(channels_of(code_.kernel), has_tma_loads))
           code_.make<thread::FenceOp>(thread::Fence::MbarrierInit);
       });

@@ -114,6 +114,7 @@ void Lowering::finish(Value points, Value blocks, int threads, std::optional<int
 
 void Lowering::enter_role(tile::RoleOp role, int first) {
   role_ = role;
+  values.clear();
   cursors.clear();
   role_scope_ = getInsertionBlock();
   point_is_real = boolean(true);

@@ -153,41 +153,6 @@ Value divide_by_at_least_one(Code& code, Value dividend, Value divisor) {
   return code.make<arith::MulFOp>(dividend, code.make<arith::MulFOp>(fourfold, quarter));
 }
 
-// Whether it is at most 128 in size, or else not finite.
-bool is_moderate(Value value) {
-  constexpr float kMost = 128;
-  llvm::APFloat constant(0.0F);
-  if (mlir::matchPattern(value, mlir::m_ConstantFloat(&constant)))
-    return std::abs(constant.convertToFloat()) <= kMost;
-  if (auto negation = value.getDefiningOp<arith::NegFOp>()) return is_moderate(negation.getOperand());
-  return llvm::isa_and_present<math::LogOp, math::TanhOp, math::SinOp, math::CosOp>(value.getDefiningOp());
-}
-
-bool is_in_sigmoid(Operation* exponential) {
-  Operation* sum = exponential->hasOneUse() ? *exponential->user_begin() : nullptr;
-  return llvm::isa_and_present<arith::AddFOp>(sum) &&
-         llvm::all_of(sum->getUsers(), llvm::IsaPred<arith::DivFOp>) &&
-         llvm::any_of(sum->getOperands(),
-                      [](Value term) { return mlir::matchPattern(term, mlir::m_OneFloat()); });
-}
-
-// factor * x. Inside a sigmoid, the factor can go into the terms of `a * b + c`, where it is usually applied
-// once for a whole tile. That takes a constant b and a moderate c: large terms may have to cancel exactly.
-Value scaled(Code& code, Value x, float factor, bool distribute) {
-  if (auto negation = x.getDefiningOp<arith::NegFOp>())
-    return scaled(code, negation.getOperand(), -factor, distribute);
-  const auto times_factor = [&](Value value) {
-    return code.fold<arith::MulFOp>(value, code.make<arith::ConstantOp>(code.getF32FloatAttr(factor)));
-  };
-  auto sum = x.getDefiningOp<math::FmaOp>();
-  llvm::APFloat slope(0.0F);
-  if (!distribute || !sum || !mlir::matchPattern(sum.getB(), mlir::m_ConstantFloat(&slope)) ||
-      !std::isnormal(slope.convertToFloat() * factor) || !is_moderate(sum.getC()))
-    return times_factor(x);
-  const Value scaled_slope = times_factor(sum.getB());
-  return code.make<math::FmaOp>(sum.getA(), scaled_slope, times_factor(sum.getC()));
-}
-
 void promote(Code& code, Operation* op) {
   code.location = op->getLoc();
   code.setInsertionPoint(op);
@@ -212,7 +177,8 @@ Value approximate_exp2(Code& code, math::Exp2Op power) {
 }
 
 Value approximate_exp(Code& code, math::ExpOp power) {
-  const Value exponent = scaled(code, power.getOperand(), std::numbers::log2e_v<float>, is_in_sigmoid(power));
+  const Value exponent = code.fold<arith::MulFOp>(
+      power.getOperand(), code.make<arith::ConstantOp>(code.getF32FloatAttr(std::numbers::log2e_v<float>)));
   return code.make<thread::ApproximateOp>(thread::Approximation::Exp2, exponent);
 }
 

@@ -41,6 +41,13 @@ std::optional<SmallVector<Operation*>> readers_of(CopyOp load, const Liveness& l
   return readers;
 }
 
+// Whether it is a variable of which the producer can keep a copy, by making the same assignments.
+bool can_repeat(Value root) {
+  return is_in(root, tile::Space::Variable) && llvm::all_of(assignments_to(root), [](Operation* op) {
+           return isa<tile::StoreOp>(op) && !op->getParentOfType<tile::ParallelOp>();
+         });
+}
+
 std::optional<std::string> load_obstacle(CopyOp load, size_t load_count, const Liveness& liveness) {
   const std::string name = tile::name_of(load.getDestination());
   if (placement_of(load) && !is_for_producer(load))
@@ -51,7 +58,10 @@ std::optional<std::string> load_obstacle(CopyOp load, size_t load_count, const L
   if (!readers_of(load, liveness))
     return fmt::format("'{}' is read outside the iteration or branch that loads it", name);
   for (const Value value : control_of(load)) {
-    if (!isa<tile::BufferType>(value.getType()) || value != tile::root_of(value)) continue;
+    if (value.getDefiningOp<tile::NoPointFailedOp>())
+      return "it is skipped if another point has failed a check";
+    if (!isa<tile::BufferType>(value.getType()) || value != tile::root_of(value) || can_repeat(value))
+      continue;
     if (!is_global(value))
       return fmt::format("it depends on '{}', which only the consumers have", tile::name_of(value));
     if (writes(kernel_of(load), value) && !(load.getEarly() && value == tile::root_of(load.getSource())))

@@ -1,9 +1,10 @@
 // Decides how grid points reach thread blocks, where the program does not say.
 //
 //  - A kernel that fills a multiprocessor with one block becomes persistent, so that its producer loads
-//    the next point during this one's epilogue. Points of unequal cost come from a queue.
+//    the next point during this one's epilogue. Points come from a queue, since they may differ in length,
+//    and another kernel may hold some multiprocessors.
 //  - If some loads follow only the first axis and others only the second, as in a matrix product, points
-//    run in bands, so that those in flight share both in L2.
+//    run in bands, so that those in flight share both in L2. So do those of a transpose, in narrow ones.
 //  - In a cluster, the blocks take neighbouring points of the first axis and share the loads that do not
 //    depend on it. Pairs form by themselves where L2 could not keep the tensor cores busy.
 #include "compiler/analysis/channels.h"
@@ -26,17 +27,30 @@ constexpr int64_t kL2BytesPerCycle = 52;
 
 ValueRange point_of(tile::KernelOp kernel) { return points_of(kernel).getBody()->getArguments(); }
 
-bool has_uneven_points(tile::KernelOp kernel) {
-  for (const Value channel : channels_of(kernel)) {
-    for (const tile::CopyOp load : copies_into(channel)) {
-      for (Operation* op = load->getParentOp(); !isa<tile::PointsOp>(op); op = op->getParentOp()) {
-        for (const Value operand : op->getOperands())
-          if (llvm::any_of(point_of(kernel), [&](Value index) { return depends_on(operand, index); }))
-            return true;
-      }
-    }
+// The bytes by which the place of an access in its tensor's lines moves with an axis of the grid.
+int64_t step_along_lines(const Access& access, Value index) {
+  const int dim = contiguous_dim(access.root);
+  const View view(access.buffer);
+  const ValueRange at =
+      isa<tile::LoadOp, tile::StoreOp>(access.op) ? indices_of(access.op) : ValueRange(view.offsets);
+  return dim == kNoDim || at.empty() ? 0 : Linear::of(at[dim]).take(index) * element_bytes(access.root);
+}
+
+// A kernel that reads its lines along the first axis and writes them along the second cannot have long runs
+// of both. Memory minds short writes more, so the band is only as wide as the reads need.
+std::optional<int64_t> band_for_transposes(tile::KernelOp kernel) {
+  constexpr int64_t kLeastReadBytes = 256;
+  int64_t read_bytes = 0;
+  bool writes_across = false;
+  for (const Access& access : accesses(kernel)) {
+    if (!is_global(access.root)) continue;
+    const int64_t along_first = step_along_lines(access, point_of(kernel)[0]);
+    if (access.writes && along_first != 0) return std::nullopt;
+    if (access.writes) writes_across |= step_along_lines(access, point_of(kernel)[1]) > 0;
+    if (!access.writes) read_bytes = std::max(read_bytes, along_first);
   }
-  return false;
+  if (!writes_across || read_bytes == 0 || contains<scf::ForOp>(kernel)) return std::nullopt;
+  return llvm::divideCeilSigned(kLeastReadBytes, read_bytes);
 }
 
 void choose_band(tile::KernelOp kernel) {
@@ -48,8 +62,8 @@ void choose_band(tile::KernelOp kernel) {
     if (first != depends_on(copy.getSource(), point_of(kernel)[1])) followed_alone[first ? 0 : 1] = true;
   }
   OpBuilder builder(kernel);
-  if (followed_alone[0] && followed_alone[1])
-    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), kBand));
+  if (const auto band = followed_alone[0] && followed_alone[1] ? kBand : band_for_transposes(kernel))
+    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), *band));
 }
 
 bool can_multicast(Value channel, tile::KernelOp kernel, int blocks) {
@@ -60,7 +74,6 @@ bool can_multicast(Value channel, tile::KernelOp kernel, int blocks) {
 
 // A cluster past the end of the first axis repeats a point with its stores turned off.
 std::optional<std::string> cluster_obstacle(tile::KernelOp kernel, int blocks) {
-  if (kernel.getPersistence() == Persistence::Queue) return "points come from a queue";
   for (const Access& access : accesses(kernel))
     if (is_global(access.root) && !access.writes && writes(kernel, access.root))
       return fmt::format("the kernel both reads and writes '{}'", tile::name_of(access.root));
@@ -113,8 +126,7 @@ void form_clusters(tile::KernelOp kernel) {
 void choose_persistence(tile::KernelOp kernel) {
   // Clusters of more than two do not fit every multiprocessor, so how many are resident is not known.
   if (kernel.getPersistence() || !register_plan(kernel).rebalances() || cluster_size(kernel) > 2) return;
-  const bool queue = cluster_size(kernel) == 1 && has_uneven_points(kernel);
-  kernel.setPersistence(queue ? Persistence::Queue : Persistence::RoundRobin);
+  kernel.setPersistence(Persistence::Queue);
   kernel.setPersistentByChoice(true);
 }
 

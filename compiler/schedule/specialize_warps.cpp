@@ -1,5 +1,6 @@
-// Splits a kernel into roles. The producer gets the channels' loads and the control flow around them; the
-// consumers get everything else, and wait where each load stood.
+// Splits a kernel into roles. The producer gets the channels' loads, the control flow around them and the
+// assignments to the variables that those read; the consumers get everything else, and wait where each load
+// stood.
 //
 //   scf.for {                       tl.role producer {             tl.role consumer {
 //     tl.copy %A[...], %a             scf.for {                      scf.for {
@@ -45,10 +46,17 @@ void release_early(tile::ReleaseOp release) {
 
 void keep_only_loads(Operation* points) {
   DenseSet<Operation*> needed;
+  const auto keep = [&](Operation* statement) {
+    for (Operation* op = statement; op != points; op = op->getParentOp()) needed.insert(op);
+  };
   for (tile::CopyOp load : all_in<tile::CopyOp>(points)) {
     if (!is_channel_load(load)) continue;
-    for (Operation* op = load; op != points; op = op->getParentOp()) needed.insert(op);
-    for (const Value value : control_of(load)) needed.insert(value.getDefiningOp());
+    keep(load);
+    for (const Value value : control_of(load)) {
+      needed.insert(value.getDefiningOp());
+      for (Operation* assignment : assignments_to(value))
+        if (points->isAncestor(assignment)) keep(assignment);
+    }
     OpBuilder builder(load);
     needed.insert(tile::AcquireOp::create(builder, load.getLoc(), load.getDestination()));
     builder.setInsertionPointAfter(load);

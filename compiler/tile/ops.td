@@ -70,7 +70,9 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
   let description = [{
     The block arguments are the point. No attribute changes the result; an absent one is the compiler's
     choice. Points start with the first axis fastest, or, given `group`, in bands of that many values of
-    the first axis: a band covers the whole second axis before the next begins.
+    the first axis: a band covers the whole second axis before the next begins. If the compiler names an
+    `uneven_axis`, that takes the place of the second, from its end if `descends`, and all the others together
+    take the place of the first.
 
     The compiler fills in `phase`; `points_per_block` if each warp of a block has a point to itself;
     `persistent_by_choice` if it may give the persistence up again; and
@@ -87,7 +89,8 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
                        OptionalAttr<BoolAttr>:$guard_masks, OptionalAttr<BoolAttr>:$vote,
                        OptionalAttr<BoolAttr>:$defer_sums, OptionalAttr<BoolAttr>:$defer_stores,
                        OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices,
-                       OptionalAttr<PhaseAttr>:$phase, UnitAttr:$persistent_by_choice, UnitAttr:$takes_tickets);
+                       OptionalAttr<PhaseAttr>:$phase, UnitAttr:$persistent_by_choice, UnitAttr:$takes_tickets,
+                       OptionalAttr<I64Attr>:$uneven_axis, UnitAttr:$descends);
   let builders = [OpBuilder<(ins "mlir::ValueRange":$grid, "mlir::Value":$group,
                                  "llvm::ArrayRef<mlir::NamedAttribute>":$options)>];
   let regions = (region SizedRegion<1>:$region);

@@ -474,6 +474,7 @@ LogicalResult KernelOp::verifyRegions() {
     if (const auto constant = small_constant(getGroup()); constant && *constant < 1)
       return reject(*this, "group is {}; it must be at least 1", *constant);
   }
+  if (getUnevenAxis() >= getGrid().size()) return reject(*this, "uneven_axis is no axis of the grid");
   if (auto threads = getThreadsAttr(); threads && (threads.getInt() < 1 || threads.getInt() > kMaxThreads ||
                                                    threads.getInt() % kWarpSize != 0)) {
     return reject(*this, "threads is {}; it must be a multiple of {} up to {}", threads.getInt(), kWarpSize,

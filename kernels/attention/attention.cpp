@@ -3,8 +3,8 @@
 #include "kernels/attention/configuration.h"
 #include "kernels/attention/dropout.h"
 #include "kernels/attention/key_blocks.h"
-#include "kernels/attention/online_softmax.h"
 #include "kernels/attention/seen_keys.h"
+#include "kernels/parameters.h"
 
 namespace tl::kernels {
 
@@ -51,7 +51,7 @@ Program attention(const AttentionConfig& given) {
   }
   softmax.normalize(acc, dropout.gain());
   operands.store_output(tile, acc);
-  operands.store_lse(tile, [&](const Expr& i) { return softmax.log_sum(i, config.options.base); });
+  operands.store_lse(tile, [&](const Expr& i) { return in_base(softmax.log_sum(i), config.options.base); });
 
   // Only now are the sums known, so the dump computes the scores again.
   if (!config.arguments.probs) return k.finish();

@@ -4,7 +4,6 @@
 
 #include "kernels/attention/cache.h"
 #include "kernels/attention/configuration.h"
-#include "kernels/attention/online_softmax.h"
 #include "kernels/attention/scoring.h"
 #include "kernels/merge/merge_states.h"
 #include "kernels/parameters.h"
@@ -68,7 +67,7 @@ Program decode(const DecodeConfig& config) {
 
   copy(Q(b, range(first_head, block_m), range(0, depth)), q);
   clear(acc);
-  const OnlineSoftmax softmax(block_m, 1.0);
+  const OnlineSoftmax softmax(block_m);
   for (const Expr n : pipelined(ceildiv(end - first, block_n), {.num_stages = config.schedule.num_stages})) {
     const Expr first_key = first + n * block_n;
     cache.load_keys(b, key_head, first_key, end, keys);
@@ -92,7 +91,7 @@ Program decode(const DecodeConfig& config) {
     return if_then_else(part * block_m + i < group, first_head + i, -1);
   };
   for (auto [i, d] : parallel(block_m, width)) Os(b, split, head_of(i), d) = acc(i, d);
-  for (const Expr i : parallel(block_m)) Ls(b, split, head_of(i)) = softmax.log_sum(i, options.base);
+  for (const Expr i : parallel(block_m)) Ls(b, split, head_of(i)) = in_base(softmax.log_sum(i), options.base);
   when(first_head == 0, [&] { cache.check_pages(b, first, end); });
 
   // There are few rows, or else few splits.

@@ -1,4 +1,4 @@
-// The generator and the layouts that the language offers as functions.
+// The softmax, the generator and the layouts that the language offers as functions.
 #include <tl/dsl.h>
 
 #include "tests/dsl/devices.h"
@@ -8,6 +8,33 @@ namespace {
 
 class Library : public OnDevice {};
 TL_ON_EVERY_DEVICE(Library);
+
+// The second block overtakes the first by far, and the last row sees nothing.
+TEST_P(Library, OnlineSoftmax) {
+  Kernel k("online_softmax");
+  const Expr scale = k.scalar("scale", f32);
+  auto X = k.input("x", f32, {2, 4});
+  auto P = k.output("p", f32, {2, 4});
+  auto L = k.output("l", f32, {2});
+  k.grid(1);
+  auto scores = alloc_fragment(f32, {2, 2});
+  const OnlineSoftmax softmax(2, scale);
+  for (const Expr n : serial(2)) {
+    copy(X(all, block(n, 2)), scores);
+    softmax.weigh(scores);
+  }
+  for (auto [i, j] : parallel(2, 4)) P(i, j) = softmax.probability(X(i, j), i);
+  for (const Expr i : parallel(2)) L(i) = softmax.log_sum(i);
+  const CompiledProgram program = compile(k.finish());
+  const HostTensor x(f32, {2, 4}, {0, -infinity, 400, 400, -infinity, -infinity, -infinity, -infinity});
+  const HostTensor p(f32, {2, 4});
+  const HostTensor l(f32, {2});
+  program.run({x, p, l, {"scale", 0.5}});
+  EXPECT_TRUE(agrees(p, HostTensor(f32, {2, 4}, {0, 0, 0.5, 0.5, 0, 0, 0, 0})));
+  EXPECT_NEAR(l.get({0}), 200.693147, 1e-4);
+  EXPECT_EQ(l.get({1}), -infinity);
+  EXPECT_TRUE(contains(error_of([&] { program.run({x, p, l, {"scale", 0.0}}); }), "must be positive"));
+}
 
 // The known answers that the generator's authors publish with Random123.
 TEST_P(Library, Philox) {

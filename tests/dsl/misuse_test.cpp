@@ -46,6 +46,13 @@ class InKernel : public BeforeGrid {
   Buffer row = alloc_fragment(f32, {16}, "row");
 };
 
+TEST_F(InKernel, Softmax) {
+  misuse(0, [&] { OnlineSoftmax(16, -1.0); }).says("the scale of a softmax must be positive");
+  const OnlineSoftmax softmax(16);
+  misuse(0, [&] { softmax.weigh(a); }).says("weigh needs a matrix of f32 with the softmax's 16 rows");
+  misuse(0, [&] { softmax.rescale(row); }).says("rescale needs a matrix of f32");
+}
+
 TEST_F(InKernel, Views) {
   const Buffer twice = computed(f32, {16}, [&](const Expr& i) { return 2 * row(i); });
   misuse(0, [&] { twice(0) = 1; }).says("a computed tile cannot be written");

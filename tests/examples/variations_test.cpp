@@ -6,6 +6,7 @@
 
 #include "tests/dsl/devices.h"
 
+tl::Program flash_attention(tl::Parameters& parameters);
 tl::Program gemm_bias_gelu(tl::Parameters& parameters);
 tl::Program sigmoid_attention(tl::Parameters& parameters);
 tl::Program sink_attention(tl::Parameters& parameters);
@@ -49,6 +50,15 @@ class Variations : public OnDevice {
   HostTensor o{f16, {1, kQueries, kHeads, kDim}};
 };
 TL_ON_EVERY_DEVICE(Variations);
+
+TEST_P(Variations, FlashAttention) {
+  compile(flash_attention(defaults)).run({q, k, v, o});
+  EXPECT_TRUE(agrees(o, attend([](int64_t, std::vector<double>& scores) {
+                       double sum = 0;
+                       for (const double score : scores) sum += std::exp(score);
+                       for (double& score : scores) score = std::exp(score) / sum;
+                     })));
+}
 
 TEST_P(Variations, SigmoidAttention) {
   compile(sigmoid_attention(defaults)).run({q, k, v, o});

@@ -31,7 +31,7 @@ def test_every_row_fits_its_program() -> None:
             continue
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted
-        is_loose = row.name.startswith(("skinny/", "gradients/", "f32/attention_backward"))
+        is_loose = row.name.startswith(("skinny/", "layers/", "gradients/", "f32/attention_backward"))
         assert is_loose or not row.flops or counted <= 1.25 * row.flops, row.name
 
 

@@ -22,7 +22,7 @@ def attention(row: Row, t: Tensors) -> Tensors:
     seen = position[:, None] >= position
     if "doc" in t:
         seen &= t["doc"][0, :, None] == t["doc"][0]
-    elif row.parameters.get("causal") != "true":
+    else:
         seen.fill_(True)
     scaled = {
         name: t[name] * t[f"scale_{name}"][:, None, :, None] if "scale_q" in t else t[name] for name in "qkv"
@@ -103,7 +103,7 @@ def discounted_returns(row: Row, t: Tensors) -> Tensors:
 
 
 FORMULAS: dict[str, Callable[[Row, Tensors], Tensors]] = {
-    **dict.fromkeys(("textbook_attention", "document_attention", "fp8_attention"), attention),
+    **dict.fromkeys(("document_attention", "fp8_attention"), attention),
     **{
         formula.__name__: formula
         for formula in (linear_cross_entropy, nearest_centroid, gravity, norm_rope_cache, causal_conv1d)
@@ -171,7 +171,7 @@ def cudnn(row: Row, inputs: Tensors) -> Peer:
 
     def run() -> Tensors:
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            functional.scaled_dot_product_attention(q, k, v, is_causal=row.parameters.get("causal") == "true")
+            functional.scaled_dot_product_attention(q, k, v)
         return {}
 
     return run

@@ -1,10 +1,13 @@
 """The rows of tools/bench/drafts: kernels as a new user first writes them, with default options."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 from math import prod
 
-from rows import Row, Spec
+from rows import Row, Spec, attention
 
+FOLDER = "tools/bench/drafts"
 COPY = "device copy"
 BYTES = {"bf16": 2, "f32": 4}
 
@@ -29,7 +32,7 @@ def draft(
         flops,
         moved,
         parameters,
-        "tools/bench/drafts",
+        FOLDER,
         "draft_operators",
     )
 
@@ -38,15 +41,18 @@ def size(spec: Spec) -> int:
     return BYTES[spec[0]] * prod(spec[1])
 
 
+def textbook() -> Iterator[Row]:
+    for dim, causal, length in product((64, 128, 256), (False, True), (1, 4, 16)):
+        row = attention("textbook", "bf16", dim, 1024 * length, causal, None)
+        parameters = {"d": str(dim), "causal": str(causal).lower()}
+        yield replace(row, program="textbook_attention", folder=FOLDER, parameters=parameters)
+
+
 def products() -> Iterator[Row]:
     shape = (4, 4096, 16, 128)
     flops = 4 * prod(shape) * 4096
-    for causal in (False, True):
-        inputs: dict[str, Spec] = dict.fromkeys("qkv", ("bf16", shape))
-        name = f"textbook_attention-{'causal' if causal else 'full'}"
-        yield draft(name, inputs, "cuDNN", None, flops / (1 + causal), d="128", causal=str(causal).lower())
-    inputs = dict.fromkeys("qkv", ("bf16", (2, 16384, 16, 128)))
-    yield draft("document_attention", inputs | {"doc": ("i32", (2, 16384))}, "FlexAttention", None, flops / 2)
+    inputs: dict[str, Spec] = dict.fromkeys("qkv", ("bf16", (2, 16384, 16, 128)))
+    yield draft("document_attention", inputs | {"doc": ("i32", (2, 16384))}, "FlexAttention", 1.45, flops / 2)
     inputs = dict.fromkeys("qkv", ("e4m3", shape))
     inputs |= {f"scale_{name}": ("f32", (4, 16)) for name in "qkv"}
     yield draft("fp8_attention", inputs, "cuDNN", 1.05, flops)
@@ -93,5 +99,6 @@ def bound_by_memory() -> Iterator[Row]:
 
 
 def all_rows() -> Iterator[Row]:
+    yield from textbook()
     yield from products()
     yield from bound_by_memory()

@@ -23,6 +23,10 @@ def factors(row: Row, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
     return a, b
 
 
+def is_causal(row: Row) -> bool:
+    return row.parameters.get("causal") in ("top_left", "true")
+
+
 def head_groups(q: torch.Tensor) -> list[tuple[int, slice]]:
     batch, length, heads, _ = q.shape
     step = max(1, SCORE_ELEMENTS // length**2)
@@ -40,7 +44,7 @@ def attention(row: Row, inputs: Tensors) -> Tensors:
     positions = torch.arange(q.shape[2], device=q.device)
     for group in head_groups(inputs["q"]):
         scores = (q[group] * q.shape[3] ** -0.5) @ k[group].mT
-        if row.parameters["causal"] != "none":
+        if is_causal(row):
             scores.masked_fill_(positions[None, :] > positions[:, None], -torch.inf)
         lse[group] = scores.logsumexp(-1)
         o[group] = scores.softmax(-1) @ v[group]
@@ -95,11 +99,10 @@ def cublas(row: Row, inputs: Tensors) -> Peer:
 
 def sdpa(row: Row, inputs: Tensors) -> Peer:
     q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
-    causal = row.parameters["causal"] != "none"
 
     def run() -> Tensors:
         with sdpa_kernel(BACKENDS[row.peer]):
-            o = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            o = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal(row))
         return {"o": o.transpose(1, 2)}
 
     return run
@@ -156,7 +159,7 @@ def base_kernel(row: Row, inputs: Tensors, parameters: dict[str, str] | None = N
 
 REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {
     "gemm": gemm,
-    "attention": attention,
+    **dict.fromkeys(("attention", "flash_attention", "textbook_attention"), attention),
     "retention": retention,
     "retention_scheduled": retention,
     "merge_state": merge_state,
@@ -171,6 +174,8 @@ PEERS: dict[str, Callable[[Row, Tensors], Peer]] = {
     "eager": eager_retention,
     "equal GEMM": equal_gemm,
     "torch.add": add,
-    "tlc attention": base_kernel,
+    "tlc attention": lambda row, inputs: base_kernel(
+        row, inputs, {"causal": "top_left" if is_causal(row) else "none"}
+    ),
     "tlc gemm": base_kernel,
 }

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = "docs/examples"
 
 # The least geometric mean of a whole suite's ratios.
-MEAN_FLOORS = {"attention": 1.15, "skinny": 0.90, "backward": 0.95, "rows": 0.95, "norm_gradients": 0.88}
+MEAN_FLOORS = {"attention": 1.21, "skinny": 0.90, "backward": 0.95, "rows": 0.95, "norm_gradients": 0.88}
+MEAN_FLOORS |= {"textbook": 1.10, "flash": 0.98, "layers": 1.0}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
 MIXED_SUITES |= {"misaligned", "drafts", "f32"}
@@ -26,7 +27,7 @@ WRITTEN_PEERS = {
     "Triton grouped": "triton_grouped_gemm",
 }
 # Further modules with an `all_rows`.
-ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows", "draft_rows")
+ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows", "draft_rows", "layer_rows")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def gemm(suite: str, dtype: str, size: tuple[int, int, int], transposes: str, fl
     )
 
 
-def attention(suite: str, dtype: str, dim: int, length: int, causal: bool, floor: float) -> Row:
+def attention(suite: str, dtype: str, dim: int, length: int, causal: bool, floor: float | None) -> Row:
     """16k tokens of hidden size 2048."""
     shape = (16384 // length, length, 2048 // dim, dim)
     return Row(
@@ -121,7 +122,13 @@ def all_rows() -> Iterator[Row]:
         yield merge_state("core", tokens, 0.95)
 
     for dtype, dim, causal, length in product(("bf16", "f16"), (64, 128, 256), (False, True), (1, 4, 16)):
-        yield attention("attention", dtype, dim, 1024 * length, causal, 1.03)
+        yield attention("attention", dtype, dim, 1024 * length, causal, 1.12)
+
+    for dim, causal, length in product((64, 128, 256), (False, True), (1, 4, 16)):
+        base = attention("flash", "bf16", dim, 1024 * length, causal, None)
+        yield replace(
+            variation("flash_attention", base), name=base.name, parameters={"causal": str(causal).lower()}
+        )
 
     sizes = ((4096, 4096, 4096), (8192, 8192, 8192), (2048, 28672, 8192), (8192, 4096, 1024))
     for size, transposes in product(sizes, ("nn", "nt", "tn", "tt")):

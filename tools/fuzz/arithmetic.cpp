@@ -50,23 +50,36 @@ Enclosure flushed(Enclosure x) {
   return x;
 }
 
-// By the special function unit. exp(x) is exp2(x log2(e)), with the constant and each product rounded to f32.
-Enclosure fast_exponential(Function function, const Number& argument) {
+// By the special function unit. exp(x) is exp2(x log2(e)), with the constant and the product rounded to f32.
+// Where it `may_fold`, each step to the argument rounds a slope and a shift instead.
+Enclosure fast_exponential(Function function, const Number& argument, bool may_fold) {
   Enclosure x = argument.value;
+  if (may_fold && argument.affine_steps > 0) {
+    constexpr double kGreatestShift = 96;
+    const double relative = (2 * argument.affine_steps + 1) * kRounding;
+    const double slack = relative * std::min(argument.affine_mass, 2 * kGreatestShift);
+    x = with_error({x.low - slack, x.high + slack, x.nan}, relative);
+  }
   if (function == Function::kExp) {
     constexpr double kScaling = kRounding + (1 - std::numbers::log2e_v<float> / std::numbers::log2e);
-    const double slack = kScaling * argument.affine_mass;
-    x = {(x.low - slack) * std::numbers::log2e, (x.high + slack) * std::numbers::log2e, x.nan};
-    // The sum of the scaled terms is rounded too, and the argument's own rounding is left out.
-    x = with_error(x, slack > 0 ? 2 * kRounding : kScaling);
+    x = with_error({x.low * std::numbers::log2e, x.high * std::numbers::log2e, x.nan}, kScaling);
   }
   if (x.is(0.0) || x.is(-0.0)) return Enclosure::of(1);
   return flushed(within_ulps(image(facts_of(Function::kExp2).exact, x), facts_of(function).ulps));
 }
 
-double affine_mass(double product, const Number& shift) {
-  constexpr double kGreatestShift = 128;
-  return shift.addend.magnitude() <= kGreatestShift ? product + shift.addend.magnitude() : 0;
+Number as_sum(Number result, const Number& a, const Number& b) {
+  result.affine_steps = std::max(a.affine_steps, b.affine_steps) + 1;
+  result.affine_mass =
+      std::max(a.affine_mass, a.value.magnitude()) + std::max(b.affine_mass, b.value.magnitude());
+  return result;
+}
+
+Number as_product(Number result, const Number& a, const Number& b) {
+  result.affine_steps = std::max(a.affine_steps, b.affine_steps) + 1;
+  result.affine_mass = std::min<double>(
+      std::max(a.affine_mass * b.value.magnitude(), b.affine_mass * a.value.magnitude()), FLT_MAX);
+  return result;
 }
 
 // What a sine or cosine reaches between the ends of an interval, beyond its values there.
@@ -142,6 +155,7 @@ Number Arithmetic::either(const Number& a, const Number& b) {
   result.addend = a.addend;
   result.addend.add(b.addend);
   result.mass = std::max(a.mass, b.mass);
+  result.affine_steps = std::max(a.affine_steps, b.affine_steps);
   result.affine_mass = std::max(a.affine_mass, b.affine_mass);
   result.is_product = a.is_product || b.is_product;
   result.has_exponential = a.has_exponential || b.has_exponential;
@@ -205,17 +219,17 @@ Number Arithmetic::on_floats(Op op, DType dtype, std::span<const Number> x) {
     case Op::kAdd: return sum(x[0], x[1], dtype);
     case Op::kSubtract:
       if (x[0].identity == x[1].identity)
-        return number(image([](double y) { return std::isfinite(y) ? 0.0 : NAN; }, x[0].value));
+        return as_sum(number(image([](double y) { return std::isfinite(y) ? 0.0 : NAN; }, x[0].value)), x[0],
+                      x[1]);
       return sum(x[0], negated(x[1]), dtype);
     case Op::kMultiply: return product(x[0], x[1], dtype);
     case Op::kDivide: return quotient(x[0], x[1], dtype);
     case Op::kPow: return number(fitted(power(x[0].value, x[1].value), dtype));
     default: {
       const auto fused = [](double a, double b, double c) { return sticky_sum(a * b, c); };
-      Number result = linear(image(fused, x[0].value, x[1].value, x[2].value), dtype, x,
-                             mass_of(x[0]) * mass_of(x[1]) + mass_of(x[2]));
-      result.affine_mass = affine_mass(x[0].value.magnitude() * x[1].value.magnitude(), x[2]);
-      return result;
+      const Number result = linear(image(fused, x[0].value, x[1].value, x[2].value), dtype, x,
+                                   mass_of(x[0]) * mass_of(x[1]) + mass_of(x[2]));
+      return as_sum(result, product(x[0], x[1], dtype), x[2]);
     }
   }
 }
@@ -249,12 +263,8 @@ Number Arithmetic::sum(const Number& a, const Number& b, DType dtype) {
       linear(image(sticky_sum, a.addend, b.addend), dtype, std::array{a, b}, mass_of(a) + mass_of(b));
   if (a.value.is(-0.0)) result.addend.add(b.addend);
   if (b.value.is(-0.0)) result.addend.add(a.addend);
-  for (const auto& [product, shift] : {std::tie(a, b), std::tie(b, a)}) {
-    if (product.is_product)
-      result.affine_mass = std::max(result.affine_mass, affine_mass(product.addend.magnitude(), shift));
-  }
   result.has_exponential = a.has_exponential || b.has_exponential;
-  return result;
+  return as_sum(result, a, b);
 }
 
 Number Arithmetic::product(const Number& a, const Number& b, DType dtype) {
@@ -267,7 +277,7 @@ Number Arithmetic::product(const Number& a, const Number& b, DType dtype) {
     result.addend.add(other.addend);
     result.has_exponential |= other.has_exponential;
   }
-  return result;
+  return as_product(result, a, b);
 }
 
 Number Arithmetic::quotient(const Number& a, const Number& b, DType dtype) {
@@ -276,7 +286,7 @@ Number Arithmetic::quotient(const Number& a, const Number& b, DType dtype) {
   const Enclosure near = within_ulps(image(std::divides(), a.value, b.value), ulps);
   Number result = number(fitted(is_sigmoid ? flushed(near) : near, dtype));
   if (b.value.is(1)) result.addend.add(a.addend);
-  return result;
+  return as_product(result, a, {.value = image([](double y) { return 1 / y; }, b.value)});
 }
 
 Number Arithmetic::call(Function function, const Number& x, DType dtype) {
@@ -285,7 +295,7 @@ Number Arithmetic::call(Function function, const Number& x, DType dtype) {
     return cast(quotient(known(1), sum(known(1), decay, tl::f32), tl::f32), tl::f32, dtype);
   }
   if (fused_math_ && (function == Function::kExp || function == Function::kExp2)) {
-    Number result = number(fitted(fast_exponential(function, x), dtype));
+    Number result = number(fitted(fast_exponential(function, x, in_loop), dtype));
     result.has_exponential = true;
     return result;
   }

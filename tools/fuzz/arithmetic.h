@@ -17,7 +17,9 @@ struct Number {
   uint64_t identity = 0;
   // Of a running sum, which may be kept in parts: the sum of its terms' magnitudes. Otherwise 0.
   double mass = 0;
-  // Of a b + c with a small c: the sum of the two magnitudes, as an exponential may scale each by itself.
+  // For an exponential that folds the sums and products that gave it: their number, and the magnitudes of
+  // their terms.
+  int affine_steps = 0;
   double affine_mass = 0;
   bool is_product = false;
   bool has_exponential = false;  // whether it is an exponential, or a sum with one

@@ -112,6 +112,9 @@ const std::vector<Technique>& techniques() {
          return !llvm::all_of(fragment_uses(loop), std::mem_fn(&FragmentUse::is_whole));
        })},
       {"mask guards", "tl-guard-masks", kAdds, any<scf::IfOp>()},
+      {"folded exponents", "tl-fold-exponents", kAdds, tile_named("_slope")},
+      {"longest points first", "tl-order-points", kAdds,
+       where([](tile::KernelOp kernel) { return kernel.getUnevenAxis().has_value(); })},
       {"vote skips", "tl-skip-by-vote", kAdds, any<tile::WarpAnyOp>()},
       {"deferred sums", "tl-defer-sums", kAdds, any<tile::AllocOp>()},
       {"deferred stores", "tl-defer-stores", kAdds,

@@ -7,5 +7,6 @@
 #include "tl/dsl/expr.h"        // IWYU pragma: export
 #include "tl/dsl/kernel.h"      // IWYU pragma: export
 #include "tl/dsl/math.h"        // IWYU pragma: export
+#include "tl/dsl/softmax.h"     // IWYU pragma: export
 #include "tl/dsl/tiles.h"       // IWYU pragma: export
 #include "tl/registry.h"        // IWYU pragma: export

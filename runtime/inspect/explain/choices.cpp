@@ -72,6 +72,7 @@ std::string describe_grid(tile::KernelOp kernel) {
   if (points_per_block(kernel) > 1)
     text = fmt::format("A warp for each grid point, and {} to a block", points_per_block(kernel));
   if (cluster_size(kernel) > 1) text += fmt::format(", in clusters of {}", cluster_size(kernel));
+  if (kernel.getUnevenAxis()) text += ", the longest first";
   return text;
 }
 

@@ -3,6 +3,7 @@
 
 #include "compiler/target/target.h"
 #include "runtime/launcher/gpu/driver.h"
+#include "runtime/launcher/support/append_list.h"
 #include "runtime/launcher/support/fail.h"
 #include "runtime/launcher/tensor/elements.h"
 
@@ -15,6 +16,31 @@ constexpr int64_t kSpacing = 256;
 int64_t room_for(const plan::Tensor& declared, const LaunchTensor& tensor) {
   if (tensor.given || declared.use != plan::Use::Workspace) return 0;
   return (byte_range(tensor.view).size() + kSpacing - 1) / kSpacing * kSpacing;
+}
+
+// CUDA's default pool gives its memory back to the system at each synchronisation, and its settings are the
+// application's. The driver still takes this pool's idle memory when another allocation needs it.
+CUmemoryPool create_pool(int ordinal) {
+  const gpu::OutsideCaptures outside;
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  CUmemoryPool pool = nullptr;
+  gpu::check(gpu::driver().cuMemPoolCreate(&pool, &properties), "create a pool for workspaces");
+  cuuint64_t kept_bytes = UINT64_MAX;
+  gpu::check(gpu::driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+             "create a pool for workspaces");
+  return pool;
+}
+
+// A pool belongs to a GPU, and outlives its contexts.
+CUmemoryPool pool_of(int ordinal) {
+  using Pool = std::pair<int, CUmemoryPool>;
+  static auto* const kPools = new AppendList<Pool>;
+  return kPools
+      ->find_or_add([&](const Pool& pool) { return pool.first == ordinal; },
+                    [&] { return Pool(ordinal, create_pool(ordinal)); })
+      .second;
 }
 
 }  // namespace
@@ -57,12 +83,13 @@ void place_workspaces(const plan::Signature& signature, Launch& launch, const tl
   }
 }
 
-std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, tl::Stream stream) {
+std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, int ordinal, tl::Stream stream) {
   std::vector<std::shared_ptr<void>> owners;
   for (LaunchTensor& tensor : launch.tensors) {
     if (tensor.given || tensor.view.elements() == 0) continue;
     CUdeviceptr pointer = 0;
-    gpu::check(gpu::driver().cuMemAllocAsync(&pointer, byte_range(tensor.view).size(), stream),
+    gpu::check(gpu::driver().cuMemAllocFromPoolAsync(&pointer, byte_range(tensor.view).size(),
+                                                     pool_of(ordinal), stream),
                "allocate a workspace");
     owners.emplace_back(gpu::address_of(pointer),
                         [pointer, stream](void*) { gpu::driver().cuMemFreeAsync(pointer, stream); });

@@ -13,6 +13,6 @@ void place_workspaces(const plan::Signature& signature, Launch& launch, const tl
                       tl::Memory memory);
 
 // Allocates them in stream order instead. Dropping the result frees them in that order.
-std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, tl::Stream stream);
+std::vector<std::shared_ptr<void>> allocate_workspaces(Launch& launch, int ordinal, tl::Stream stream);
 
 }  // namespace tlc

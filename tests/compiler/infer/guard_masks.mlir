@@ -2,7 +2,7 @@
 // RUN: %kernel %s 'OPTIONS=guard_masks = false' | %until guard-masks | FileCheck %s --check-prefix=OFF
 // RUN: %kernel %s 'OPTIONS=guard_masks = true' | %until guard-masks | FileCheck %s --check-prefix=ON
 // OFF-NOT: scf.if
-// ON-COUNT-3: scf.if
+// ON-COUNT-4: scf.if
 
 // The last column decides, and a tile that the mask does not cut has nothing to do.
 // CHECK: arith.constant 63
@@ -30,6 +30,22 @@ tl.parallel [64, 64] {
   %inside = arith.cmpi slt, %j, %any : i64
   %new = arith.select %inside, %old, %zero : f32
   tl.store %new, %g[%i, %j] : !F
+}
+// -----
+// Only one part of this condition is linear.
+// CHECK: scf.if
+// CHECK-NOT: arith.cmpi slt
+// CHECK: arith.cmpf
+// CHECK-NEXT: arith.select
+// CHECK: } else {
+tl.parallel [64, 64] {
+^bb0(%i: i64, %j: i64):
+  %old = tl.load %f[%i, %j] : !F
+  %inside = arith.cmpi slt, %j, %N : i64
+  %positive = arith.cmpf ogt, %old, %zero : f32
+  %both = arith.andi %inside, %positive : i1
+  %new = arith.select %both, %old, %zero : f32
+  tl.store %new, %f[%i, %j] : !F
 }
 // -----
 // Neither a small loop nor a condition that is not linear is guarded.

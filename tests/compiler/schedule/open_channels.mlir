@@ -31,10 +31,12 @@ scf.for %k = %c0 to %N step %c1 : i64 {
   // expected-remark @+1 {{'s' is written by more than whole copies from tensors}}
   tl.copy %xs, %s : !XS, !S
   tl.copy %f, %s : !F, !S
+  %first = tl.load %row[%c0] : !R
+  tl.store %first, %var[] : !V
   %flag = tl.load %var[] : !V
   %wanted = arith.cmpf ogt, %flag, %zero : f32
   scf.if %wanted {
-    // expected-remark @+1 {{it depends on 'var', which only the consumers have}}
+    // expected-remark @+1 {{it depends on 'row', which only the consumers have}}
     tl.copy %xs, %t : !XS, !S
   }
 } {tl.pipeline = #tl.pipeline<num_stages = 2>}

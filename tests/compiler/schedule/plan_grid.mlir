@@ -1,11 +1,9 @@
 // DEFINE: %{check} = %until plan-grid 2>&1 | FileCheck %s --check-prefix
 // Persistence 0 is off, 1 round-robin and 2 a queue.
 // RUN: %gemm N=256 | %{check} BANDS
-// BANDS: tl.kernel {{.*}} group %c16{{.*}} attributes {persistence = 1
+// BANDS: tl.kernel {{.*}} group %c16{{.*}} attributes {persistence = 2
 // RUN: %gemm 'OPTIONS=persistence = 0 : i32' | %{check} OFF
 // OFF: persistence = 0
-// RUN: %attention END=%m | %{check} UNEVEN
-// UNEVEN: tl.kernel grid[%size] attributes {persistence = 2
 
 // RUN: %gemm | %{check} PAIRS
 // RUN: %gemm N=256 'OPTIONS=cluster = 2' | %{check} PAIRS
@@ -15,8 +13,6 @@
 // RUN: %gemm 'OPTIONS=cluster = 1' | %{check} ALONE
 // ALONE-NOT: multicast
 
-// RUN: %gemm 'OPTIONS=cluster = 2, persistence = 2 : i32' | %{check} QUEUE
-// QUEUE: remark: blocks do not form clusters: points come from a queue
 // RUN: %attention END=%m 'OPTIONS=cluster = 2' | %{check} APART
 // APART: remark: {{.*}} no TMA load is the same for neighbouring points of the first axis
 // APART: cluster = 1

@@ -27,7 +27,7 @@ class FakeDriver : public testing::Test {
 
   void launch(LoadedPlan& loaded, const tl::TensorView& x, CUstream stream = nullptr) const {
     Launch arguments = bind(plan.signature, {x});
-    const auto workspaces = allocate_workspaces(arguments, stream);
+    const auto workspaces = allocate_workspaces(arguments, 0, stream);
     Commands commands = loaded.commands(arguments);
     loaded.enqueue(commands, stream);
   }

@@ -162,8 +162,21 @@ CUresult cuMemFree(CUdeviceptr pointer) {
   FAKE_ENTER(check_unsafe());
   return release(pointer);
 }
-CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t bytes, CUstream stream) {
+// A pool is only its release threshold.
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) {
+  FAKE_ENTER(check_unsafe());
+  *pool = reinterpret_cast<CUmemoryPool>(new cuuint64_t(0));
+  return CUDA_SUCCESS;
+}
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  if (attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) return CUDA_ERROR_INVALID_VALUE;
+  *reinterpret_cast<cuuint64_t*>(pool) = *static_cast<cuuint64_t*>(value);
+  return CUDA_SUCCESS;
+}
+// It refuses memory that the pool would give back at the next synchronisation.
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* pointer, size_t bytes, CUmemoryPool pool, CUstream stream) {
   FAKE_ENTER(check_stream(stream));
+  if (*reinterpret_cast<cuuint64_t*>(pool) < bytes) return CUDA_ERROR_INVALID_VALUE;
   return allocate(pointer, bytes);
 }
 // A graph keeps the memory for as long as it lives.
