@@ -58,7 +58,9 @@ LogicalResult guard_masks(tile::KernelOp kernel);
 LogicalResult fold_exponents(tile::KernelOp kernel);
 LogicalResult infer_layouts(tile::KernelOp kernel);
 LogicalResult defer_sums(tile::KernelOp kernel);
+LogicalResult resolve_conflicts(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
+LogicalResult defer_maxima(tile::KernelOp kernel);
 LogicalResult hold_loads(tile::KernelOp kernel);
 LogicalResult prefetch_loads(tile::KernelOp kernel);
 

@@ -8,56 +8,82 @@
 namespace tl::kernels {
 namespace {
 
-// The schedule depends on the exact number of tiles only while they are few.
-constexpr int64_t kManyTiles = 132;
-constexpr int64_t kLongSide = 16;
+// A side of so many tiles stands for all that take several waves.
+constexpr int64_t kManyTiles = 256;
 constexpr int64_t kLongDepth = 4096;
 
 // All that the sizes of a call decide.
 struct Plan {
   int64_t m, n, k;
-  GemmTiles tiles;
+  int64_t block_m, block_n, block_k, splits;
+  int32_t split_k, cluster;
   int64_t pad;
 };
 
 // A row that is no multiple of 16 bytes stays so, since that decides whether its factor is padded.
 int64_t as_ragged_as(int64_t extent, int64_t typical) { return extent % 8 != 0 ? typical - 1 : typical; }
 
-// The same for all sizes that would get the same schedule.
-Plan rounded(const Plan& exact, Transposes transpose) {
-  const auto& [m, n, k, tiles, pad] = exact;
-  const bool many = ceildiv(m, tiles.m) > kManyTiles / std::max<int64_t>(ceildiv(n, tiles.n), 1);
+// The same for all sizes that would get the same schedule. Only a plan that leaves clusters to the compiler
+// needs the number of its tiles and steps.
+ProductShape rounded(ProductShape shape, const ProductPlan& plan, bool has_clusters) {
   const auto typical = [&](int64_t extent, int64_t side) {
-    const int64_t count = std::max<int64_t>(ceildiv(extent, side), 1);
-    return side * (many && count >= kLongSide ? kManyTiles : count);
+    return side * (plan.waves > 1 ? kManyTiles
+                   : has_clusters ? 1
+                                  : std::max<int64_t>(ceildiv(extent, side), 1));
   };
-  return {transpose.a ? as_ragged_as(m, typical(m, tiles.m)) : typical(m, tiles.m),
-          transpose.b ? typical(n, tiles.n) : as_ragged_as(n, typical(n, tiles.n)),
-          as_ragged_as(k, power_of_two_for(std::max(k, tiles.k), kLongDepth)), tiles, pad};
+  const int64_t m = typical(shape.m, plan.block_m);
+  const int64_t n = typical(shape.n, plan.block_n);
+  shape.m = shape.transpose_a ? as_ragged_as(shape.m, m) : m;
+  shape.n = shape.transpose_b ? n : as_ragged_as(shape.n, n);
+  shape.k = as_ragged_as(
+      shape.k, has_clusters ? kLongDepth : power_of_two_for(std::max(shape.k, plan.block_k), kLongDepth));
+  return shape;
 }
 
 Program from_parameters(Parameters& parameters) {
   const Transposes transpose = {parameters.flag("transpose_a", false), parameters.flag("transpose_b", false)};
   const DType dtype = parameters.dtype("dtype", f16, "a");
-  const Plan plan =
-      parameters.read([=, usual = GemmConfig().m, rounds = parameters.is_for_cache()](const CallInfo& call) {
-        const GemmConfig config{.dtype = dtype,
-                                .m = call.size("M", "a", transpose.a ? 1 : 0).value_or(usual),
-                                .n = call.size("N", "b", transpose.b ? 0 : 1).value_or(usual),
-                                .k = call.size("K", "a", transpose.a ? 0 : 1).value_or(usual)};
-        const Plan exact = {config.m, config.n, config.k, config.tiles, config.pad ? 1 : 0};
-        return rounds ? rounded(exact, transpose) : exact;
-      });
-  GemmConfig config{dtype, transpose.a, transpose.b, plan.m, plan.n, plan.k};
-  config.tiles = {parameters.integer("block_m", plan.tiles.m), parameters.integer("block_n", plan.tiles.n),
-                  parameters.integer("block_k", plan.tiles.k)};
-  config.pad = parameters.flag("pad", plan.pad != 0);
+  const bool is_overruled =
+      std::ranges::any_of(std::array{"block_m", "block_n", "splits", "split_k", "cluster", "persistence"},
+                          [&](const char* name) { return parameters.given(name); });
+  const Plan plan = parameters.read([=, usual = GemmConfig{.tiles = {}}.m, rounds = parameters.is_for_cache(),
+                                     arch = parameters.arch()](const CallInfo& call) {
+    const ProductShape exact{dtype,
+                             call.size("M", "a", transpose.a ? 1 : 0).value_or(usual),
+                             call.size("N", "b", transpose.b ? 0 : 1).value_or(usual),
+                             call.size("K", "a", transpose.a ? 0 : 1).value_or(usual),
+                             transpose.a,
+                             transpose.b,
+                             arch};
+    const ProductPlan best = plan_product(exact);
+    const ProductShape shape = rounds ? rounded(exact, best, best.split_k > 0 && !is_overruled) : exact;
+    return Plan{shape.m,
+                shape.n,
+                shape.k,
+                best.block_m,
+                best.block_n,
+                best.block_k,
+                best.splits,
+                static_cast<int32_t>(best.split_k),
+                static_cast<int32_t>(best.cluster),
+                GemmConfig{.m = exact.m, .n = exact.n, .tiles = {}}.pad ? 1 : 0};
+  });
+  const GemmTiles tiles = {parameters.integer("block_m", plan.block_m),
+                           parameters.integer("block_n", plan.block_n),
+                           parameters.integer("block_k", plan.block_k)};
+  GemmConfig config{dtype,  transpose.a, transpose.b, plan.m,
+                    plan.n, plan.k,      tiles,       parameters.flag("pad", plan.pad != 0)};
+  const bool has_planned_tiles = tiles.m == plan.block_m && tiles.n == plan.block_n;
+  config.splits = parameters.integer("splits", has_planned_tiles ? plan.splits : 1);
   config.schedule = read_schedule(parameters);
+  if (GridOptions& grid = config.schedule.grid; has_planned_tiles && config.splits == plan.splits &&
+                                                grid.split_k == 0 && grid.cluster == 0 && !grid.persistence)
+    std::tie(grid.split_k, grid.cluster) = std::pair(plan.split_k, plan.cluster);
   parameters.candidates("block_m", {64, 128, 256});
   parameters.candidates("block_n", {64, 128, 256});
   parameters.candidates("block_k", {64, 128});
   parameters.candidates("cluster", {1, 2});
-  parameters.candidates("persistence", {"off", "round_robin"});
+  parameters.candidates("persistence", {"off"});
   return gemm(config);
 }
 

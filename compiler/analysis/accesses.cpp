@@ -101,6 +101,13 @@ std::optional<DimMap> regular_map(const Access& access, tile::ParallelOp loop) {
   return map;
 }
 
+bool is_own_element(const Access& access) {
+  auto loop = access.op->getParentOfType<tile::ParallelOp>();
+  return loop && isa<tile::LoadOp, tile::StoreOp>(access.op) && is_fragment(access.root) &&
+         shape_of(access.root) == loop.getExtents() &&
+         llvm::equal(indices_of(access.op), loop.getBody()->getArguments());
+}
+
 bool commutes(Operation* op) {
   return llvm::TypeSwitch<Operation*, bool>(op)
       .Case([](tile::AtomicOp atomic) { return atomic.commutes(); })

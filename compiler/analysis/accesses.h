@@ -28,6 +28,9 @@ ValueRange indices_of(Operation* access);
 // dimension that each dimension of the tile follows. Dimensions of extent 1 follow none.
 std::optional<DimMap> regular_map(const Access& access, tile::ParallelOp loop);
 
+// Whether a load or store is of the element of a fragment that has its parallel loop's own indices.
+bool is_own_element(const Access& access);
+
 // Whether it is a tl.atomic or a tl.copy whose updates need no order among themselves.
 bool commutes(Operation* op);
 

@@ -1,14 +1,15 @@
 #include "compiler/analysis/products.h"
 
-#include "compiler/target/target.h"
+#include "compiler/analysis/resources.h"
 
 namespace tlc {
 namespace {
 
 using tile::GemmOp;
 
-Operand make_operand(Value buffer, bool depth_first, bool is_a) {
-  const View view(buffer);
+Operand make_operand(GemmOp gemm, bool is_written_first, bool is_a) {
+  const View view(is_written_first ? gemm.getA() : gemm.getB());
+  const bool depth_first = is_written_first ? gemm.getTransposeA() : !gemm.getTransposeB();
   const ArrayRef<int> dims = ArrayRef(view.dims).take_back(2);
   return {view, dims[depth_first ? 0 : 1], dims[depth_first ? 1 : 0], is_a,
           SmallVector<int>(ArrayRef(view.dims).drop_back(2))};
@@ -19,6 +20,39 @@ Operand make_operand(Value buffer, bool depth_first, bool is_a) {
 bool has_tensor_core_type(GemmOp gemm) {
   const Type element = element_of(gemm.getA());
   return element.isInteger() ? element.isInteger(8) : !element.isF32() || gemm.getTf32();
+}
+
+bool chains_products(tile::KernelOp kernel) {
+  return llvm::any_of(all_in<scf::ForOp>(kernel), [](scf::ForOp loop) {
+    const SmallVector<tile::GemmOp> products = all_in<tile::GemmOp>(loop);
+    DenseSet<Value> sums;
+    for (tile::GemmOp gemm : products) sums.insert(tile::root_of(gemm.getC()));
+    return products.size() > 1 && llvm::any_of(accesses(loop), [&](const Access& access) {
+             return !access.writes && !isa<tile::GemmOp>(access.op) && sums.contains(access.root);
+           });
+  });
+}
+
+bool wants_swap(GemmOp gemm) {
+  tile::KernelOp kernel = kernel_of(gemm);
+  const Value c = gemm.getC();
+  if (!kernel.getWgmma().value_or(target_of(gemm).has(kWgmma)) ||
+      kernel.getThreads().value_or(0) % kWarpgroupSize != 0 || gemm.m() % kWgmmaRows == 0 ||
+      gemm.m() % kMmaColumns != 0 || gemm.n() % kWgmmaRows != 0 || !can_transpose(gemm) ||
+      !has_tensor_core_type(gemm) || gemm.k() % mma_depth(gemm) != 0 || gemm.getPolicy() ||
+      !gemm.batch_shape().empty() || !is_shared(gemm.getA()) || !is_shared(gemm.getB()) ||
+      !View(c).is_whole() || has_layout(c))
+    return false;
+  Operation* loop = gemm->getParentOfType<scf::ForOp>();
+  return loop != nullptr && llvm::all_of(accesses(kernel), [&](const Access& access) {
+           auto product = dyn_cast<GemmOp>(access.op);
+           return product ? product == gemm : access.root != c || !loop->isAncestor(access.op);
+         });
+}
+
+Layout unit_layout(GemmOp gemm) {
+  const Layout layout = gemm.getLayoutAttr().getValue();
+  return gemm.getSwapped() ? layout.project({1, 0}) : layout;
 }
 
 bool suits_tensor_cores(GemmOp gemm) {
@@ -35,8 +69,8 @@ bool ldmatrix_can_read(const Operand& operand) {
 }
 
 int64_t wgmma_columns(GemmOp gemm) {
-  const Layout layout = gemm.getLayoutAttr().getValue();
-  int64_t team_columns = gemm.n();
+  const Layout layout = unit_layout(gemm);
+  int64_t team_columns = gemm.getSwapped() ? gemm.m() : gemm.n();
   for (const Digit& digit : layout.digits(Axis::Warp))
     if (digit.dim == column_dim(gemm)) team_columns /= digit.extent;
   int64_t columns = std::min<int64_t>(team_columns, kWgmmaMaxColumns);
@@ -46,8 +80,8 @@ int64_t wgmma_columns(GemmOp gemm) {
   return columns;
 }
 
-Operand operand_a(GemmOp gemm) { return make_operand(gemm.getA(), gemm.getTransposeA(), true); }
-Operand operand_b(GemmOp gemm) { return make_operand(gemm.getB(), !gemm.getTransposeB(), false); }
+Operand operand_a(GemmOp gemm) { return make_operand(gemm, !gemm.getSwapped(), true); }
+Operand operand_b(GemmOp gemm) { return make_operand(gemm, gemm.getSwapped(), false); }
 
 SmallVector<Operand, 2> shared_operands(GemmOp gemm) {
   if (is_fragment(gemm.getA())) return {operand_b(gemm)};

@@ -9,6 +9,16 @@ namespace tlc {
 bool suits_tensor_cores(tile::GemmOp gemm);
 bool has_tensor_core_type(tile::GemmOp gemm);
 
+// Whether a loop has threads work on one product's result between that and another. Its warpgroups then drift
+// apart.
+bool chains_products(tile::KernelOp kernel);
+
+// Whether wgmma cannot compute the product, but can compute its transpose. Nothing else that a loop does with
+// the accumulator would mind.
+bool wants_swap(tile::GemmOp gemm);
+
+// What follows is as the unit sees it, and so of the transpose if the product is swapped.
+Layout unit_layout(tile::GemmOp gemm);
 inline int column_dim(tile::GemmOp gemm) { return gemm.getC().getType().rank() - 1; }
 // The depth of one instruction, in elements.
 inline int64_t mma_depth(tile::GemmOp gemm) { return kMmaDepthBytes / element_bytes(gemm.getA()); }

@@ -139,10 +139,12 @@ Range Ranges::of_result(Operation* op) {
   return any_of(type);
 }
 
+Ranges::Ranges(const DenseMap<Value, int64_t>& given) : at_examples_(true) {
+  for (const auto& [value, number] : given) known_[value] = {number, number};
+}
+
 std::optional<int64_t> Ranges::typical(Value value) {
-  Ranges ranges;
-  ranges.at_examples_ = true;
-  const Range range = ranges.of(value);
+  const Range range = Ranges(DenseMap<Value, int64_t>()).of(value);
   return range.low == range.high ? std::optional(range.low) : std::nullopt;
 }
 

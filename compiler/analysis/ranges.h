@@ -17,6 +17,10 @@ struct Range {
 // Remembers its answers, so it must not outlive a change to what a value means.
 class Ranges {
  public:
+  Ranges() = default;
+  // At the example sizes, but with these values where they are given.
+  explicit Ranges(const DenseMap<Value, int64_t>& given);
+
   Range of(Value value);
   // What a formula of sizes comes to at their example values, if all of them have one.
   static std::optional<int64_t> typical(Value value);

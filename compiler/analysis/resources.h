@@ -42,6 +42,10 @@ int threads_at(Operation* op);
 bool uses_tensor_cores(tile::KernelOp kernel);
 // The blocks that its grid has at the example sizes, or more than `most`.
 int64_t typical_blocks(tile::KernelOp kernel, int64_t most);
+// Whether each of those has a multiprocessor to itself.
+inline bool is_one_wave(tile::KernelOp kernel) {
+  return typical_blocks(kernel, target_of(kernel).multiprocessors) <= target_of(kernel).multiprocessors;
+}
 
 // How many elements share a register: two of 16 bits or four of 8, if the layout of a fragment groups them
 // so.

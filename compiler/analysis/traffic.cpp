@@ -90,6 +90,7 @@ int64_t wavefronts(const WarpAccess& access, const Layout& tile) {
 
 bool has_free_layout(Value tile) {
   return alloc_of(tile).getReason() != "annotated" &&
+         llvm::none_of(tile.getUsers(), llvm::IsaPred<tile::PeerOp>) &&
          llvm::all_of(accesses_to(tile), [](const Access& access) {
            auto copy = dyn_cast<tile::CopyOp>(access.op);
            return copy ? copy.getUnit() == tile::CopyUnit::CpAsync : !isa<tile::GemmOp>(access.op);

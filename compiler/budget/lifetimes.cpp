@@ -41,8 +41,12 @@ Operation* start_of_channel(Value channel, tile::Role role) {
 
 Interval lifetime(Value tile, const Intervals& intervals, bool has_handovers) {
   Interval interval = intervals.of(tile).value_or(Interval{0, 0});
-  if (!is_channel(tile)) return interval;
   const tile::KernelOp kernel = kernel_of(tile.getDefiningOp());
+  // A block that goes on after the cluster has met cannot tell when the others have read its tile.
+  for (Operation* user : tile.getUsers())
+    if (auto peer = dyn_cast<tile::PeerOp>(user); peer && peer.getRank() == 0)
+      interval.end = intervals.of(kernel).end;
+  if (!is_channel(tile)) return interval;
   if (!has_handovers) {
     for (Operation* user : tile.getUsers())
       interval.end = std::max(interval.end, intervals.of(outermost_loop_or_itself(user)).end);

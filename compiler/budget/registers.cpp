@@ -71,8 +71,6 @@ int64_t register_count(Value fragment, int threads) {
 }
 
 Pressure least_registers(tile::KernelOp kernel) {
-  // ptxas keeps the operands of a running product above the first 24 registers.
-  constexpr int64_t kBelowOperands = 26;
   Pressure peak = peak_pressure(kernel, held_registers);
   const int64_t limit = register_plan(kernel).consumer;
   for (const Access& access : accesses(kernel)) {

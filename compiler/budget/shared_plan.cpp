@@ -17,7 +17,8 @@ int64_t piece_width(tile::CopyOp store) {
   const Layout layout = layout_of(store.getSource());
   const std::optional<MatrixDims> dims = matrix_dims(layout);
   const int bytes = element_bytes(store.getDestination());
-  if (!dims || dims->row != 0 || (bytes != 2 && bytes != 4)) return 0;
+  if (!dims || (bytes != 2 && bytes != 4)) return 0;
+  if (is_turned(layout) && (bytes != 2 || shape_of(store.getDestination()).size() != 2)) return 0;
   if (layout.extent(0) * layout.extent(1) != tile::buffer_type(store.getSource()).elements()) return 0;
   const int64_t columns = layout.digits(Axis::Register)[2].extent * kMmaColumns;
   return std::gcd<int64_t>(columns, 128 / bytes);
@@ -38,14 +39,16 @@ bool is_refilled_by_a_loop(Value channel) {
 
 }  // namespace
 
-bool SharedPlan::Store::can_use(int64_t count) const {
-  // A thread holds half as many registers of a piece as the piece has columns.
-  return width > 0 && layout_of(copy->getOperand(0)).size(Axis::Register) >= count * width / 2;
+// A thread holds half as many registers of a piece as the piece has columns.
+int64_t SharedPlan::Store::pieces() const {
+  return layout_of(copy->getOperand(0)).size(Axis::Register) / (width / 2);
 }
 
 tile::BufferType SharedPlan::Store::staging_type() const {
-  const int64_t rows = int64_t{consumer_threads(kernel_of(copy))} / kWarpSize * buffers * kMmaRows;
-  return tile::BufferType::get({rows, width}, element_of(copy->getOperand(1)), tile::Space::Shared);
+  const int64_t count = int64_t{consumer_threads(kernel_of(copy))} / kWarpSize * buffers;
+  const int64_t columns = is_turned(layout_of(copy->getOperand(0))) ? kMmaRows : width;
+  return tile::BufferType::get({count * kMmaRows * width / columns, columns}, element_of(copy->getOperand(1)),
+                               tile::Space::Shared);
 }
 
 SharedPlan::SharedPlan(tile::KernelOp kernel)

@@ -34,7 +34,8 @@ class SharedPlan {
     int64_t width;  // of the 16-row pieces in which each warp can hand its part to TMA, or 0
     int64_t buffers = 0;
 
-    [[nodiscard]] bool can_use(int64_t count) const;
+    [[nodiscard]] int64_t pieces() const;
+    [[nodiscard]] bool can_use(int64_t count) const { return width > 0 && pieces() >= count; }
     [[nodiscard]] tile::BufferType staging_type() const;
   };
 

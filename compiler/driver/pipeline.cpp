@@ -106,8 +106,9 @@ std::unique_ptr<mlir::Pass> make_pass(const Step& step, std::shared_ptr<Compilat
   return std::make_unique<StepPass>(step, std::move(compilation));
 }
 
-// Whether one of the passes is `last`, after which no more are added.
-bool add_passes(mlir::OpPassManager& manager, const PipelineOptions& options, StringRef last = "") {
+// Whether one of the passes is the options' last.
+bool add_passes(mlir::OpPassManager& manager, const PipelineOptions& options) {
+  const StringRef last = options.last_pass;
   const auto compilation = std::make_shared<Compilation>(Compilation{options});
   for (const Step& step : steps()) {
     const bool reads_clocks = step.run == decltype(step.run)(timeline::place_clocks);
@@ -123,7 +124,7 @@ bool add_passes(mlir::OpPassManager& manager, const PipelineOptions& options, St
 LogicalResult parse_pipeline(mlir::OpPassManager& manager, StringRef options,
                              llvm::function_ref<LogicalResult(const llvm::Twine&)> refuse) {
   StringRef last = options;
-  const bool stops = last.consume_front("until=") && add_passes(manager, {}, last);
+  const bool stops = last.consume_front("until=") && add_passes(manager, {.last_pass = last.str()});
   if (options.empty()) add_passes(manager, {});
   return stops || options.empty() ? success() : refuse("tl-compile takes until=PASS, not " + options + "\n");
 }

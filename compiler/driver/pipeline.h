@@ -14,6 +14,7 @@ void register_passes();
 struct PipelineOptions {
   Workarounds workarounds;
   bool with_clocks = false;  // those of a timeline
+  std::string last_pass;     // if not all are to run
   // Sees each kernel when all the passes of a phase have run. It may change locations.
   std::function<void(tile::Phase, tile::KernelOp)> at_end_of_phase;
 };

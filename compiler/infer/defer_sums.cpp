@@ -1,5 +1,5 @@
-// A running sum that a loop only adds to and rescales need not be combined across lanes in every
-// iteration. Each lane keeps its own part, and the shuffles happen once, after the loop.
+// A running sum that a loop only adds to and rescales need not be combined across threads in every
+// iteration. Each keeps its own part, and the shuffles and barriers happen once, after the loop.
 //
 //   scf.for {                                   parts(i, lane) = lane == 0 ? total(i) : 0
 //     total(i) *= factor(i)                     scf.for {
@@ -12,6 +12,7 @@
 // part that is 0. So nothing may be negative, and the factors must be finite.
 #include "compiler/analysis/liveness.h"
 #include "compiler/analysis/signs.h"
+#include "compiler/infer/parts.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 
@@ -87,60 +88,29 @@ class LinearClosure {
   SmallVector<tile::StoreOp> stores_;
 };
 
-// The layout of the row sums of `source`, with the lanes that share a row along dimension 1.
-Layout parts_layout(const Layout& source) {
-  const Layout rows = source.project({0});
-  Digits lanes = source.digits(Axis::Lane);
-  int64_t parts = 1;
-  for (Digit& digit : lanes) {
-    if (digit.dim == 1) digit.stride = std::exchange(parts, parts * digit.extent);
-  }
-  return Layout::fragment(rows.digits(Axis::Register), lanes, rows.digits(Axis::Warp));
-}
-
-Value allocate_parts(Operation* user, Value whole, const Layout& layout) {
-  const auto type =
-      tile::BufferType::get({shape_of(whole)[0], layout.extent(1)}, element_of(whole), tile::Space::Fragment);
-  const Value fragment = tile::allocate_for(user, type, whole, "_parts");
-  set_layout(fragment, layout, "a sum in parts, one for each lane");
-  return fragment;
-}
-
-void add_part_index(ParallelOp loop, Value parts, const DenseMap<Value, Value>& replacements) {
-  loop.setExtents(shape_of(parts));
-  loop.setLayoutAttr(alloc_of(parts).getLayoutAttr());
-  loop.getBody()->addArgument(loop.getBody()->getArgument(0).getType(), loop.getLoc());
-  for (const Access& access : accesses(loop)) {
-    const Value replacement = replacements.lookup(access.root);
-    if (!replacement) continue;
-    SmallVector<Value> operands(access.op->getOperands().take_front(access.writes ? 1 : 0));
-    operands.push_back(replacement);
-    llvm::append_range(operands, loop.getBody()->getArguments());
-    access.op->setOperands(operands);
-  }
-}
-
-void scatter_before(scf::ForOp scope, Value total, Value parts) {
+void scatter_before(scf::ForOp scope, Value total, Value parts, uint64_t axis) {
   OpBuilder builder(scope);
   const Location location = scope.getLoc();
   tile::build_parallel(builder, location, shape_of(parts), [&](ValueRange indices) {
-    const Value is_first = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, indices[1],
+    const Value is_first = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, indices[axis],
                                                  tile::index_constant(builder, location, 0));
-    const Value start = tile::load_element(builder, location, total, indices[0]);
+    const Value start = tile::load_element(builder, location, total, indices[1 - axis]);
     const Value nothing = arith::ConstantOp::create(builder, location, builder.getF32FloatAttr(-0.0F));
     tile::store_element(builder, location,
                         arith::SelectOp::create(builder, location, is_first, start, nothing), parts, indices);
   }).setLayoutAttr(alloc_of(parts).getLayoutAttr());
 }
 
-void gather_after(scf::ForOp scope, Value parts, Value sums, Value total) {
+void gather_after(scf::ForOp scope, tile::PartialReduceOp reduce, const Parts& form, Value parts,
+                  Value total) {
   OpBuilder builder(scope->getBlock(), std::next(scope->getIterator()));
   const Location location = scope.getLoc();
-  tile::PartialReduceOp::create(builder, location, Reduction::Sum, parts, sums, 1);
-  tile::build_parallel(builder, location, shape_of(total), [&](ValueRange row) {
-    const Value sum =
-        tile::load_element(builder, location, sums, {row[0], tile::index_constant(builder, location, 0)});
-    tile::store_element(builder, location, sum, total, row);
+  const Value sums = reduce.getDestination();
+  tile::PartialReduceOp::create(builder, location, Reduction::Sum, parts, sums, reduce.getAxis());
+  tile::build_parallel(builder, location, shape_of(total), [&](ValueRange line) {
+    const Value sum = tile::load_element(builder, location, sums,
+                                         form.at(line[0], tile::index_constant(builder, location, 0)));
+    tile::store_element(builder, location, sum, total, line);
   }).setLayoutAttr(alloc_of(total).getLayoutAttr());
 }
 
@@ -156,43 +126,56 @@ std::optional<StringRef> range_obstacle(tile::PartialReduceOp reduce, scf::ForOp
   return std::nullopt;
 }
 
-void defer(tile::PartialReduceOp reduce) {
-  auto scope = reduce->getParentOfType<scf::ForOp>();
-  const Value sums = reduce.getDestination();
-  const bool is_sum = reduce.getKind() == Reduction::Sum || reduce.getKind() == Reduction::AbsSum;
-  if (!scope || !is_sum || !element_of(sums).isF32() || reduce.getAxis() != 1 || shape_of(sums).size() != 2)
-    return;
-  const int64_t rows = shape_of(sums)[0];
-  const Layout layout = parts_layout(layout_of(reduce.getSource()));
-  const Layout of_rows = layout.project({0});
-  LinearClosure closure(reduce, scope);
-  if (rows == 1 || shape_of(sums)[1] != 1 || layout.extent(1) == 1 || failed(closure.find())) return;
-  // The lanes that hold parts will each run these loops as iterations of their own.
-  auto is_plain = [&](ParallelOp loop) {
-    return loop.getExtents() == ArrayRef(rows) && loop.getLayoutAttr().getValue() == of_rows &&
+// The threads that hold parts will each run the closure's loops as iterations of their own.
+bool has_plain_loops(const LinearClosure& closure, const Layout& layout, int64_t count) {
+  const auto is_plain = [&](ParallelOp loop) {
+    return loop.getExtents() == ArrayRef(count) && loop.getLayoutAttr().getValue() == layout &&
            !contains<tile::PrintOp, tile::CheckOp>(loop) &&
            llvm::none_of(accesses(loop), [&](const Access& access) {
              return is_in_memory(access.root) || !regular_map(access, loop);
            });
   };
-  auto is_row = [&](Value total) { return shape_of(total) == ArrayRef(rows) && layout_of(total) == of_rows; };
+  const auto is_vector = [&](Value total) {
+    return shape_of(total) == ArrayRef(count) && layout_of(total) == layout;
+  };
+  return llvm::all_of(closure.loops, is_plain) &&
+         llvm::all_of(llvm::drop_begin(closure.fragments), is_vector);
+}
+
+void defer(tile::PartialReduceOp reduce) {
+  auto scope = reduce->getParentOfType<scf::ForOp>();
+  const Value sums = reduce.getDestination();
+  const bool is_sum = reduce.getKind() == Reduction::Sum || reduce.getKind() == Reduction::AbsSum;
+  const std::optional<Parts> form =
+      scope && is_sum && element_of(sums).isF32() ? Parts::of(reduce) : std::nullopt;
+  if (!form) return;
+  LinearClosure closure(reduce, scope);
+  const bool is_linear = succeeded(closure.find());
   const ArrayRef<Value> totals = closure.fragments.getArrayRef().drop_front();
-  if (!llvm::all_of(closure.loops, is_plain) || !llvm::all_of(totals, is_row)) return;
-  if (const std::optional<StringRef> reason = range_obstacle(reduce, scope, closure)) {
+  if (llvm::none_of(totals,
+                    [&](Value total) { return Liveness(total).fate(*scope.getBody()) == Fate::Read; }))
+    return;
+  const std::optional<StringRef> reason =
+      !is_linear ? "the loop does more with it than add and scale"
+      : !has_plain_loops(closure, form->layout_of_results(), tile::buffer_type(sums).elements())
+          ? "a loop that updates it is over more than its own elements, or reads memory"
+          : range_obstacle(reduce, scope, closure);
+  if (reason) {
     remark(reduce.getLoc(), "defer_sums")
         << "this sum is combined across threads in each iteration: " << *reason;
     return;
   }
 
   DenseMap<Value, Value> parts;
-  for (const Value fragment : closure.fragments) parts[fragment] = allocate_parts(reduce, fragment, layout);
+  for (const Value fragment : closure.fragments) parts[fragment] = form->allocate(fragment);
   for (const Value total : totals) {
     const Liveness liveness(total);
     const bool leaves = liveness.is_live_after(scope);
-    if (leaves || liveness.fate(scope) == Fate::Read) scatter_before(scope, total, parts[total]);
-    if (leaves) gather_after(scope, parts[total], sums, total);
+    if (leaves || liveness.fate(scope) == Fate::Read)
+      scatter_before(scope, total, parts[total], reduce.getAxis());
+    if (leaves) gather_after(scope, reduce, *form, parts[total], total);
   }
-  for (const ParallelOp loop : closure.loops) add_part_index(loop, parts[sums], parts);
+  for (const ParallelOp loop : closure.loops) form->widen(loop, parts);
   reduce.getDestinationMutable().assign(parts[sums]);
 }
 

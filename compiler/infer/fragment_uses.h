@@ -33,7 +33,4 @@ SmallVector<FragmentUse> fragment_uses(tile::ParallelOp loop);
 // Whether, in this layout, every lane would touch another memory sector, so that a conversion pays.
 bool scatters(tile::ParallelOp loop, const Layout& layout);
 
-// Makes every statement's operands meet its layout, by conversions where they do not.
-void resolve_conflicts(tile::KernelOp kernel);
-
 }  // namespace tlc

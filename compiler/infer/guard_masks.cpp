@@ -68,11 +68,14 @@ class Proofs {
       for (const Value part : op->getOperands()) add(part, outcome);
     } else if (isa<arith::XOrIOp>(op) && mlir::matchPattern(op->getOperand(1), mlir::m_One())) {
       add(op->getOperand(0), !outcome);
+    } else if (isa<arith::CmpIOp>(op)) {
+      unproved.push_back(condition);
     }
   }
 
   Value all_hold;
   SmallVector<std::pair<Value, bool>> outcomes;
+  SmallVector<Value> unproved;  // of the comparisons of integers
 
  private:
   Block* body_;
@@ -105,6 +108,9 @@ void guard(tile::ParallelOp loop) {
   Proofs proofs(loop);
   for (Operation& op : *loop.getBody())
     if (const std::optional<bool> outcome = unmasked_outcome(&op)) proofs.add(op.getOperand(0), *outcome);
+  for (const Value condition : proofs.unproved)
+    remark(condition.getLoc(), "guard_masks")
+        << "every tile evaluates this mask: it is no linear comparison of the loop's indices";
   if (!proofs.all_hold) return;
   OpBuilder builder(loop);
   auto branch = scf::IfOp::create(builder, loop.getLoc(), proofs.all_hold, true);

@@ -279,8 +279,7 @@ LogicalResult infer_layouts(tile::KernelOp kernel) {
     for (ParallelOp loop : loops) loop.removeLayoutAttr();
     if (failed(choose_shared_layouts(kernel))) return failure();
   }
-  resolve_conflicts(kernel);
-  return choose_shared_layouts(kernel);
+  return success();
 }
 
 }  // namespace tlc

@@ -29,13 +29,6 @@ Value repeat(OpBuilder& builder, Value value, Operation* scope, mlir::IRMapping&
   return mapping.lookupOrDefault(value);
 }
 
-bool is_own_element(const Access& access) {
-  auto loop = access.op->getParentOfType<tile::ParallelOp>();
-  return loop && isa<tile::LoadOp, tile::StoreOp>(access.op) && is_fragment(access.root) &&
-         shape_of(access.root) == loop.getExtents() &&
-         llvm::equal(indices_of(access.op), loop.getBody()->getArguments());
-}
-
 bool is_row_value(Value value, tile::ParallelOp loop) {
   return !depends_on(value, loop.getBody()->getArguments().back()) && can_repeat(value, loop);
 }

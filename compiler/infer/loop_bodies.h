@@ -11,8 +11,6 @@ llvm::SetVector<Operation*> slice_of(Value value, Operation* scope);
 bool can_repeat(Value value, Operation* scope);
 Value repeat(OpBuilder& builder, Value value, Operation* scope, mlir::IRMapping& mapping);
 
-// Whether a load or store is of the element of a fragment that has its parallel loop's own indices.
-bool is_own_element(const Access& access);
 // Whether the value is one for each row of the loop, and can be computed ahead of it.
 bool is_row_value(Value value, tile::ParallelOp loop);
 // Erases what the loop no longer needs, and the loop itself if it only stores what it has loaded.

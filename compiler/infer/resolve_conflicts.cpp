@@ -7,8 +7,8 @@
 #include "compiler/infer/conversions.h"
 #include "compiler/infer/fragment_uses.h"
 #include "compiler/infer/join_exchanges.h"
+#include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
-#include "compiler/tile/remarks.h"
 
 namespace tlc {
 namespace {
@@ -71,7 +71,7 @@ void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exch
   for (Digit& digit : warps)
     if (!digit.is_replica() && kept[digit.dim] == kNoDim)
       digit = {digit.extent, axis, std::exchange(parts, parts * digit.extent)};
-  if (parts == 1) return;
+  if (parts == 1 || shape_of(result)[axis] > 1) return;
 
   SmallVector<int64_t> shape(shape_of(result));
   shape[axis] = parts;
@@ -119,7 +119,7 @@ void resolve_reduction(tile::PartialReduceOp reduce, SmallVector<Exchange>& exch
 
 }  // namespace
 
-void resolve_conflicts(tile::KernelOp kernel) {
+LogicalResult resolve_conflicts(tile::KernelOp kernel) {
   for (tile::GemmOp gemm : all_in<tile::GemmOp>(kernel)) {
     if (is_fragment(gemm.getA())) resolve_operand(gemm, gemm.getAMutable(), register_operand_layout(gemm));
     resolve_operand(gemm, gemm.getCMutable(), gemm.getLayoutAttr().getValue());
@@ -129,6 +129,7 @@ void resolve_conflicts(tile::KernelOp kernel) {
     resolve_reduction(reduce, exchanges);
   join_exchanges(exchanges);
   convert_for_loops(kernel);
+  return choose_shared_layouts(kernel);
 }
 
 }  // namespace tlc

@@ -35,15 +35,20 @@ Value scale_factor(tile::StoreOp store) {
 
 // A condition or a factor that tells whether an iteration does anything.
 Value trigger_of(ParallelOp loop) {
-  if (contains<tile::PrintOp, tile::CheckOp, tile::AllocOp>(loop) ||
-      llvm::any_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); }))
-    return {};
   auto statements =
       llvm::make_filter_range(*loop.getBody(), [](Operation& op) { return op.getNumResults() == 0; });
   if (!llvm::hasSingleElement(statements)) return {};
   if (auto store = dyn_cast<tile::StoreOp>(*statements.begin())) return scale_factor(store);
   auto branch = dyn_cast<scf::IfOp>(*statements.begin());
   return branch && branch.getElseRegion().empty() ? branch.getCondition() : Value();
+}
+
+std::optional<StringRef> obstacle(ParallelOp loop) {
+  if (contains<tile::PrintOp, tile::CheckOp, tile::AllocOp>(loop))
+    return "it prints, checks or has a variable";
+  if (llvm::any_of(accesses(loop), [](const Access& access) { return is_in_memory(access.root); }))
+    return "it accesses a tensor or a shared tile";
+  return std::nullopt;
 }
 
 void skip(ParallelOp loop, bool forced) {
@@ -53,17 +58,22 @@ void skip(ParallelOp loop, bool forced) {
   SmallVector<int64_t> shape;
   DimMap kept;
   for (auto [dim, index] : llvm::enumerate(loop.getBody()->getArguments())) {
-    const bool varies = depends_on(trigger, index);
-    kept.push_back(varies ? static_cast<int>(dim) : kNoDim);
-    shape.push_back(varies ? loop.getExtents()[dim] : 1);
-    if (varies && layout.extent(kept.back()) != shape.back()) return;
+    if (!depends_on(trigger, index)) continue;
+    kept.push_back(static_cast<int>(dim));
+    shape.push_back(loop.getExtents()[dim]);
+    if (layout.extent(kept.back()) != shape.back()) return;
   }
+  if (kept.empty()) std::tie(kept, shape) = std::pair(DimMap{kNoDim}, SmallVector<int64_t>{1});
   const Layout rows = layout.project(kept);
   int64_t cost = 0;
   loop.walk([&](Operation* op) {
     cost += isa<tile::StoreOp>(op) ? 1 : isa<arith::DivFOp>(op) ? kLeastSaving : 0;
   });
   if (!forced && layout.size(Axis::Register) * cost < kLeastSaving * rows.size(Axis::Register)) return;
+  if (const std::optional<StringRef> reason = obstacle(loop)) {
+    remark(loop.getLoc(), "vote") << "no warp skips this loop: " << *reason;
+    return;
+  }
 
   OpBuilder builder(loop);
   const Location location = loop.getLoc();
@@ -73,7 +83,8 @@ void skip(ParallelOp loop, bool forced) {
   set_layout(needed, rows, "the rows of a loop that a warp may skip");
   tile::build_parallel(builder, location, shape, [&](ValueRange indices) {
     mlir::IRMapping mapping;
-    mapping.map(loop.getBody()->getArguments(), indices);
+    for (const auto [dim, index] : llvm::zip_equal(kept, indices))
+      if (dim != kNoDim) mapping.map(loop.getBody()->getArgument(dim), index);
     Value flag = repeat(builder, trigger, loop, mapping);
     if (!flag.getType().isInteger(1)) {
       const Value one = arith::ConstantOp::create(builder, location, builder.getOneAttr(flag.getType()));

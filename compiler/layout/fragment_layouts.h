@@ -33,6 +33,8 @@ struct MatrixDims {
   int column;
 };
 std::optional<MatrixDims> matrix_dims(const Layout& layout);
+// Of a matrix: whether the rows of those blocks are its columns.
+inline bool is_turned(const Layout& layout) { return matrix_dims(layout).value_or(MatrixDims()).row == 1; }
 
 // Each thread takes runs of up to `vector` elements along `inner_dim`, and neighbouring lanes take
 // neighbouring runs. Warps go to the other dimensions first, so that a row stays in one warp.

@@ -118,10 +118,14 @@ void lower_tma(Lowering& code, tile::CopyOp copy, bool prefetch) {
   if (is_store) code.make<thread::CommitOp>(thread::Queue::TmaStore);
 }
 
-// Writes 16 rows of a warp's fragment, from register `first` on, to its rows of the staging tile.
+int64_t width_of_piece(tile::StagedStoreOp store) {
+  return 2 * layout_of(store.getSource()).size(Axis::Register) / store.getPiecesAttr().getInt();
+}
+
+// Writes a piece of a warp's fragment, from register `first` on, to its rows of the staging tile.
 void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffer, int64_t warp_rows) {
   const Value staging = store.getStaging();
-  const int64_t width = shape_of(staging)[1];
+  const int64_t width = width_of_piece(store);
   const int64_t piece_bytes = kMmaRows * width * element_bytes(staging);
   const Layout layout = layout_of(store.getSource());
   const auto place_of = [&](const Digits& lanes) {
@@ -133,7 +137,8 @@ void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffe
   };
   if (element_bytes(staging) == 2) {
     constexpr int64_t kRun = 8;
-    Place place = place_of(matrix_address_lanes(0, 1, false));
+    const bool turns = is_turned(layout);
+    Place place = place_of(matrix_address_lanes(turns ? 1 : 0, turns ? 0 : 1, turns));
     for (int64_t index = 0; index < width / 2; index += kRun)
       place.steps.push_back(layout.coordinates(Axis::Register, index, 2));
     return code.repeat(std::ssize(place.steps), [&](Int step) {
@@ -142,7 +147,7 @@ void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffe
       const Int address = in_first + buffer * piece_bytes;
       SmallVector<Value> elements;
       for (int64_t index = 0; index < kRun; ++index) elements.push_back(element(first + step * kRun + index));
-      code.make<thread::StoreMatrixOp>(address, pack_words(code, elements), false);
+      code.make<thread::StoreMatrixOp>(address, pack_words(code, elements), turns);
     });
   }
   // A step stores a pair of columns in one half of the rows. The swizzle would send four rows to the banks of
@@ -182,12 +187,14 @@ void prefetch(Lowering& code, tile::CopyOp load) {
 void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
   const Layout layout = layout_of(store.getSource());
   const Value staging = store.getStaging();
-  const int64_t width = shape_of(staging)[1];
+  const int64_t width = width_of_piece(store);
+  const int64_t columns = shape_of(staging)[1];
+  const int64_t rows = kMmaRows * width / columns;  // of a piece
   const int64_t warp_rows = shape_of(staging)[0] / layout.size(Axis::Warp);
-  const int64_t buffers = warp_rows / kMmaRows;
+  const int64_t buffers = warp_rows / rows;
   const int64_t piece_registers = width / 2;
-  const int64_t pieces = layout.size(Axis::Register) / piece_registers;
-  const TmaSlice slice(code, store.getDestination(), {kMmaRows, width}, layout_of(staging).swizzle(),
+  const int64_t pieces = store.getPiecesAttr().getInt();
+  const TmaSlice slice(code, store.getDestination(), {rows, columns}, layout_of(staging).swizzle(),
                        store.getAdd());
   const bool in_use = store.getStagingInUse();
 
@@ -211,8 +218,8 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
                        digit_sum(code, layout.digits(Axis::Register), piece * piece_registers, dim));
     }
     const Int first_row = code.warp() * warp_rows;
-    const Int row = first_row + piece % buffers * kMmaRows;
-    const Int address = code.shared(offset_of(staging)) + row * (width * element_bytes(staging));
+    const Int row = first_row + piece % buffers * rows;
+    const Int address = code.shared(offset_of(staging)) + row * (columns * element_bytes(staging));
     code.make<thread::TmaStoreOp>(address, slice.map(), slice.coordinates(corner), summed_type(store));
   };
   auto store_piece = [&](Int piece, Int first_register) {
@@ -226,25 +233,27 @@ void lower_staged_store(Lowering& code, tile::StagedStoreOp store) {
     write_piece(code, store, first_register, piece % buffers, warp_rows);
     publish([&] { send_piece(piece); });
   };
-  code.when(code.both(code.point_is_real, is_owner(code, layout)), [&] {
-    // In a loop, the wait and the fence matter more than an early start.
-    if (!store.getPiece() && pieces == buffers && store->getParentOfType<scf::ForOp>()) {
-      if (in_use) await_buffer(0);
-      code.repeat(pieces,
-                  [&](Int piece) { write_piece(code, store, piece * piece_registers, piece, warp_rows); });
-      return publish([&] { code.repeat(pieces, send_piece); });
-    }
-    if (!store.getPiece())
-      return code.repeat(pieces, [&](Int piece) { store_piece(piece, piece * piece_registers); });
-    store_piece(code.index(store.getPiece()).to_i32(), code.i32(0));
-    const Value registers = code.registers(store.getSource());
-    const auto type = cast<thread::RegistersType>(registers.getType());
-    const int64_t distance = type.getCount() / pieces;
-    code.repeat(type.getCount() - distance, [&](Int place) {
-      const Value moved = code.make<thread::GetOp>(type.getElement(), registers, place + distance);
-      code.make<thread::SetOp>(moved, registers, place);
-    });
-  });
+  code.when(code.both(store.getPiece() ? code.boolean(true) : code.point_is_real, is_owner(code, layout)),
+            [&] {
+              // In a loop, the wait and the fence matter more than an early start.
+              if (!store.getPiece() && pieces == buffers && store->getParentOfType<scf::ForOp>()) {
+                if (in_use) await_buffer(0);
+                code.repeat(pieces, [&](Int piece) {
+                  write_piece(code, store, piece * piece_registers, piece, warp_rows);
+                });
+                return publish([&] { code.repeat(pieces, send_piece); });
+              }
+              if (!store.getPiece())
+                return code.repeat(pieces, [&](Int piece) { store_piece(piece, piece * piece_registers); });
+              store_piece(code.index(store.getPiece()).to_i32(), code.i32(0));
+              const Value registers = code.registers(store.getSource());
+              const auto type = cast<thread::RegistersType>(registers.getType());
+              const int64_t distance = type.getCount() / pieces;
+              code.repeat(type.getCount() - distance, [&](Int place) {
+                const Value moved = code.make<thread::GetOp>(type.getElement(), registers, place + distance);
+                code.make<thread::SetOp>(moved, registers, place);
+              });
+            });
 }
 
 }  // namespace tlc

@@ -2,6 +2,7 @@
 #include "compiler/analysis/products.h"
 
 #include "compiler/analysis/chunks.h"
+#include "compiler/budget/registers.h"
 #include "compiler/layout/fragment_layouts.h"
 #include "compiler/layout/shared_layouts.h"
 #include "compiler/lower/addresses.h"
@@ -15,7 +16,7 @@ constexpr int kBlockRegisters = 4;  // of an accumulator, for 16 x 8; or words o
 // One warp's share of the accumulator: bands of 16 rows, each of `columns` columns, in one or more products.
 struct Share {
   explicit Share(tile::GemmOp gemm)
-      : layout(gemm.getLayoutAttr().getValue()),
+      : layout(unit_layout(gemm)),
         row_dim(column_dim(gemm) - 1),
         depth(mma_depth(gemm)),
         steps(gemm.k() / depth) {
@@ -80,6 +81,8 @@ class Descriptor {
 
   [[nodiscard]] bool is_transposed() const { return panels_.inner_dim != operand_.depth_dim; }
 
+  [[nodiscard]] int64_t panel_width() const { return panels_.width; }
+
   [[nodiscard]] int64_t high() const {
     const int64_t mode = layout_.swizzle() == 128 ? 1 : layout_.swizzle() == 64 ? 2 : 3;
     return mode << 30 | 8 * layout_.swizzle() >> 4;
@@ -129,12 +132,17 @@ mlir::TypeAttr other_element(tile::GemmOp gemm) {
 
 void lower_wgmma(Lowering& code, tile::GemmOp gemm) {
   const Share share(gemm);
-  const int64_t columns = wgmma_columns(gemm);
   const Value accumulator = code.registers(gemm.getC());
   const Value a_registers = is_fragment(gemm.getA()) ? code.registers(gemm.getA()) : Value();
   std::optional<Descriptor> a;
   if (!a_registers) a.emplace(code, operand_a(gemm), share);
   Descriptor b(code, operand_b(gemm), share);
+  const int64_t most = most_wgmma_columns(register_plan(code.kernel).entry - (a ? 0 : kBlockRegisters));
+  const int64_t grain = b.is_transposed()                     ? b.panel_width()
+                        : element_of(gemm.getA()).isInteger() ? 2 * kMmaColumns
+                                                              : kMmaColumns;
+  int64_t columns = wgmma_columns(gemm);
+  while (columns > grain && (columns > most || share.columns % columns != 0)) columns -= grain;
 
   if (!gemm.getClear()) code.make<thread::PinOp>(accumulator);
   if (a_registers) code.make<thread::PinOp>(a_registers);

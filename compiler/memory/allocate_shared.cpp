@@ -32,7 +32,9 @@ class Allocator : private SharedPlan {
     deepen_each(looped, 2);
     // Past this point, more memory is not worth a multiprocessor's second block.
     const int64_t half = (limit - kReservedSharedBytes) / 2;
-    const bool streams = is_one_wave_of_products();
+    const bool streams =
+        has_one_product() &&
+        (is_one_wave(kernel_) || (is_alone_ && !all_in<tile::GemmOp>(kernel_).front().getClear()));
     if (!streams && !is_alone_ && blocks_per_sm(kernel_) == 1 && place() <= half) limit = half;
     stage_stores(1);
     // A loop would wait for its own stores in each iteration.
@@ -47,16 +49,15 @@ class Allocator : private SharedPlan {
     for (int64_t slots = kUsualSlots + 1; slots <= kMostSlots && (streams || looped_bytes() < kBytesInFlight);
          ++slots)
       deepen_all(slots);
+    stage_stores_whole();
     commit();
   }
 
  private:
-  // Its loads all miss L2, and no other block runs while they take their time.
-  [[nodiscard]] bool is_one_wave_of_products() const {
+  // Such a loop takes its tiles as fast as they can come.
+  [[nodiscard]] bool has_one_product() const {
     const SmallVector<tile::GemmOp> products = all_in<tile::GemmOp>(kernel_);
-    const int64_t multiprocessors = target_of(kernel_).multiprocessors;
-    return products.size() == 1 && tile::is_asynchronous_product(products.front()) &&
-           typical_blocks(kernel_, multiprocessors) <= multiprocessors;
+    return products.size() == 1 && tile::is_asynchronous_product(products.front());
   }
 
   void deepen(ArrayRef<Value> channels, int64_t slots) {
@@ -107,6 +108,17 @@ class Allocator : private SharedPlan {
       if (!store.can_use(buffers) || (only_looped && !store.copy->getParentOfType<scf::ForOp>())) continue;
       const int64_t before = std::exchange(store.buffers, buffers);
       if (!fits()) store.buffers = before;
+    }
+  }
+
+  // In the memory of dead tiles, no piece need wait for an earlier one.
+  void stage_stores_whole() {
+    if (is_persistent(kernel_) || !has_one_product()) return;
+    const int64_t bytes = place();
+    for (Store& store : stores) {
+      if (store.buffers == 0) continue;
+      const int64_t before = std::exchange(store.buffers, store.pieces());
+      if (place() > bytes) store.buffers = before;
     }
   }
 
@@ -175,7 +187,7 @@ class Allocator : private SharedPlan {
       } else {
         const Value staging = staging_for(store, (piece++)->offset, last);
         last = tile::StagedStoreOp::create(builder, copy.getLoc(), copy.getSource(), staging,
-                                           copy.getDestination(), Value(), copy.getAdd());
+                                           copy.getDestination(), store.pieces(), Value(), copy.getAdd());
       }
       copy.erase();
     }

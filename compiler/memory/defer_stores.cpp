@@ -7,6 +7,7 @@
 //   }                                         tl.copy %c, %held
 //                                           }
 //                                           store the pieces that are left
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/budget.h"
@@ -23,9 +24,9 @@ class Deferral {
   explicit Deferral(tile::StagedStoreOp store)
       : store_(store),
         location_(store.getLoc()),
-        slice_(store.getDestination().getDefiningOp<tile::SliceOp>()) {
+        slice_(store.getDestination().getDefiningOp<tile::SliceOp>()),
+        pieces_(store.getPiecesAttr().getInt()) {
     const Layout layout = layout_of(store.getSource());
-    pieces_ = layout.size(Axis::Register) / (shape_of(store.getStaging())[1] / 2);
     held_ =
         declare(tile::BufferType::get(shape_of(store.getSource()), element_of(slice_), tile::Space::Fragment),
                 "_held");
@@ -61,7 +62,7 @@ class Deferral {
     builder.setInsertionPoint(store_);
     tile::build_copy_loop(builder, location_, store_.getSource(), held_)
         .setLayoutAttr(alloc_of(held_).getLayoutAttr());
-    set(builder, next_, constant(builder, 0));
+    set(builder, next_, first_piece(builder, cast<tile::PointsOp>(points)));
     for (auto [variable, offset] : llvm::zip_equal(offsets_, slice_.getOffsets()))
       set(builder, variable, offset);
 
@@ -89,12 +90,24 @@ class Deferral {
                         variable, {});
   }
 
+  // A block that only makes up the numbers of a cluster has the first one's point, and nothing to store.
+  Value first_piece(OpBuilder& builder, tile::PointsOp points) {
+    const Value zero = constant(builder, 0);
+    const int blocks = cluster_points(kernel_of(points));
+    if (blocks == 1) return zero;
+    const Value own = arith::RemUIOp::create(builder, location_, points.getBody()->getArgument(0),
+                                             constant(builder, blocks));
+    const Value rank = tile::ClusterRankOp::create(builder, location_, builder.getI64Type());
+    const Value is_real = arith::CmpIOp::create(builder, location_, arith::CmpIPredicate::eq, own, rank);
+    return arith::SelectOp::create(builder, location_, is_real, zero, constant(builder, pieces_));
+  }
+
   void store_piece(OpBuilder& builder, Value piece) {
     const auto offsets =
         llvm::map_to_vector(offsets_, [&](Value variable) { return get(builder, variable); });
     const Value slice =
         tile::SliceOp::create(builder, location_, slice_.getSource(), offsets, slice_.getSizes());
-    tile::StagedStoreOp::create(builder, location_, held_, store_.getStaging(), slice, piece,
+    tile::StagedStoreOp::create(builder, location_, held_, store_.getStaging(), slice, pieces_, piece,
                                 store_.getAdd());
   }
 
@@ -125,7 +138,6 @@ Operation* covering_product(Operation* points) {
 }
 
 std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp kernel) {
-  if (cluster_size(kernel) > 1) return "the blocks form clusters";
   if (!store.getStaging().hasOneUse()) return "another store has the same staging";
   for (tile::AllocOp alloc : kernel.getOps<tile::AllocOp>())
     if (alloc.getOffset() && alloc.getResult() != store.getStaging() &&
@@ -137,9 +149,8 @@ std::optional<std::string> obstacle(tile::StagedStoreOp store, tile::KernelOp ke
 }  // namespace
 
 LogicalResult defer_stores(tile::KernelOp kernel, const Budget& budget) {
-  // With several products, the warpgroups drift apart and cover each other's stores.
-  if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(all_in<tile::GemmOp>(kernel).size() == 1))
-    return success();
+  // Warpgroups that drift apart cover each other's stores.
+  if (!is_persistent(kernel) || !kernel.getDeferStores().value_or(!chains_products(kernel))) return success();
   const std::string refusal = "this store does not overlap the next point";
   SmallVector<Claim> claims;
   for (tile::StagedStoreOp store : all_in<tile::StagedStoreOp>(kernel)) {

@@ -224,7 +224,7 @@ class Analysis {
     SmallVector<Footprint> footprints;
     for (const Access& access : accesses(op)) {
       if (is_posted(access.root)) continue;
-      // A peer's tile takes none of this block's memory, and is not written after the cluster has met.
+      // What the blocks read of each other is not written after the cluster has met.
       if (View(access.buffer).base.getDefiningOp<tile::PeerOp>()) continue;
       if (is_shared(access.root))
         footprints.push_back(

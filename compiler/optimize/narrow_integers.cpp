@@ -155,7 +155,12 @@ class Narrowing {
 }  // namespace
 
 LogicalResult narrow_integers(thread::KernelOp kernel) {
-  if (kernel.getNarrowIndices().value_or(true)) Narrowing(kernel).run();
+  if (kernel.getNarrowIndices().value_or(true)) {
+    if (kernel->getParentOfType<tile::ProgramOp>().getWide())
+      remark(kernel.getLoc(), "narrow_indices")
+          << "indices that follow sizes have 64 bits: a size needs more than 28";
+    Narrowing(kernel).run();
+  }
   kernel.walk([](thread::AssumeOp assume) {
     assume.replaceAllUsesWith(assume.getValue());
     assume.erase();

@@ -4,11 +4,12 @@
 //    the next point during this one's epilogue. Points come from a queue, since they may differ in length,
 //    and another kernel may hold some multiprocessors.
 //  - If some loads follow only the first axis and others only the second, as in a matrix product, points
-//    run in bands, so that those in flight share both in L2. So do those of a transpose, in narrow ones.
+//    run in bands, so that those in flight share both in L2.
 //  - In a cluster, the blocks take neighbouring points of the first axis and share the loads that do not
 //    depend on it. Pairs form by themselves where L2 could not keep the tensor cores busy.
 #include "compiler/analysis/channels.h"
 #include "compiler/analysis/linear.h"
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/registers.h"
@@ -27,32 +28,6 @@ constexpr int64_t kL2BytesPerCycle = 52;
 
 ValueRange point_of(tile::KernelOp kernel) { return points_of(kernel).getBody()->getArguments(); }
 
-// The bytes by which the place of an access in its tensor's lines moves with an axis of the grid.
-int64_t step_along_lines(const Access& access, Value index) {
-  const int dim = contiguous_dim(access.root);
-  const View view(access.buffer);
-  const ValueRange at =
-      isa<tile::LoadOp, tile::StoreOp>(access.op) ? indices_of(access.op) : ValueRange(view.offsets);
-  return dim == kNoDim || at.empty() ? 0 : Linear::of(at[dim]).take(index) * element_bytes(access.root);
-}
-
-// A kernel that reads its lines along the first axis and writes them along the second cannot have long runs
-// of both. Memory minds short writes more, so the band is only as wide as the reads need.
-std::optional<int64_t> band_for_transposes(tile::KernelOp kernel) {
-  constexpr int64_t kLeastReadBytes = 256;
-  int64_t read_bytes = 0;
-  bool writes_across = false;
-  for (const Access& access : accesses(kernel)) {
-    if (!is_global(access.root)) continue;
-    const int64_t along_first = step_along_lines(access, point_of(kernel)[0]);
-    if (access.writes && along_first != 0) return std::nullopt;
-    if (access.writes) writes_across |= step_along_lines(access, point_of(kernel)[1]) > 0;
-    if (!access.writes) read_bytes = std::max(read_bytes, along_first);
-  }
-  if (!writes_across || read_bytes == 0 || contains<scf::ForOp>(kernel)) return std::nullopt;
-  return llvm::divideCeilSigned(kLeastReadBytes, read_bytes);
-}
-
 void choose_band(tile::KernelOp kernel) {
   if (kernel.getGroup() || kernel.getGrid().size() < 2) return;
   std::array<bool, 2> followed_alone = {};
@@ -62,8 +37,8 @@ void choose_band(tile::KernelOp kernel) {
     if (first != depends_on(copy.getSource(), point_of(kernel)[1])) followed_alone[first ? 0 : 1] = true;
   }
   OpBuilder builder(kernel);
-  if (const auto band = followed_alone[0] && followed_alone[1] ? kBand : band_for_transposes(kernel))
-    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), *band));
+  if (followed_alone[0] && followed_alone[1])
+    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), kBand));
 }
 
 bool can_multicast(Value channel, tile::KernelOp kernel, int blocks) {
@@ -125,7 +100,9 @@ void form_clusters(tile::KernelOp kernel) {
 
 void choose_persistence(tile::KernelOp kernel) {
   // Clusters of more than two do not fit every multiprocessor, so how many are resident is not known.
-  if (kernel.getPersistence() || !register_plan(kernel).rebalances() || cluster_size(kernel) > 2) return;
+  if (kernel.getPersistence() || !register_plan(kernel).rebalances() || cluster_size(kernel) > 2 ||
+      (is_one_wave(kernel) && contains<tile::GemmOp>(kernel) && !chains_products(kernel)))
+    return;
   kernel.setPersistence(Persistence::Queue);
   kernel.setPersistentByChoice(true);
 }

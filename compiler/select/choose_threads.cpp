@@ -25,7 +25,9 @@ int threads_for_products(tile::KernelOp kernel, int64_t rows, int64_t columns) {
   };
   const int64_t blocks = std::max<int64_t>(rows / kWgmmaRows, 1);
   int warpgroups = blocks % 2 == 0 ? 2 : blocks % 3 == 0 ? 3 : 1;
-  if (blocks % kMostWarpgroups == 0 && fits(kMostWarpgroups)) warpgroups = kMostWarpgroups;
+  const int least_entry = plan_registers(kMostWarpgroups * kWarpgroupSize, Producer::Tma, 1, true).entry;
+  if (blocks % kMostWarpgroups == 0 && fits(kMostWarpgroups) && columns <= most_wgmma_columns(least_entry))
+    warpgroups = kMostWarpgroups;
   // ptxas spills and serialises when one warpgroup needs two wgmmas for the width of an accumulator.
   if (warpgroups == 1 && columns > kWgmmaMaxColumns) warpgroups = 2;
   while (!fits(warpgroups) && 2 * warpgroups <= kMostWarpgroups) warpgroups *= 2;
@@ -121,11 +123,12 @@ int default_threads(tile::KernelOp kernel) {
   int64_t rows = 0;
   int64_t columns = 0;
   kernel.walk([&](tile::GemmOp gemm) {
-    if (!suits_tensor_cores(gemm) &&
+    const bool swaps = wants_swap(gemm);
+    if (!swaps && !suits_tensor_cores(gemm) &&
         (!element_of(gemm.getA()).isF32() || split_obstacle(gemm, target_of(gemm))))
       return;
-    rows = std::gcd(rows, gemm.batches() * gemm.m());
-    columns = std::max(columns, gemm.n());
+    rows = std::gcd(rows, swaps ? gemm.n() : gemm.batches() * gemm.m());
+    columns = std::max(columns, swaps ? gemm.m() : gemm.n());
   });
   if (suits_one_warp(kernel, largest_tile)) return kWarpSize;
   if (rows > 0) return threads_for_products(kernel, rows, columns);

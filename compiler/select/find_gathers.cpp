@@ -10,6 +10,8 @@
 #include "compiler/analysis/vectors.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
+#include "compiler/select/copies.h"
+#include "compiler/select/gathers.h"
 #include "compiler/tile/placement.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -95,7 +97,50 @@ void rewrite(tile::ParallelOp loop, Gather found) {
   loop.erase();
 }
 
+// The load, after all in its loop that finds its subscripts.
+SmallVector<Operation*> with_subscripts(tile::LoadOp load) {
+  SmallVector<Operation*> found = {load};
+  DenseSet<Value> needed(llvm::from_range, load.getIndices());
+  for (Operation* op = load->getPrevNode(); op != nullptr; op = op->getPrevNode()) {
+    if (llvm::none_of(op->getResults(), [&](Value result) { return needed.contains(result); })) continue;
+    found.push_back(op);
+    needed.insert_range(op->getOperands());
+  }
+  return llvm::to_vector(llvm::reverse(found));
+}
+
 }  // namespace
+
+bool is_gatherable(tile::LoadOp load, tile::ParallelOp loop) {
+  const SmallVector<Operation*> ops = with_subscripts(load);
+  const auto follows = [&](Value index) {
+    return llvm::any_of(load.getIndices(), [&](Value subscript) { return depends_on(subscript, index); });
+  };
+  return llvm::all_of(llvm::make_pointee_range(ops), only_finds_indices) &&
+         llvm::count_if(ops, llvm::IsaPred<tile::LoadOp>) > 1 &&
+         llvm::all_of(loop.getBody()->getArguments(), follows) &&
+         run_of(loop, {.load = load}).second * element_bytes(load.getBuffer()) >= kLeastCpAsyncBytes;
+}
+
+void gather_through(Value tile, tile::LoadOp load, tile::ParallelOp loop) {
+  const SmallVector<Operation*> ops = with_subscripts(load);
+  const ValueRange point = loop.getBody()->getArguments();
+  OpBuilder builder(loop);
+  Gather found;
+  const tile::ParallelOp filling =
+      tile::build_parallel(builder, load.getLoc(), loop.getExtents(), [&](ValueRange indices) {
+        mlir::IRMapping to;
+        to.map(point, indices);
+        for (Operation* op : ops) builder.clone(*op, to);
+        found.load = to.lookup(load.getResult()).getDefiningOp<tile::LoadOp>();
+        found.store = tile::StoreOp::create(builder, load.getLoc(), found.load, tile, indices);
+      });
+  rewrite(filling, found);
+  load.getBufferMutable().assign(tile);
+  load.getIndicesMutable().assign(point);
+  for (Operation* op : llvm::reverse(llvm::drop_end(ops)))
+    if (op->use_empty()) op->erase();
+}
 
 LogicalResult find_gathers(tile::KernelOp kernel) {
   for (const tile::ParallelOp loop : all_in<tile::ParallelOp>(kernel))

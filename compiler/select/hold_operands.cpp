@@ -28,7 +28,7 @@ tile::CopyOp sole_load(tile::GemmOp gemm) {
 bool is_worth_holding(tile::GemmOp gemm) {
   auto loop = dyn_cast<scf::ForOp>(gemm->getParentOp());
   const Value operand = gemm.getA();
-  if (!loop || !gemm.getUnit() || !is_shared(operand) ||
+  if (!loop || !gemm.getUnit() || gemm.getSwapped() || !is_shared(operand) ||
       shape_of(operand).size() != shape_of(gemm.getC()).size() || !loop.isDefinedOutsideOfLoop(operand) ||
       writes(loop, tile::root_of(operand)))
     return false;

@@ -24,8 +24,10 @@ Partition best_partition(GemmOp gemm, int64_t team_warps, WarpPolicy policy) {
   const int64_t all_teams = consumer_threads(kernel_of(gemm)) / kWarpSize / team_warps;
   const int64_t batch_teams = std::gcd(all_teams, gemm.batches());
   const int64_t teams = all_teams / batch_teams;
+  const int64_t m = gemm.getSwapped() ? gemm.n() : gemm.m();
+  const int64_t n = gemm.getSwapped() ? gemm.m() : gemm.n();
   auto score = [&](const Partition& partition) {
-    const int64_t lopsided = std::abs(gemm.m() / partition.row_teams - gemm.n() / partition.column_teams);
+    const int64_t lopsided = std::abs(m / partition.row_teams - n / partition.column_teams);
     const int64_t preference = policy == WarpPolicy::FullRow      ? partition.row_teams
                                : policy == WarpPolicy::FullColumn ? partition.column_teams
                                                                   : -lopsided;
@@ -34,8 +36,8 @@ Partition best_partition(GemmOp gemm, int64_t team_warps, WarpPolicy policy) {
   Partition best{team_warps, 1, 1, teams};
   for (int64_t rows = 1; rows <= teams; ++rows) {
     for (int64_t columns = 1; rows * columns <= teams; ++columns) {
-      if (teams % (rows * columns) != 0 || gemm.m() % (rows * team_warps * kMmaRows) != 0 ||
-          gemm.n() % (columns * kMmaColumns) != 0)
+      if (teams % (rows * columns) != 0 || m % (rows * team_warps * kMmaRows) != 0 ||
+          n % (columns * kMmaColumns) != 0)
         continue;
       const Partition candidate{team_warps, rows, columns, teams / (rows * columns)};
       if (score(candidate) > score(best)) best = candidate;
@@ -54,7 +56,17 @@ std::optional<std::string> why_not_wgmma(GemmOp gemm) {
   return std::nullopt;
 }
 
+void partition_swapped(GemmOp gemm) {
+  gemm.setSwapped(true);
+  gemm.setUnit(GemmUnit::Wgmma);
+  const Partition chosen = best_partition(gemm, kWarpgroupSize / kWarpSize, WarpPolicy::FullRow);
+  const std::array shape = {gemm.n(), gemm.m()};
+  gemm.setLayoutAttr(
+      tile::LayoutAttr::get(gemm.getContext(), accumulator_layout(shape, chosen).project({1, 0})));
+}
+
 void partition(GemmOp gemm) {
+  if (wants_swap(gemm)) return partition_swapped(gemm);
   if (!suits_tensor_cores(gemm)) {
     // split_factors has spoken for f32.
     if (element_of(gemm.getA()).isF32() && !gemm.getTf32()) return;
@@ -164,6 +176,7 @@ void confirm(GemmOp gemm) {
       remark(gemm.getLoc(), "tensor_cores") << "this product does not use tensor cores: '" << name
                                             << "' is not read in aligned runs of 16 bytes";
       gemm.removeUnitAttr();
+      gemm.setSwapped(false);
       gemm.removeLayoutAttr();
       stage_operands(gemm);
     }

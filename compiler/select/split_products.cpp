@@ -1,27 +1,24 @@
 // Split-K. When a grid has too few points to fill the GPU, the blocks of a cluster share each point's loop
-// of products. The first block then adds the others' accumulators, which it reads from their shared
-// memory in a fixed order, and runs the rest of the point alone. No workspace is needed.
+// of products. They then add their accumulators, which they read from each other's shared memory in a fixed
+// order. Each block finishes some of the rows, or else the first runs the rest of the point alone.
 //
 //                                         if rank != 0 { clear %c }
 //   scf.for 0..n { tl.gemm ..., %c }      scf.for (this rank's part of 0..n) { tl.gemm ..., %c }
-//   epilogue                         ->   if rank != 0 { tl.copy %c, %parts }
+//   epilogue                         ->   tl.copy %c, %parts
 //                                         tl.cluster_barrier
-//                                         if rank == 0 { %c += each peer's %parts;  epilogue }
+//                                         for this rank's rows: %c = the sum of all %parts;  epilogue
 #include "compiler/analysis/liveness.h"
-#include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/budget.h"
+#include "compiler/cost/workload.h"
+#include "compiler/layout/shared_layouts.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
+#include "compiler/select/epilogue.h"
 #include "compiler/tile/placement.h"
 
 namespace tlc {
 namespace {
-
-// Each part should outlast the filling of its pipeline and the exchange.
-constexpr int64_t kLeastSteps = 8;
-// Larger clusters cannot use every multiprocessor.
-constexpr int kMostPartsByChoice = 2;
 
 struct Candidate {
   scf::ForOp loop;
@@ -58,19 +55,16 @@ Candidate find_candidate(tile::KernelOp kernel) {
   return found;
 }
 
-int parts_by_choice(tile::KernelOp kernel, scf::ForOp loop) {
-  const int64_t multiprocessors = target_of(kernel).multiprocessors;
-  int64_t points = 1;
-  for (const Value extent : kernel.getGrid())
-    points = std::min(
-        multiprocessors,
-        points * std::clamp<int64_t>(Ranges::typical(extent).value_or(multiprocessors), 1, multiprocessors));
-  const std::optional<int64_t> low = Ranges::typical(loop.getLowerBound());
-  const std::optional<int64_t> high = Ranges::typical(loop.getUpperBound());
-  const int64_t steps =
-      low && high ? (*high - *low) / mlir::getConstantIntValue(loop.getStep()).value_or(1) : 0;
-  return static_cast<int>(
-      std::clamp<int64_t>(std::min(multiprocessors / points, steps / kLeastSteps), 1, kMostPartsByChoice));
+int parts_by_choice(tile::KernelOp kernel, const Candidate& candidate) {
+  if (!is_one_wave(kernel)) return 1;
+  KernelWorkload work = workload_of(kernel);
+  if (work.is_guess) return 1;
+  // A block that finishes alone reads each part whole.
+  const bool is_shared_out = has_elementwise_epilogue(candidate.loop, candidate.accumulators.getArrayRef());
+  for (const Value accumulator : candidate.accumulators)
+    work.sum_bytes += static_cast<double>(tile::buffer_type(accumulator).elements() *
+                                          element_bytes(accumulator) * (is_shared_out ? 1 : 2));
+  return best_deal(work, {.parts = is_shared_out ? kMaxClusterBlocks : 2}, target_of(kernel)).parts;
 }
 
 void narrow_to_part(scf::ForOp loop, Value rank, int parts) {
@@ -92,15 +86,32 @@ void narrow_to_part(scf::ForOp loop, Value rank, int parts) {
       location, builder.createOrFold<arith::AddIOp>(location, start, length), loop.getUpperBound()));
 }
 
-void add_peers(OpBuilder& builder, Location location, Value accumulator, Value exchange, int parts) {
-  SmallVector<Value> peers;
-  for (int rank = 1; rank < parts; ++rank)
-    peers.push_back(tile::PeerOp::create(builder, location, exchange.getType(), exchange, rank));
+// Rows lie in one piece, and a few words apart so that an accumulator reaches them without bank conflicts.
+Value allocate_exchange(Operation* user, Value accumulator, int64_t rows) {
+  const bool is_swapped = llvm::any_of(all_in<tile::GemmOp>(user), std::mem_fn(&tile::GemmOp::getSwapped));
+  SmallVector<int64_t> shape(shape_of(accumulator));
+  shape.front() = rows;
+  shape.back() = static_cast<int64_t>(llvm::alignTo(shape.back(), 16, is_swapped ? 4 : 8));
+  const Value exchange =
+      tile::allocate_for(user, tile::BufferType::get(shape, element_of(accumulator), tile::Space::Shared),
+                         accumulator, "_parts");
+  set_layout(exchange, linear_layout(shape, static_cast<int>(shape.size()) - 1), "read by other blocks");
+  return exchange;
+}
+
+// With `is_first`, only the first block runs this, and has its own part at hand.
+void add_parts(OpBuilder& builder, Location location, Value accumulator, Value exchange, int parts,
+               bool is_first) {
+  SmallVector<Value> terms;
+  for (int rank = 0; rank < parts; ++rank)
+    terms.push_back(is_first && rank == 0
+                        ? accumulator
+                        : tile::PeerOp::create(builder, location, exchange.getType(), exchange, rank));
   tile::build_parallel(builder, location, shape_of(accumulator), [&](ValueRange indices) {
-    Value sum = tile::load_element(builder, location, accumulator, indices);
-    for (const Value peer : peers)
+    Value sum = tile::load_element(builder, location, terms.front(), indices);
+    for (const Value term : llvm::drop_begin(terms))
       sum = tile::combine(builder, location, tile::Reduction::Sum, element_of(accumulator), sum,
-                          tile::load_element(builder, location, peer, indices));
+                          tile::load_element(builder, location, term, indices));
     tile::store_element(builder, location, sum, accumulator, indices);
   });
 }
@@ -117,25 +128,34 @@ void split(tile::KernelOp kernel, int parts) {
   const Value rank = tile::ClusterRankOp::create(builder, location, builder.getI64Type());
   const Value zero = tile::index_constant(builder, location, 0);
   const Value helps = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::ne, rank, zero);
-  const Value finishes = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, rank, zero);
   OpBuilder clearing = scf::IfOp::create(builder, location, helps, false).getThenBodyBuilder();
+  const bool is_elementwise = has_elementwise_epilogue(loop, candidate.accumulators.getArrayRef());
   narrow_to_part(loop, rank, parts);
 
   builder.setInsertionPointAfter(loop);
-  OpBuilder sending = scf::IfOp::create(builder, location, helps, false).getThenBodyBuilder();
-  tile::ClusterBarrierOp::create(builder, location);
-  auto rest = scf::IfOp::create(builder, location, finishes, false);
-  OpBuilder adding = rest.getThenBodyBuilder();
+  auto barrier = tile::ClusterBarrierOp::create(builder, location);
+  OpBuilder sending(barrier);
+  if (!is_elementwise)
+    sending.setInsertionPointToStart(scf::IfOp::create(sending, location, helps).thenBlock());
   for (const Value accumulator : candidate.accumulators) {
-    const Value exchange = tile::allocate_like(loop, accumulator, tile::Space::Shared, "_parts");
+    const int64_t rows = is_elementwise ? parts * layout_of_share(accumulator, parts).extent(0)
+                                        : shape_of(accumulator).front();
+    const Value exchange = allocate_exchange(loop, accumulator, rows);
     const Value nothing = arith::ConstantOp::create(
         clearing, location, clearing.getZeroAttr(tile::scalar_type(element_of(accumulator))));
     tile::FillOp::create(clearing, location, nothing, accumulator);
-    tile::CopyOp::create(sending, location, accumulator, exchange);
-    add_peers(adding, location, accumulator, exchange, parts);
+    tile::build_copy_loop(sending, location, accumulator, exchange);
+    add_parts(builder, location, accumulator, exchange, parts, !is_elementwise);
   }
-  rest.thenBlock()->getOperations().splice(rest.thenYield()->getIterator(), body->getOperations(),
-                                           std::next(rest->getIterator()), body->end());
+  const auto rest = llvm::make_range(std::next(barrier->getIterator()), body->end());
+  if (is_elementwise)
+    return share_epilogue(&*llvm::find_if(rest, llvm::IsaPred<tile::ParallelOp>), rank, parts,
+                          layout_of_share(candidate.accumulators.front(), parts));
+  builder.setInsertionPointAfter(barrier);
+  auto alone = scf::IfOp::create(
+      builder, location, arith::CmpIOp::create(builder, location, arith::CmpIPredicate::eq, rank, zero));
+  alone.thenBlock()->getOperations().splice(alone.thenYield()->getIterator(), body->getOperations(),
+                                            std::next(alone->getIterator()), body->end());
 }
 
 }  // namespace
@@ -146,9 +166,7 @@ LogicalResult split_products(tile::KernelOp kernel, const Budget& budget) {
   const Candidate candidate = find_candidate(kernel);
   if (!candidate.loop && asked)
     remark(kernel.getLoc(), "split_k") << "the product is not split: " << candidate.obstacle;
-  const int parts = !candidate.loop ? 1
-                    : asked         ? split_parts(kernel)
-                                    : parts_by_choice(kernel, candidate.loop);
+  const int parts = !candidate.loop ? 1 : asked ? split_parts(kernel) : parts_by_choice(kernel, candidate);
   kernel.setSplitK(1);
   if (parts == 1) return success();
   budget.grant({{.change = [&](const mlir::IRMapping& to) { split(mapped(to, kernel), parts); },

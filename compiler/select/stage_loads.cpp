@@ -13,6 +13,7 @@
 #include "compiler/rewrite/builders.h"
 #include "compiler/select/boxes.h"
 #include "compiler/select/copies.h"
+#include "compiler/select/gathers.h"
 #include "compiler/tile/placement.h"
 
 namespace tlc {
@@ -70,15 +71,24 @@ class Reads {
     if (view.shape.size() != 2 || inner_dim == 2 || !is_as_launched(view.root, reader) ||
         tensor_obstacle(reader, slice, inner_dim, false, row_bytes_))
       return false;
-    claims_.push_back({.change = std::move(change),
-                       .location = reader->getLoc(),
-                       .technique = "warp_specialize",
-                       .refusal = fmt::format("no producer warp loads '{}' ahead", tile::name_of(slice))});
+    add(slice, reader, std::move(change));
     return true;
   }
 
+  void add(Value tensor, Operation* reader, Change change) {
+    claims_.push_back({.change = std::move(change),
+                       .location = reader->getLoc(),
+                       .technique = "warp_specialize",
+                       .refusal = fmt::format("no producer warp loads '{}' ahead", tile::name_of(tensor))});
+  }
+
   void stage_copy(tile::CopyOp original) {
-    if (!is_global(original.getSource()) || !is_fragment(original.getDestination())) return;
+    const Value destination = original.getDestination();
+    // Neither TMA nor cp.async converts.
+    const bool converts = is_shared(destination) &&
+                          element_of(destination) != element_of(original.getSource()) &&
+                          pipeline_of(original->getParentOp());
+    if (!is_global(original.getSource()) || !(is_fragment(destination) || converts)) return;
     claim(original.getSource(), original, [=](const mlir::IRMapping& to) {
       tile::CopyOp copy = mapped(to, original);
       copy.getSourceMutable().assign(stage(copy.getSource(), copy));
@@ -90,7 +100,7 @@ class Reads {
       stage_element(load, parallel);
   }
 
-  // For a read of a box with two dimensions, or of its transpose.
+  // For a read of a box with two dimensions, of its transpose, or of rows that a table names.
   void stage_element(tile::LoadOp load, tile::ParallelOp parallel) {
     if (!is_global(load.getBuffer()) || parallel.getExtents().size() != 2) return;
     tile::hoist_invariants(parallel);
@@ -105,6 +115,13 @@ class Reads {
       };
       if (slice && claim(slice, parallel, change)) return;
     }
+    if (!pipeline_of(parallel->getParentOp()) || !is_gatherable(load, parallel)) return;
+    const auto type =
+        tile::BufferType::get(parallel.getExtents(), element_of(load.getBuffer()), tile::Space::Shared);
+    add(load.getBuffer(), parallel, [=](const mlir::IRMapping& to) {
+      tile::LoadOp own = mapped(to, load);
+      gather_through(tile::allocate_for(own, type, own.getBuffer(), "_staged"), own, mapped(to, parallel));
+    });
   }
 
   SmallVector<Claim> claims_;

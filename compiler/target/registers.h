@@ -8,6 +8,11 @@ namespace tlc {
 // What ptxas needs beside the operands of a wgmma; with less it serialises every one.
 inline constexpr int kScratchRegisters = 32;
 
+// ptxas keeps the operands of a running product above the first registers.
+inline constexpr int kBelowOperands = 26;
+// It also fits each wgmma into the registers that a thread has at launch.
+constexpr int most_wgmma_columns(int entry_registers) { return 2 * (entry_registers - kBelowOperands); }
+
 enum class Producer : uint8_t {
   None,
   Tma,      // one thread issues every load

@@ -49,9 +49,13 @@ struct Target {
   int64_t shared_bytes;        // that one block may use
   int multiprocessors;         // of the usual card
   int tensor_flops_per_cycle;  // of one multiprocessor, on 16-bit floats
+  double cycle_ns;             // under load
+  double memory_bytes_per_ns;  // that a copy reaches
   int resident_threads = kMaxResidentThreads;
   uint32_t features = 0;
 
+  // Those that clusters of so many blocks can fill.
+  [[nodiscard]] int multiprocessors_for(int cluster) const;
   [[nodiscard]] bool has(Feature feature) const { return (features & feature) != 0; }
 };
 

@@ -66,9 +66,9 @@ def Phase : TileEnum<"Phase", "how far the compiler has taken a kernel; see tile
   Case<"Threads", 3, "threads">, Case<"Products", 4, "products">, Case<"SharedLayouts", 5, "shared_layouts">,
   Case<"Selected", 6, "selected">, Case<"Copies", 7, "copies">, Case<"Checked", 8, "checked">,
   Case<"Planned", 9, "planned">, Case<"Expanded", 10, "expanded">, Case<"Roles", 11, "roles">,
-  Case<"Decomposed", 12, "decomposed">, Case<"Inferred", 13, "inferred">, Case<"Fitted", 14, "fitted">,
-  Case<"Allocated", 15, "allocated">, Case<"Awaited", 16, "awaited">, Case<"Synchronized", 17, "synchronized">,
-  Case<"Lowered", 18, "lowered">]> {
+  Case<"Decomposed", 12, "decomposed">, Case<"Inferred", 13, "inferred">, Case<"Resolved", 14, "resolved">,
+  Case<"Fitted", 15, "fitted">, Case<"Allocated", 16, "allocated">, Case<"Awaited", 17, "awaited">,
+  Case<"Synchronized", 18, "synchronized">, Case<"Lowered", 19, "lowered">]> {
   let genSpecializedAttr = 0;
 }
 def PhaseAttr : EnumAttr<TileDialect, Phase, "phase"> {

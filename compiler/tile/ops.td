@@ -222,12 +222,12 @@ def GemmOp : TileOp<"gemm", [Asynchronous, DeclareOpInterfaceMethods<MemoryEffec
     The matrices are the last two dimensions. Those before them count products, and a factor that lacks them
     serves all. `a` and `b` are shared tiles or fragments of one type, or both of 8 bits, and `c` is a fragment: f32 for floats, i32 for
     integers. With `tf32`, f32 factors lose their low 13 bits. The compiler fills in `unit` and `layout`, the
-    accumulator layout that the unit works in; and `versioned_operand` if the next shared A is written while
-    this product runs.
+    accumulator layout that the unit works in; `swapped` if the unit computes the transpose, with `b` as its
+    first factor; and `versioned_operand` if the next shared A is written while this product runs.
   }];
   let arguments = (ins Buffer:$a, Buffer:$b, Buffer:$c, UnitAttr:$transpose_a, UnitAttr:$transpose_b,
                        UnitAttr:$clear, UnitAttr:$tf32, OptionalAttr<WarpPolicy>:$policy, OptionalAttr<GemmUnit>:$unit,
-                       OptionalAttr<LayoutAttr>:$layout, UnitAttr:$versioned_operand);
+                       OptionalAttr<LayoutAttr>:$layout, UnitAttr:$swapped, UnitAttr:$versioned_operand);
   let assemblyFormat = [{
     $a `,` $b `,` $c (`policy` $policy^)? (`by` $unit^)? attr-dict `:` qualified(type($a)) `,`
     qualified(type($b)) `,` qualified(type($c))

@@ -13,6 +13,7 @@
 //   roles           each role has a tl.points of its own
 //   decomposed      all that threads do themselves is in parallel loops and partial reductions
 //   inferred        each fragment and parallel loop has a layout
+//   resolved        the operands of each statement meet its layout
 //   fitted          the tiles fit the registers and shared memory
 //   allocated       each shared tile has an offset
 //   awaited         each asynchronous product has its token and its wait

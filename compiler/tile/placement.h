@@ -12,6 +12,8 @@ struct Placement {
 
   int64_t stage = 0;
   int64_t order = 0;
+
+  bool operator==(const Placement&) const = default;
 };
 
 inline std::optional<Placement> placement_of(Operation* statement) {

@@ -213,13 +213,14 @@ def WarpAnyOp : ScheduleOp<"warp_any"> {
 def StagedStoreOp : ScheduleOp<"staged_store", [Asynchronous]> {
   let summary = "copies a fragment to a tensor by TMA, each warp through its own rows of `staging`";
   let description = [{
-    A warp stores its rows in pieces as wide as `staging`: all of them, or only number `piece`. Registers
-    have no run-time index, so that one is taken from the front of the fragment, and the rest move up. The
-    stores may still be reading `staging` afterwards, in the `tma_store` queue. `add` is as on `tl.copy`.
+    A warp stores its part in so many `pieces`, each 16 rows or, of a swapped product, 16 columns: all of them, or
+    only number `piece`. Registers have no run-time index, so that one is taken from the front of the fragment,
+    and the rest move up. The stores may still be reading `staging` afterwards, in the `tma_store` queue.
+    `add` is as on `tl.copy`.
     With `staging_in_use`, an earlier store may still be reading `staging`, and each warp waits for its own.
   }];
   let arguments = (ins Arg<Fragment, "", [MemRead]>:$source, Arg<SharedTile, "", [MemWrite]>:$staging,
-                       Arg<Tensor, "", [MemWrite]>:$destination, Optional<I64>:$piece, UnitAttr:$add,
+                       Arg<Tensor, "", [MemWrite]>:$destination, I64Attr:$pieces, Optional<I64>:$piece, UnitAttr:$add,
                        UnitAttr:$staging_in_use);
   let assemblyFormat = [{
     $source `through` $staging `,` $destination (`piece` $piece^)? attr-dict `:`

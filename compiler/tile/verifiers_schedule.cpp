@@ -185,7 +185,7 @@ LogicalResult ConvertOp::verify() {
   const auto is_held = [&](int32_t holder) {
     return holder >= Route::kKept && holder < places(getSource()) * kWarpSize;
   };
-  return Demands(*this, Phase::Inferred)
+  return Demands(*this, Phase::Resolved)
       .in_role()
       .that(getSource() != getDestination() &&
                 getSource().getType().getElement() == getDestination().getType().getElement(),
@@ -218,7 +218,7 @@ LogicalResult PrefetchOp::verify() {
 }
 
 LogicalResult WarpAnyOp::verify() {
-  return among_consumers(*this, Phase::Inferred)
+  return among_consumers(*this, Phase::Resolved)
       .on_whole_tile()
       .that(getFlags().getType().getElement().isInteger(1), "needs a fragment of bools");
 }

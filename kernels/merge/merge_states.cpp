@@ -83,13 +83,14 @@ Program merge_states(LogBase base, const MergeStatesConfig& config) {
 
 // Each of 128 threads loads four vectors at a time. They belong to one row, unless there are too few rows to
 // fill the GPU: then a block takes fewer rows, and more of their states.
-MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads, int64_t head_dim) {
-  constexpr double kEnoughBlocks = 4 * 132;
+MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads, int64_t head_dim,
+                     std::string_view arch) {
+  const auto enough_blocks = static_cast<double>(4 * multiprocessors(arch));
   const int64_t elements = 128 * 4 * 16 / dtype_bytes(dtype);
   const int64_t columns = power_of_two_for(head_dim, elements / 4);
   int64_t depth = power_of_two_for(states, 4);
   const auto rows = [&] { return elements / columns / depth; };
-  while (depth < states && rows() > 1 && static_cast<double>(tokens) * heads / rows() < kEnoughBlocks)
+  while (depth < states && rows() > 1 && static_cast<double>(tokens) * heads / rows() < enough_blocks)
     depth *= 2;
   const int64_t block_heads = power_of_two_for(heads, rows());
   // Equal turns, since a state past the last costs as many instructions as any other.
@@ -113,11 +114,11 @@ Program from_parameters(Parameters& parameters) {
   config.out_dtype = parameters.dtype("out_dtype", config.dtype, "v");
   config.head_dim = parameters.extent("head_dim", config.head_dim, "v_parts", 3);
   config.write_s = parameters.flag("write_s", true);
-  const MergeTile tile =
-      parameters.read([dtype = config.dtype, head_dim = config.head_dim](const CallInfo& call) {
+  const MergeTile tile = parameters.read(
+      [dtype = config.dtype, head_dim = config.head_dim, arch = parameters.arch()](const CallInfo& call) {
         return merge_tile(dtype, call.size("T", "v_parts", 0).value_or(2048),
                           call.size("N", "v_parts", 1).value_or(8), call.size("H", "v_parts", 2).value_or(32),
-                          head_dim);
+                          head_dim, arch);
       });
   config.tile = {
       parameters.integer("block_tokens", tile.tokens), parameters.integer("block_states", tile.states),

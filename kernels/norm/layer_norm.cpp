@@ -52,7 +52,8 @@ Program build(const NormKind& kind, const LayerNormConfig& config) {
                    .d_h = config.residual ? k.input("d_h", config.dtype, extents) : none,
                    .d_x = k.output("d_x", config.dtype, extents),
                    .d_gamma = k.output("d_gamma", config.weight_dtype, inner),
-                   .d_beta = kind.has_mean ? k.output("d_beta", config.weight_dtype, inner) : none});
+                   .d_beta = kind.has_mean ? k.output("d_beta", config.weight_dtype, inner) : none},
+                  config.arch);
   } else {
     normalize(k, tiling,
               {.x = k.input("x", config.dtype, extents),

@@ -135,10 +135,10 @@ void normalize(Kernel& k, const Tiling& tiling, const NormTensors& t) {
 
 // With g = d_y gamma, and n for the normalised row:  d_x = (g - mean(g) - n mean(g n)) / deviation.
 // Each point takes many rows, and keeps its own sums for d_gamma and d_beta. A second launch adds those up.
-void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t) {
+void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& t, std::string_view arch) {
   const Expr eps = declare_eps(k);
   const auto& [rows, tile, grid] = tiling;
-  const int64_t most_points = resident_points(grid);
+  const int64_t most_points = resident_points(grid, arch);
   const Expr points = min(tiling.row_tiles(), most_points);
   const bool has_parts = !fits(tile, t.gamma.shape());
   std::vector<Buffer> results = {t.d_gamma};

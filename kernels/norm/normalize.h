@@ -24,6 +24,6 @@ struct NormGradients {
 // Each adds the argument eps, and its launches.
 void normalize(Kernel& k, const Tiling& tiling, const NormTensors& tensors);
 // Each element of a row must have its own weight.
-void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& tensors);
+void differentiate(Kernel& k, const Tiling& tiling, const NormGradients& tensors, std::string_view arch);
 
 }  // namespace tl::kernels

@@ -115,10 +115,10 @@ GridOptions grid_for(const NormTile& tile, const RowShape& shape, GridOptions gr
   return grid;
 }
 
-int64_t resident_points(const GridOptions& grid) {
-  // Large clusters leave some multiprocessors unused.
-  const int64_t multiprocessors = grid.blocks_per_point > 2 ? 120 : 132;
-  return std::max<int64_t>(multiprocessors * grid.blocks_per_sm / std::max(grid.blocks_per_point, 1), 1);
+int64_t resident_points(const GridOptions& grid, std::string_view arch) {
+  return std::max<int64_t>(
+      multiprocessors(arch, grid.blocks_per_point) * grid.blocks_per_sm / std::max(grid.blocks_per_point, 1),
+      1);
 }
 
 bool fits(const NormTile& tile, const std::vector<int64_t>& extents) {

@@ -22,7 +22,7 @@ NormTile read_norm_tile(Parameters& parameters, const RowShape& shape,
 // Fills in what `grid` leaves open.
 GridOptions grid_for(const NormTile& tile, const RowShape& shape, GridOptions grid);
 // The points that the GPU runs at once.
-int64_t resident_points(const GridOptions& grid);
+int64_t resident_points(const GridOptions& grid, std::string_view arch);
 // Whether a row of these extents has one part.
 bool fits(const NormTile& tile, const std::vector<int64_t>& extents);
 

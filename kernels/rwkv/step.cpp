@@ -8,22 +8,22 @@
 namespace tl::kernels {
 namespace {
 
-constexpr int64_t kMultiprocessors = 132;
-constexpr int64_t kInLargeClusters = 120;             // the multiprocessors that clusters of over two can use
 constexpr int64_t kSharedBytes = int64_t{176} << 10;  // for the vectors and the rings
 constexpr int64_t kOtherBytes = int64_t{16} << 10;
 constexpr int64_t kRows = 16;  // the fewest that the tensor cores take; all hold the same vector
 
 // Blocks of a cluster share the rows of the matrices, until there is one for each multiprocessor.
-Schedule spread(Schedule schedule, int64_t points, int64_t steps, int64_t step_bytes, int64_t vector_bytes) {
+Schedule spread(const RwkvConfig& config, int64_t points, int64_t steps, int64_t step_bytes,
+                int64_t vector_bytes) {
+  Schedule schedule = config.schedule;
   int& split = schedule.grid.split_k;
   if (split == 0) {
-    const int64_t fitting =
-        std::max(std::min<int64_t>(kMultiprocessors / points, 2), kInLargeClusters / points);
+    const int64_t fitting = std::max(std::min<int64_t>(multiprocessors(config.arch) / points, 2),
+                                     multiprocessors(config.arch, 4) / points);
     split = static_cast<int>(std::clamp<int64_t>(std::min(fitting, steps / 4), 1, 4));
   }
   // Deep rings keep the matrices coming while the vectors are prepared.
-  if (schedule.num_stages == 0 && points * split <= kMultiprocessors)
+  if (schedule.num_stages == 0 && points * split <= multiprocessors(config.arch))
     schedule.num_stages =
         static_cast<int>(std::clamp<int64_t>((kSharedBytes - vector_bytes) / step_bytes, 1, 8));
   return schedule;
@@ -83,8 +83,8 @@ void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCon
   const int64_t C = config.heads * N;
   const int64_t padded = round_up(C, config.block_k);
   const int64_t count = std::ssize(layer.projections);
-  const Schedule schedule = spread(config.schedule, config.heads, padded / config.block_k,
-                                   2 * count * config.block_k * N, 2 * count * C);
+  const Schedule schedule =
+      spread(config, config.heads, padded / config.block_k, 2 * count * config.block_k * N, 2 * count * C);
   GridOptions grid = rounding_each_step(schedule.grid);
   if (grid.threads == 0 && N > 64) grid.threads = 256;  // to hold the state
   const Expr h = k.grid(config.heads, grid);
@@ -127,7 +127,7 @@ void add_output(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCo
   // One matrix takes a deeper step to keep as many bytes in flight.
   const int64_t depth = 2 * config.block_k;
   const Schedule schedule =
-      spread(config.schedule, ceildiv(C, columns), ceildiv(C, depth), 2 * depth * columns, 2 * C);
+      spread(config, ceildiv(C, columns), ceildiv(C, depth), 2 * depth * columns, 2 * C);
   const Expr n = k.grid(ceildiv(C, columns), schedule.grid);
 
   auto x = alloc_fragment(config.dtype, {columns}, "x_tile");

@@ -275,6 +275,14 @@ void define_program(nb::module_& module) {
           },
           "The operations of the tile products, or None if they depend on data.")
       .def(
+          "expected_ms",
+          [](const Program& program, const nb::args& positional, const nb::kwargs& named) {
+            return without_gil(positional, named, [&](tl::Arguments all) {
+              return tl::total_ms(program.compiled().expected_times(all));
+            });
+          },
+          "The time of a launch by the compiler's cost model.")
+      .def(
           "kernels",
           [](const Program& program, const nb::args& positional, const nb::kwargs& named) {
             return without_gil(positional, named,

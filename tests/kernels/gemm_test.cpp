@@ -77,13 +77,53 @@ TEST_P(Gemm, SplitsALongDepthByItself) {
   const kernels::GemmConfig config{.m = 128, .n = 128};
   expect_right(config, {{128, 128, 1032}, {130, 72, 8}, {8, 8, 0}});
   if (GetParam() == Device::ref) return;
-  EXPECT_EQ(compile(kernels::gemm(config)).kernels().front().cluster, 2);
+  EXPECT_EQ(compile(kernels::gemm(config)).kernels().front().cluster, 8);
 }
 
 TEST_P(Gemm, SplitsIntoUnevenAndEmptyParts) {
   for (const int parts : {3, 8}) {
     expect_right({.tiles = {64, 64, 32}, .schedule = {.grid = {.split_k = parts}}},
                  {{72, 136, 328}, {64, 64, 40}, {8, 8, 0}});
+  }
+}
+
+TEST_P(Gemm, SplitsOverTwoLaunches) {
+  for (const int64_t splits : {3, 16})
+    expect_right({.tiles = {64, 64, 64}, .splits = splits}, {{72, 131, 1032}, {64, 64, 40}, {8, 8, 0}});
+  EXPECT_TRUE(contains(error_of([] { kernels::gemm({.splits = 257}); }), "splits must be at most 256"));
+}
+
+// wgmma's rows come in 64s, so these compute the transpose.
+TEST_P(Gemm, TilesOfAnyHeight) {
+  for (uint64_t seed = 0; seed < seeded_count(6); ++seed) {
+    Draw draw(seed);
+    const kernels::GemmConfig config{.dtype = draw.among({f16, bf16}),
+                                     .transpose_a = draw.flag(),
+                                     .transpose_b = draw.flag(),
+                                     .tiles = {draw.among({16, 48, 80, 144, 208}), draw.among({64, 128}), 64},
+                                     .schedule = {.grid = {.split_k = draw.among({1, 2, 3})}}};
+    expect_right(config, {{config.tiles.m + 24, 136, 200}, {3, 5, 7}});
+  }
+}
+
+// The plans of real layers, on as much of each as the CPU devices get through.
+TEST_P(Gemm, PlannedTiles) {
+  for (const auto [m, n, k] : {std::array<int64_t, 3>{200, 3584, 18944},
+                               {1500, 3072, 8192},
+                               {256, 256, 262144},
+                               {22, 3584, 3584},
+                               {2438, 8192, 3072}}) {
+    const ProductPlan plan = plan_product({bf16, m, n, k, false, true, "sm_90a"});
+    expect_right({.dtype = bf16,
+                  .transpose_b = true,
+                  .m = m,
+                  .n = n,
+                  .k = k,
+                  .tiles = {plan.block_m, plan.block_n, plan.block_k},
+                  .schedule = {.grid = {.cluster = static_cast<int>(plan.cluster),
+                                        .split_k = static_cast<int>(plan.split_k)}},
+                  .splits = plan.splits},
+                 {{plan.block_m + 3, plan.block_n + 8, 392}});
   }
 }
 
@@ -134,6 +174,26 @@ TEST(GemmTiles, AvoidASplitThatWouldNotPay) {
   EXPECT_EQ(kernels::gemm_tiles(f16, 128, 11008).n, 96);
   EXPECT_EQ(kernels::gemm_tiles(f16, 384, 4096).n, 96);
   EXPECT_EQ(kernels::gemm_tiles(f16, 512, 4096).n, 128);
+}
+
+TEST(ProductPlans, FillMostOfTheGpu) {
+  for (const auto [m, n, k] :
+       {std::array<int64_t, 3>{200, 3584, 18944}, {1500, 3072, 8192}, {256, 256, 262144}}) {
+    const ProductPlan plan = plan_product({bf16, m, n, k, false, true, "sm_90a"});
+    const int64_t blocks = ceildiv(m, plan.block_m) * ceildiv(n, plan.block_n) * plan.splits * plan.split_k;
+    EXPECT_GT(4 * blocks, 3 * plan.waves * multiprocessors("sm_90a")) << m << " x " << n << " x " << k;
+  }
+}
+
+TEST(ProductPlans, ExistForEveryShape) {
+  for (const char* arch : {"", "sm_90a", "sm_86"})
+    for (const int64_t m : {int64_t{0}, int64_t{1}, int64_t{77}, int64_t{1} << 40})
+      for (const int64_t n : {int64_t{0}, int64_t{3}, int64_t{1} << 40})
+        for (const bool transposed : {false, true}) {
+          const ProductPlan plan = plan_product({f16, m, n, n, transposed, transposed, arch});
+          EXPECT_GT(std::min({plan.block_m, plan.block_n, plan.block_k, plan.splits, plan.waves}), 0)
+              << m << " x " << n << " on " << arch;
+        }
 }
 
 TEST(GemmConfig, IsChecked) {

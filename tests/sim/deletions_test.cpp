@@ -13,7 +13,7 @@ const Inputs kShortTiles = {{{"M", 1600}, {"N", 48}, {"K", 64}}};
 TEST(Deletions, LargeGemm) { delete_each(kernels::gemm(), {kManyTiles, kShortTiles}); }
 
 TEST(Deletions, GemmInClusters) {
-  delete_each(kernels::gemm({.schedule = {.grid = {.cluster = 2}}}), {kManyTiles});
+  delete_each(kernels::gemm({.schedule = {.grid = {.cluster = 2}}}), {kManyTiles, kShortTiles});
 }
 
 TEST(Deletions, SkinnyGemm) {

@@ -46,6 +46,7 @@ struct CommandLine {
   bool untuned = false;
   bool dry_run = false;
   bool all = false;
+  int best = 0;
 };
 
 // Each returns the exit status.

@@ -40,6 +40,10 @@ void print_kernel(const Json& explanation, const Json& kernel) {
   fmt::print("kernel {}: {}\n  {}\n  {} of {} KiB of shared memory; {} bytes of spills\n",
              text(kernel["name"]), text(kernel["grid"]), fmt::join(roles, ", "), kibibytes(shared["bytes"]),
              kibibytes(shared["limit"]), text(kernel["spill_bytes"]));
+  const Json& expected = kernel["expected"];
+  fmt::print("  expected time {:.3g} ms, bound by {}{}\n", expected["ms"].get<double>(),
+             text(expected["bound"]),
+             expected["is_guess"] ? "; a guess, since data decide how long loops run" : "");
   for (const Json& choice : kernel["choices"])
     fmt::print("  {}{}: {}\n", place(explanation, choice["at"]), text(choice["unit"]), text(choice["text"]));
   for (const Json& tile : shared["tiles"]) {
@@ -77,40 +81,40 @@ std::string default_file(std::string name) {
   return name.substr(0, kLongest) + ".explain.html";
 }
 
-Json profile_of(const tl::Program& program, const std::string& file) {
-  const tl::Profile profile = tl::load_profile(file);
-  if (profile.fingerprint != tl::fingerprint(program)) {
-    throw tl::Error(fmt::format(
-        "{} is a profile of other code; give explain the source and the -D options that "
-        "profile had{}",
-        file, profile.tuned.empty() ? "" : ", and these tuned ones: " + tl::describe(profile.tuned)));
-  }
-  return Json::parse(tl::to_json(profile));
+void expect_profile_of(const tl::Program& program, const tl::Profile& profile, const std::string& file) {
+  if (profile.fingerprint == tl::fingerprint(program)) return;
+  throw tl::Error(fmt::format(
+      "{} is a profile of other code; give explain the source and the -D options that "
+      "profile had{}",
+      file, profile.tuned.empty() ? "" : ", and these tuned ones: " + tl::describe(profile.tuned)));
 }
 
 }  // namespace
 
-int explain(const CommandLine& line) {
+int explain(const CommandLine& given) {
+  CommandLine line = given;
   const std::filesystem::path extension = std::filesystem::path(line.output_file).extension();
   if (!extension.empty() && extension != ".html" && extension != ".htm")
     throw UsageError(fmt::format("-o {}: the page is HTML; name a .html file", line.output_file));
   ReservedOutput reserved({line.output_file});
+  const auto profile =
+      line.profile_file.empty() ? std::nullopt : std::optional(tl::load_profile(line.profile_file));
+  // A program may choose its tiles by the target.
+  if (profile && line.arch.empty()) line.arch = profile->arch;
+  if (profile && profile->arch != line.arch)
+    throw tl::Error(
+        fmt::format("{} is a profile of code for {}, not {}", line.profile_file, profile->arch, line.arch));
   const Invocation invocation(line, tl::Device::gpu);
   const bool writes_page = !line.json || !line.output_file.empty();
   const std::string file =
       line.output_file.empty() ? default_file(invocation.signature().name) : line.output_file;
   if (writes_page) invocation.expect_unread("-o ", file);
-  const Json profile =
-      line.profile_file.empty() ? Json() : profile_of(invocation.program(), line.profile_file);
-  const std::string arch = line.arch.empty() && !profile.is_null() ? text(profile["arch"]) : line.arch;
-  if (!profile.is_null() && profile["arch"] != arch)
-    throw tl::Error(fmt::format("{} is a profile of code for {}, not {}", line.profile_file,
-                                text(profile["arch"]), arch));
+  if (profile) expect_profile_of(invocation.program(), *profile, line.profile_file);
   Json explanation =
-      Json::parse(arch.empty() ? tl::explain(invocation.program(), invocation.arguments())
-                               : tl::explain(invocation.program(), invocation.arguments(), arch));
+      Json::parse(line.arch.empty() ? tl::explain(invocation.program(), invocation.arguments())
+                                    : tl::explain(invocation.program(), invocation.arguments(), line.arch));
   explanation["sizes"] = describe_sizes(invocation.signature(), invocation.shapes());
-  explanation["profile"] = profile;
+  explanation["profile"] = profile ? Json::parse(tl::to_json(*profile)) : Json();
   explanation["defines"] = line.defines;
   for (const auto& [name, value] : invocation.tuned()) explanation["defines"].push_back(name + "=" + value);
   const std::string json = explanation.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -124,6 +124,8 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(1, 1024));
   tune.add_option("--tolerance", line.tolerance, "Of the checks, relative to the scale of each output")
       ->check(CLI::Range(0.0, 1.0));
+  tune.add_option("--best", line.best, "Try only so many, those that are expected to be fastest")
+      ->check(CLI::PositiveNumber);
   tune.add_flag("--all", line.all, "Show every candidate");
 
   CLI::App& explain =

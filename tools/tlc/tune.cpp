@@ -32,15 +32,17 @@ void print_space(const CommandLine& line, const tl::TuneResult& result) {
   const auto count = [&](Fate fate) {
     return std::ranges::count(result.candidates, fate, &tl::Candidate::fate);
   };
-  fmt::print("{} candidates: {} refused, {} duplicates, {} spill or serialise wgmma, {}{} kept\n",
+  fmt::print("{} candidates: {} refused, {} duplicates, {} spill or serialise wgmma, {}{}{} kept\n",
              result.candidates.size(), count(Fate::refused), count(Fate::duplicate), count(Fate::slow_code),
+             line.best == 0 ? "" : fmt::format("{} unpromising, ", count(Fate::unpromising)),
              line.dry_run ? "" : fmt::format("{} failed, ", count(Fate::failed)), count(Fate::kept));
   for (const tl::Candidate& candidate : result.candidates) {
     const bool kept = candidate.fate == Fate::kept;
     if (line.dry_run || (line.all && !kept) || candidate.fate == Fate::failed) {
       fmt::print("  {}: {}{}\n", tl::describe(candidate.settings),
                  candidate.fate == Fate::failed ? "FAILED: " : "",
-                 kept ? "kept" : first_line(candidate.reason));
+                 kept ? fmt::format("kept, expected to take {:.3g} ms", candidate.expected_ms.value_or(0))
+                      : std::string(first_line(candidate.reason)));
     }
   }
 }
@@ -71,7 +73,8 @@ int tune(const CommandLine& line) {
                                           .jobs = line.jobs,
                                           .seed = line.seed,
                                           .tolerance = line.tolerance,
-                                          .progress = show_progress});
+                                          .progress = show_progress,
+                                          .best = line.best});
   const tl::Signature& signature = invocation.signature();
   fmt::print("{}{}{}\n", signature.name, describe_sizes(signature, result.shapes),
              line.dry_run ? ", dry run" : " on " + tl::gpu_name());

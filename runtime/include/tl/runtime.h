@@ -20,6 +20,8 @@ namespace tl {
 std::vector<std::string> architectures();
 // The shared memory that one block may use on that one, in bytes.
 int64_t max_shared_bytes(std::string_view arch);
+// Those of its usual card that clusters of so many blocks can fill.
+int64_t multiprocessors(std::string_view arch, int cluster = 1);
 // The one that suits GPU number `gpu`, which this does not open, or without a number the current GPU.
 std::string gpu_architecture(int gpu = -1);
 
@@ -81,6 +83,15 @@ struct CodeSources {
   int64_t disk_cache = 0;
 };
 
+// What the compiler's cost model expects of one kernel, on the target's usual card, with nothing in L2.
+struct ExpectedTime {
+  double ms = 0;
+  // "launch", "memory", "L2", "tensor cores", "special functions", "logic", "issue" or "shared memory"
+  std::string bound;
+  bool is_guess = false;  // tensors' contents decide how much there is to do
+};
+double total_ms(std::span<const ExpectedTime> times);
+
 inline constexpr int64_t kMaxTileIrBytes = int64_t{8} << 20;
 inline constexpr int kMaxTileIrNesting = 64;
 
@@ -94,6 +105,8 @@ class CompiledProgram : public Executable {
 
   // Twice the multiply-adds of the program's tile products, or nothing if that depends on tensors' contents.
   [[nodiscard]] std::optional<double> flops(Arguments arguments = {}) const;
+  // Of each kernel, in the order of launching. Sizes that are left out have their examples.
+  [[nodiscard]] std::vector<ExpectedTime> expected_times(Arguments arguments = {}) const;
   // The code for these arguments. Tensors left out count as dense, with extents that are multiples of 16.
   [[nodiscard]] std::string emit(Form form, Arguments arguments = {}) const;
   // Compiles as far as a cubin, which a later launch of that variant reuses, and describes its kernels.

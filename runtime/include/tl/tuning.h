@@ -19,17 +19,19 @@ std::string describe(const Settings& settings);
 struct Candidate {
   enum class Fate : uint8_t {
     kept,
-    refused,    // by the program or the compiler, as when it does not fit shared memory or the registers
-    duplicate,  // gives the code of an earlier candidate
-    slow_code,  // spills more than the default does, or has its wgmma serialised
-    failed,     // gives a wrong result, or does not launch
+    refused,      // by the program or the compiler, as when it does not fit shared memory or the registers
+    duplicate,    // gives the code of an earlier candidate
+    slow_code,    // spills more than the default does, or has its wgmma serialised
+    failed,       // gives a wrong result, or does not launch
+    unpromising,  // is not among TuneOptions::best
   };
 
   Settings settings;
   Fate fate = Fate::kept;
-  std::string reason;        // why it was not kept
-  std::optional<double> ms;  // its median time
-  bool finalist = false;     // `ms` is from the second, longer timing
+  std::string reason;                 // why it was not kept
+  std::optional<double> ms;           // its median time
+  bool finalist = false;              // `ms` is from the second, longer timing
+  std::optional<double> expected_ms;  // by the cost model
 };
 
 struct TuneProgress {
@@ -57,6 +59,8 @@ struct TuneOptions {
   Device device = Device::gpu;
   // The milliseconds of one call of `launch`. Empty: by GPU events, with the L2 cache flushed.
   std::function<double(const Settings&, const std::function<void()>& launch)> timer;
+  // Tries only so many beside the default, those that the cost model expects to be fastest. 0: all.
+  int best = 0;
 };
 
 struct TuneResult {
@@ -76,8 +80,9 @@ inline constexpr int64_t kMaxTuningFileBytes = int64_t{16} << 20;
 std::string default_tuning_file();
 
 // Tries every combination of the candidates that the program declares, but for the parameters that
-// `parameters` gives. `arguments` are any sizes, scalars and inputs; other sizes take their examples and
-// other inputs are random. No tensor of the caller's is written.
+// `parameters` gives. If it declares none, they are the choices that its longest kernel leaves to the
+// compiler. `arguments` are any sizes, scalars and inputs; other sizes take their examples and other inputs
+// are random. No tensor of the caller's is written.
 TuneResult tune(const ProgramSource& source, const Parameters& parameters, Arguments arguments = {},
                 const TuneOptions& options = {});
 

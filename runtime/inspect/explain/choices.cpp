@@ -17,9 +17,10 @@ Choice of_product(tile::GemmOp gemm) {
     return fmt::format("{} ({})", tile::name_of(buffer), is_shared(buffer) ? "shared" : "registers");
   };
   return {gemm.engine().name.str(),
-          fmt::format("multiplies {} by {} into {}, {} x {} x {} in {}", operand(gemm.getA()),
+          fmt::format("multiplies {} by {} into {}, {} x {} x {} in {}{}", operand(gemm.getA()),
                       operand(gemm.getB()), tile::name_of(gemm.getC()), gemm.m(), gemm.n(), gemm.k(),
-                      gemm.getTf32() ? "tf32" : tile::describe(element_of(gemm.getA())))};
+                      gemm.getTf32() ? "tf32" : tile::describe(element_of(gemm.getA())),
+                      gemm.getSwapped() ? ", as its transpose" : "")};
 }
 
 Choice of_tensor_access(const Access& access) {

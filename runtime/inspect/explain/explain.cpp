@@ -8,6 +8,7 @@
 #include "runtime/inspect/explain/listings.h"
 #include "runtime/inspect/explain/pipelines.h"
 #include "runtime/inspect/explain/tiles.h"
+#include "runtime/jit/compile/forecast.h"
 #include "runtime/jit/compile/machine_code.h"
 #include "runtime/jit/compile/nvrtc.h"
 #include "runtime/jit/compile/variant.h"
@@ -24,7 +25,7 @@ class Explainer {
     add_listing("tile", list_ir(parsed_.program()));
     const Launch launch = bind(signature, arguments, {.sizes = Omissions::Sizes::Unknown});
     specialize(parsed_.program(), Specialization(arch, launch));
-    lower();
+    lower(launch);
     const plan::Plan plan = parsed_.take(plan::extract_plan(parsed_.program()));
     const auto [cuda, binary] = compile_threads(parsed_, plan);
     add_listing("cuda", cuda);
@@ -40,19 +41,22 @@ class Explainer {
   }
 
  private:
-  void lower() {
-    const auto look = [this](tile::Phase phase, tile::KernelOp kernel) {
+  void lower(const Launch& launch) {
+    Forecast forecast(parsed_.program(), launch);
+    const auto look = [&](tile::Phase phase, tile::KernelOp kernel) {
+      forecast.look(phase, kernel);
       if (phase == tile::Phase::Planned) pipelines_.mark(kernel);
-      if (phase == tile::Phase::Synchronized) add_kernel(kernel);
+      if (phase == tile::Phase::Synchronized) add_kernel(kernel, forecast.times().at(kernels_.size()));
     };
     parsed_.check(
         lower_to_threads(parsed_.module(), {.workarounds = nvrtc_workarounds(), .at_end_of_phase = look}));
   }
 
-  void add_kernel(tile::KernelOp kernel) {
+  void add_kernel(tile::KernelOp kernel, const tl::ExpectedTime& time) {
     if (kernels_.empty()) add_listing("scheduled", list_ir(parsed_.program()));
     kernels_.push_back({{"at", sources_.at(kernel)},
                         {"grid", describe_grid(kernel)},
+                        {"expected", {{"ms", time.ms}, {"bound", time.bound}, {"is_guess", time.is_guess}}},
                         {"roles", describe_roles(kernel)},
                         {"choices", describe_choices(kernel, sources_)},
                         {"pipelines", pipelines_.describe(kernel, sources_)},

@@ -50,7 +50,7 @@ SmallVector<StringRef> compiler_attributes(Operation* op) {
   if (isa<tile::AllocOp>(op))
     return {"layout", "reason", "slots", "offset", "multicast", "exchanged", "posted", "outlives_point"};
   if (isa<tile::CopyOp, tile::GemmOp, tile::ParallelOp>(op))
-    return {"unit", "layout", "boxes", "early", "versioned_operand"};
+    return {"unit", "layout", "boxes", "early", "swapped", "versioned_operand"};
   return {};
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/plan/extract.h"
 #include "runtime/cpu/launch/cpu_launch.h"
 #include "runtime/jit/cache/cache.h"
+#include "runtime/jit/compile/forecast.h"
 #include "runtime/jit/compile/variant.h"
 #include "runtime/jit/program/flops.h"
 #include "runtime/jit/program/lengths.h"
@@ -233,6 +234,10 @@ int64_t max_shared_bytes(std::string_view arch) {
   return tlc::find_target(tlc::checked_architecture(arch))->shared_bytes;
 }
 
+int64_t multiprocessors(std::string_view arch, int cluster) {
+  return tlc::find_target(tlc::checked_architecture(arch))->multiprocessors_for(cluster);
+}
+
 std::string gpu_architecture(int gpu) {
   return std::string((gpu < 0 ? tlc::gpu::Context::current().target() : tlc::gpu::Device(gpu).target()).name);
 }
@@ -247,6 +252,12 @@ std::optional<double> CompiledProgram::flops(Arguments arguments) const {
       tlc::bind(jit.signature(), arguments, {.sizes = tlc::Omissions::Sizes::Examples});
   const auto lock = jit.source().lock();
   return tlc::count_flops(jit.source().program(), launch);
+}
+
+std::vector<ExpectedTime> CompiledProgram::expected_times(Arguments arguments) const {
+  const Jit& jit = jit_of(*this);
+  const tlc::Launch launch = jit.bind(arguments);
+  return tlc::expected_times(jit.program(), jit.specialization(launch), launch);
 }
 
 std::string CompiledProgram::emit(Form form, Arguments arguments) const {

@@ -1,6 +1,7 @@
 // Finds the stored winner that suits a program, and builds the program with it.
 #include <algorithm>
 
+#include "runtime/jit/tune/choices.h"
 #include "runtime/jit/tune/store.h"
 #include "runtime/launcher/support/fail.h"
 
@@ -45,18 +46,29 @@ std::optional<std::string> class_of(const CompiledProgram& compiled, Arguments a
   }
 }
 
+// Throws if the only winner is of an earlier form of the program.
 std::optional<Record> find_record(const std::string& path, const ProgramSource& source,
                                   const Parameters& asked, const std::optional<std::string>& shape_class,
                                   const CompileOptions& options) {
   std::vector<Record> records = tlc::tune::read_records(path);
+  const auto has_our_name = [&](const Record& record) {
+    return record.program == tlc::tune::program_key(source);
+  };
   std::erase_if(records, [&](const Record& record) {
-    return record.program != tlc::tune::program_key(source) || record.shape_class != shape_class ||
+    return (record.fingerprint.empty() && !has_our_name(record)) || record.shape_class != shape_class ||
            (!options.arch.empty() && record.arch != options.arch) || !agrees(record, asked);
   });
   // Opening the GPU takes a while, so it comes last.
   if (records.empty() || (options.device == Device::gpu && !has_gpu())) return std::nullopt;
   std::erase_if(records,
                 [&](const Record& record) { return record.gpu != tlc::tune::gpu_key(options.device); });
+  const bool is_named = std::ranges::any_of(records, has_our_name);
+  std::erase_if(records, [&](const Record& record) {
+    return !record.fingerprint.empty() &&
+           record.fingerprint != tlc::tune::program_fingerprint(source, record.fixed);
+  });
+  if (records.empty() && is_named)
+    tlc::throw_error("its winner in {} is of other code with that name; tune it again", path);
   if (records.empty()) return std::nullopt;
   // The widest search has the fewest fixed parameters.
   return *std::ranges::min_element(records, {}, [](const Record& record) { return record.fixed.size(); });
@@ -76,7 +88,7 @@ TunedProgram load_tuned(const ProgramSource& source, const Parameters& parameter
   const Program defaults = source.build(asked);
   TunedProgram tuned{.program = defaults, .compiled = CompiledProgram(defaults, options)};
   const std::string path = file.empty() ? default_tuning_file() : file;
-  if (path.empty() || asked.space().empty()) return tuned;
+  if (path.empty()) return tuned;
 
   std::optional<Record> record;
   try {
@@ -86,9 +98,9 @@ TunedProgram load_tuned(const ProgramSource& source, const Parameters& parameter
   }
   if (!record) return tuned;
   try {
-    expect_declared(record->winner, asked);
-    Parameters winning = parameters.with(record->winner);
-    const Program program = source.build(winning);
+    const bool is_declared = !asked.space().empty();
+    if (is_declared) expect_declared(record->winner, asked);
+    const Program program = tlc::tune::build_with(source, parameters, record->winner, is_declared);
     // The program or the compiler may have changed since the search.
     std::ignore = CompiledProgram(program, {.arch = record->arch}).emit(Form::cuda, arguments);
     return {.program = program,

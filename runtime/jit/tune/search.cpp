@@ -6,6 +6,7 @@
 #include <ranges>
 #include <thread>
 
+#include "runtime/jit/tune/choices.h"
 #include "runtime/jit/tune/store.h"
 #include "runtime/jit/tune/trial.h"
 #include "runtime/launcher/gpu/context.h"
@@ -34,9 +35,22 @@ std::vector<tl::Parameters::Axis> open_axes(const tl::ProgramSource& source, con
     axis.values.insert(axis.values.begin(), request->value);
     axes.push_back(std::move(axis));
   }
-  if (asked.space().empty())
-    throw_error("the program declares nothing to tune; call parameters.candidates(name, {{values}}) in it");
   if (axes.empty()) throw_error("every parameter that {} could vary is given; leave some open", source.name);
+  return axes;
+}
+
+// Those of the kernel that is expected to take longest.
+std::vector<tl::Parameters::Axis> compilers_axes(const tl::Program& program, const std::string& arch,
+                                                 const Problem& full) {
+  const std::vector<tl::ExpectedTime> times =
+      tl::CompiledProgram(program, {.arch = arch}).expected_times(full.numbers());
+  std::vector<tl::Parameters::Axis> axes;
+  if (!times.empty())
+    axes = open_choices(program, std::ranges::max_element(times, {}, &tl::ExpectedTime::ms) - times.begin());
+  if (axes.empty())
+    throw_error(
+        "the program leaves nothing to the compiler, and declares nothing to tune; call "
+        "parameters.candidates(name, {{values}}) in it");
   return axes;
 }
 
@@ -71,26 +85,28 @@ class Search {
       : candidates_(candidates), options_(options), programs_(candidates.size()) {}
 
   // One at a time, since a user's function need not be safe in threads.
-  void build(const tl::ProgramSource& source, const tl::Parameters& parameters,
-             const tl::CompileOptions& options) {
-    for (const size_t index : kept()) {
-      attempt(index, Fate::refused, [&] {
-        tl::Parameters values = parameters.with(candidates_[index].settings);
-        programs_[index].emplace(source.build(values), options);
-      });
-    }
+  void build(const std::function<tl::Program(const tl::Settings&)>& with, const tl::CompileOptions& options) {
+    for (const size_t index : kept())
+      attempt(index, Fate::refused,
+              [&] { programs_[index].emplace(with(candidates_[index].settings), options); });
   }
 
   // The compiler's passes are the resource model: they refuse what does not fit, long before NVRTC would.
   void prune(const Problem& full) {
     std::vector<std::string> codes(candidates_.size());
-    in_parallel("pruning",
-                [&](size_t index) { codes[index] = program(index).emit(tl::Form::thread, full.numbers()); });
+    in_parallel("pruning", [&](size_t index) {
+      codes[index] = program(index).emit(tl::Form::thread, full.numbers());
+      candidates_[index].expected_ms = tl::total_ms(program(index).expected_times(full.numbers()));
+    });
     std::map<std::string_view, size_t> first_with;
     for (const size_t index : kept()) {
       if (const size_t first = first_with.emplace(codes[index], index).first->second; first != index)
         drop(index, Fate::duplicate, "the same code as " + tl::describe(candidates_[first].settings));
     }
+    if (options_.best == 0) return;
+    for (const size_t index : kept() | std::views::drop(options_.best + 1))
+      drop(index, Fate::unpromising,
+           fmt::format("not among the {} that are expected to be fastest", options_.best));
   }
 
   void compile(const Problem& full, const Problem& small) {
@@ -149,10 +165,14 @@ class Search {
   [[nodiscard]] bool is_kept(size_t index) const { return candidates_[index].fate == Fate::kept; }
   [[nodiscard]] const tl::CompiledProgram& program(size_t index) const { return *programs_[index]; }
 
+  // The default, and then the cost model's best first.
   [[nodiscard]] std::vector<size_t> kept() const {
     std::vector<size_t> indices;
     for (size_t index = 0; index < candidates_.size(); ++index)
       if (is_kept(index)) indices.push_back(index);
+    std::ranges::sort(indices, {}, [&](size_t index) {
+      return std::tuple(index > 0, candidates_[index].expected_ms, index);
+    });
     return indices;
   }
 
@@ -253,16 +273,21 @@ std::string architecture(const tl::TuneOptions& options) {
 tl::TuneResult tl::tune(const ProgramSource& source, const Parameters& parameters, Arguments arguments,
                         const TuneOptions& options) {
   using namespace tlc::tune;
+  if (options.best < 0)
+    tlc::throw_error("the number of candidates to try must not be negative, and is {}", options.best);
   const auto discard = [](std::string_view) {};
   Record record{.program = program_key(source), .arch = architecture(options)};
   Parameters asked = parameters.with({});
-  const CompiledProgram reference(source.build(asked), {.device = Device::ref, .print = discard});
+  const Program defaults = source.build(asked);
+  const bool is_declared = !asked.space().empty();
+  const CompiledProgram reference(defaults, {.device = Device::ref, .print = discard});
   const Problem full(reference, arguments);
   const Problem small = full.reduced();
-  TuneResult result{.space = open_axes(source, asked),
-                    .shapes = full.shapes(),
-                    .checked_shapes = small.shapes(),
-                    .shape_class = shape_class(full.shapes())};
+  TuneResult result{
+      .space = is_declared ? open_axes(source, asked) : compilers_axes(defaults, record.arch, full),
+      .shapes = full.shapes(),
+      .checked_shapes = small.shapes(),
+      .shape_class = shape_class(full.shapes())};
   result.candidates = combinations(result.space);
   if (!options.dry_run) {
     if (options.device != Device::gpu && !options.timer)
@@ -274,7 +299,7 @@ tl::TuneResult tl::tune(const ProgramSource& source, const Parameters& parameter
   Search search(result.candidates, options);
   // The losers would push code that is in use out of the cache.
   search.build(
-      source, parameters,
+      [&](const Settings& settings) { return build_with(source, parameters, settings, is_declared); },
       {.device = options.device, .arch = record.arch, .print = discard, .cache = {.enabled = false}});
   search.prune(full);
   search.compile(full, small);
@@ -286,6 +311,7 @@ tl::TuneResult tl::tune(const ProgramSource& source, const Parameters& parameter
   record.winner = result.candidates[result.winner].settings;
   for (const Parameters::Request& request : asked.requests())
     if (!record.winner.contains(request.name)) record.fixed[request.name] = request.value;
+  record.fingerprint = program_fingerprint(source, record.fixed);
   record.sizes = result.shapes.sizes;
   record.ms = search.ms(result.winner);
   record.default_ms = search.ms(0);

@@ -9,6 +9,8 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "llvm/Support/xxhash.h"
+#include "runtime/jit/compile/module.h"
 #include "runtime/launcher/support/fail.h"
 #include "runtime/launcher/support/files.h"
 
@@ -33,6 +35,12 @@ constexpr int64_t kAlignedElements = 8;
               fault);
 }
 
+Record record_of(const Json& result) {
+  auto record = result.get<Record>();
+  record.fingerprint = result.value("fingerprint", "");
+  return record;
+}
+
 // The whole document, so that a merge keeps the fields that this release does not know.
 Json read_document(const std::string& path) {
   if (std::error_code ignored; fs::status(path, ignored).type() == fs::file_type::not_found)
@@ -53,7 +61,7 @@ Json read_document(const std::string& path) {
       refuse(path, fmt::format("is from a later tlc (it has version {}, and this one reads up to {})",
                                version.dump(), kVersion));
     }
-    std::ignore = document.at("results").get<std::vector<Record>>();
+    std::ranges::for_each(document.at("results").get_ref<Json::array_t&>(), record_of);
     return document;
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
@@ -88,14 +96,31 @@ class WriteLock {
   int descriptor_ = -1;
 };
 
-auto key_of(const Record& record) {
-  return std::tie(record.program, record.fixed, record.gpu, record.shape_class);
+bool replaces(const Record& fresh, const Record& old) {
+  return (old.fingerprint.empty() ? old.program == fresh.program : old.fingerprint == fresh.fingerprint) &&
+         std::tie(old.fixed, old.gpu, old.shape_class) == std::tie(fresh.fixed, fresh.gpu, fresh.shape_class);
 }
 
 }  // namespace
 
 std::string program_key(const tl::ProgramSource& source) {
   return source.file.empty() ? source.name : fs::path(source.file).filename().string() + ":" + source.name;
+}
+
+std::string program_fingerprint(const tl::ProgramSource& source, const tl::Settings& fixed) {
+  if (source.file.empty() &&
+      llvm::is_contained(llvm::map_range(tl::shipped_programs(), std::mem_fn(&tl::ProgramSource::name)),
+                         source.name))
+    return "";
+  try {
+    tl::Parameters parameters(fixed);
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    ParsedModule(source.build(parameters)).program().print(stream);
+    return fmt::format("{:016x}", llvm::xxh3_64bits(text));
+  } catch (const tl::Error&) {
+    return "";
+  }
 }
 
 std::string gpu_key(tl::Device device) {
@@ -113,7 +138,9 @@ std::string shape_class(const tl::Shapes& shapes) {
 }
 
 std::vector<Record> read_records(const std::string& path) {
-  return read_document(path).at("results").get<std::vector<Record>>();
+  std::vector<Record> records;
+  std::ranges::transform(read_document(path).at("results"), std::back_inserter(records), record_of);
+  return records;
 }
 
 void check_storable(const std::string& path) {
@@ -126,8 +153,9 @@ void store_record(const std::string& path, const Record& record) {
   const WriteLock lock(path);
   Json document = read_document(path);
   auto& results = document["results"].get_ref<Json::array_t&>();
-  std::erase_if(results, [&](const Json& other) { return key_of(other.get<Record>()) == key_of(record); });
+  std::erase_if(results, [&](const Json& other) { return replaces(record, record_of(other)); });
   results.emplace_back(record);
+  if (!record.fingerprint.empty()) results.back()["fingerprint"] = record.fingerprint;
   const std::string text = document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
   if (std::ssize(text) > tl::kMaxTuningFileBytes) refuse(path, "is full");
   write_whole_file(path, {text});

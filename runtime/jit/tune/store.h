@@ -6,8 +6,9 @@
 namespace tlc::tune {
 
 struct Record {
-  // These four are the key.
+  // These are the key. Where there is a fingerprint, it stands for the program.
   std::string program;
+  std::string fingerprint;
   tl::Settings fixed;  // every parameter that was not varied
   std::string gpu;
   std::string shape_class;
@@ -21,6 +22,10 @@ struct Record {
 
 // "gemm" for a shipped program, and "mine.cpp:gemm" for one of a file.
 std::string program_key(const tl::ProgramSource& source);
+// Of what the program does with these parameters, wherever its file is and whatever its comments say. Empty
+// for a shipped program, which is known by its name in every release, and for one that cannot be built
+// without tensors.
+std::string program_fingerprint(const tl::ProgramSource& source, const tl::Settings& fixed);
 // The current GPU's name, or the name of another device.
 std::string gpu_key(tl::Device device);
 // Each size as the nearest power of two, marked if rows of that length are not aligned for TMA.

@@ -20,6 +20,16 @@ scf.for %k = %c0 to %N step %c1 : i64 {
 }
 tl.copy %row, %out : !R, !RS
 // -----
+// The sums of columns have parts in lanes and in warps.
+// BODY: tl.alloc "row_parts" {{.*}} !tl.buffer<32x64xf32, fragment>
+// BODY: tl.partial_reduce sum %row_parts, {{.*}} axis 0
+tl.fill %zero, %row : !R
+scf.for %k = %c0 to %N step %c1 : i64 {
+  tl.gemm %s, %s, %f : !S, !S, !F
+  tl.reduce abssum %f, %row axis 0 {accumulate} : !F, !R
+}
+tl.copy %row, %out : !R, !RS
+// -----
 // This loop needs the whole sum.
 // BODY: tl.kernel
 // BODY-NOT: _parts

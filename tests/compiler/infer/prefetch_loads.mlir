@@ -1,8 +1,8 @@
 // DEFINE: %{check} = %until prefetch-loads | FileCheck %s
 // RUN: %kernel %s 'EXAMPLE=example 100' | %{check}
 // CHECK: scf.for %[[N:.*]] =
-// CHECK: arith.addi %[[N]], %c1
 // CHECK: tl.store %{{.*}}, %h[
+// CHECK: arith.addi %[[N]], %c1
 // CHECK: tl.prefetch %x
 
 // With many blocks, others fill the gap.

@@ -6,7 +6,7 @@
 // RUN: %gemm M=64 N=192 | %{check} HALF
 // HALF: tl.alloc "a" {{.*}} slots = 3
 // RUN: %gemm M=128 N=192 'OPTIONS=threads = 128' | %{check} ALONE
-// ALONE: tl.alloc "a" {{.*}} slots = 4
+// ALONE: tl.alloc "a" {{.*}} slots = 5
 // RUN: %gemm STAGES=2 | %{check} GIVEN
 // GIVEN: tl.alloc "a" {{.*}} slots = 2
 // RUN: %gemm STAGES=7 | %{check} FULL

@@ -40,6 +40,51 @@ TEST_P(Gathers, AtEveryAlignmentWithOrWithoutAProducer) {
       expect_as_ref(gathered_product(depth, {.warp_specialize = producer}));
 }
 
+enum class Reading : uint8_t { converted_copy, converted, scaled, added };
+
+Program converting(Reading use, DType stored) {
+  Kernel k("converting");
+  auto [M, K] = k.dims(Size{"M", 150}, Size{"K", 320});
+  auto A = k.input("a", stored, {M, K});
+  auto B = k.input("b", f16, {K, 64});
+  auto shift = k.input("shift", i32, {M});
+  auto C = k.output("c", f16, {M, 64});
+  const Expr m = k.grid(ceildiv(M, 64));
+  auto a = alloc_shared(f16, {64, 64});
+  auto b = alloc_shared(f16, {64, 64});
+  auto acc = alloc_fragment(f32, {64, 64});
+  clear(acc);
+  for (const Expr step : pipelined(ceildiv(K, 64))) {
+    const auto element = [&](const Expr& i, const Expr& j) {
+      return cast(f32, A((m * 64) + i + shift((m * 64) + i), (step * 64) + j));
+    };
+    if (use == Reading::converted_copy || use == Reading::added) {
+      copy(A(block(m, 64), block(step, 64)), a);
+    } else {
+      for (auto [i, j] : parallel(64, 64))
+        a(i, j) = use == Reading::converted ? element(i, j)
+                                            : if_then_else(i % 7 == step, 0, element(i, j) * shift(i));
+    }
+    copy(B(block(step, 64), all), b);
+    gemm(a, b, acc);
+    if (use == Reading::added)
+      for (auto [i, j] : parallel(64, 64)) acc(i, j) += element(i, j);
+  }
+  copy(acc, C(block(m, 64), all));
+  return k.finish();
+}
+
+TEST_P(Gathers, RunAheadThoughTheyAreConverted) {
+  for (const Reading use : {Reading::converted_copy, Reading::converted, Reading::scaled, Reading::added}) {
+    for (const DType stored : {f32, i8}) {
+      const Program program = converting(use, stored);
+      expect_as_ref(program, {{}, {{"K", 81}}});
+      EXPECT_TRUE(contains(compile(program).emit(Form::cuda),
+                           use == Reading::converted_copy ? "a_staged" : "cp_async"));
+    }
+  }
+}
+
 // Nothing reads the first two loads, so they would share a token with the third, which overwrites the first.
 TEST_P(Gathers, ALoadThatIsOverwrittenUnread) {
   Kernel k("overwritten");

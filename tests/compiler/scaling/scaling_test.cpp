@@ -60,6 +60,23 @@ Program attention(int loops, int steps, int extra) {
   return k.finish();
 }
 
+Program products_in_one_loop(int count) {
+  Kernel k("products");
+  const Expr K = k.dims("K");
+  auto A = k.input("a", f16, {128, K});
+  auto C = k.output("c", f32, {128, 128});
+  k.grid(1);
+  auto a = alloc_shared(f16, {128, 64});
+  auto acc = alloc_fragment(f32, {128, 128});
+  clear(acc);
+  for (const Expr step : pipelined(ceildiv(K, 64))) {
+    copy(A(all, block(step, 64)), a);
+    for (int product = 0; product < count; ++product) gemm(a, a, acc, {.transpose_b = true});
+  }
+  copy(acc, C);
+  return k.finish();
+}
+
 // Processor time, and the least of a few tries, so that other work on the machine hardly counts.
 double milliseconds_to_cuda(const Program& program) {
   double least = infinity;
@@ -72,8 +89,8 @@ double milliseconds_to_cuda(const Program& program) {
 }
 
 // Linear growth would give a ratio of 10, and quadratic growth 100.
-void expect_about_linear(const Program& tenfold) {
-  const double small = milliseconds_to_cuda(attention(1, 1, 0));
+void expect_about_linear(const Program& tenfold, const Program& single = attention(1, 1, 0)) {
+  const double small = milliseconds_to_cuda(single);
   const double large = milliseconds_to_cuda(tenfold);
   std::cout << small << " ms, and " << large << " ms for ten times the statements\n";
   EXPECT_LT(large / small, 25);
@@ -81,6 +98,7 @@ void expect_about_linear(const Program& tenfold) {
 
 TEST(CompileTime, TenLoops) { expect_about_linear(attention(10, 1, 0)); }
 TEST(CompileTime, TenStepsInOneLoop) { expect_about_linear(attention(1, 10, 0)); }
+TEST(CompileTime, ManyProducts) { expect_about_linear(products_in_one_loop(250), products_in_one_loop(25)); }
 TEST(CompileTime, ManyStatementsOnOneFragment) { expect_about_linear(attention(1, 1, 9 * 13)); }
 
 }  // namespace

@@ -5,7 +5,9 @@
 // RUN: %gemm 'OPTIONS=wgmma = false' | %until partition-products | FileCheck %s --check-prefix=SQUARE
 // SQUARE: tl.gemm {{.*}} by mma_sync {{.*}} warp = [4:d0*32, 2:d1*64]>
 
-// RUN: %gemm M=32 | %until partition-products 2>&1 | FileCheck %s --check-prefix=FEW
+// RUN: %gemm M=40 | %until partition-products | FileCheck %s --check-prefix=SWAPPED
+// SWAPPED: tl.gemm {{.*}} by wgmma {{.*}} warp = [8:d1*16]>, swapped
+// RUN: %gemm M=32 N=96 | %until partition-products 2>&1 | FileCheck %s --check-prefix=FEW
 // FEW: remark: this product uses mma.sync, not wgmma: 32 rows are no multiple of 64
 // RUN: %gemm 'OPTIONS=threads = 64' | %until partition-products 2>&1 | FileCheck %s --check-prefix=WARPS
 // WARPS: remark: {{.*}} 64 threads are no whole warpgroups

@@ -1,13 +1,13 @@
-// RUN: %gemm POINTS=2 | %until split-products | FileCheck %s -DPARTS=2
+// RUN: %gemm POINTS=2 | %until split-products | FileCheck %s -DPARTS=8
 // RUN: %gemm 'OPTIONS=split_k = 3' | %until split-products | FileCheck %s -DPARTS=3
 // CHECK: cluster = [[PARTS]] {{.*}} split_k = [[PARTS]]
 // CHECK: tl.cluster_rank
 // CHECK: scf.for
-// CHECK: tl.copy %c, %c_parts
+// CHECK: tl.store %{{.*}}, %c_parts
 // CHECK: tl.cluster_barrier
-// CHECK-NEXT: scf.if
-// CHECK-NEXT: tl.peer %c_parts rank 1
-// CHECK: tl.copy %c, %{{[0-9]+}}
+// CHECK: tl.peer %c_parts rank 1
+// CHECK: tl.store %{{.*}}, %c_rows
+// CHECK: tl.load %c_rows
 
 // RUN: %gemm | %until split-products | FileCheck %s --check-prefix=WHOLE
 // RUN: %gemm POINTS=2 'OPTIONS=split_k = 1' | %until split-products | FileCheck %s --check-prefix=WHOLE
@@ -18,7 +18,7 @@
 // RUN: %gemm 'OPTIONS=split_k = 2, cluster = 2' | %{why} CLUSTER
 // CLUSTER: remark: the product is not split: the kernel asks for persistence or a cluster
 // RUN: %gemm M=256 N=256 'OPTIONS=split_k = 2' | %{why} LARGE
-// LARGE: remark: {{.*}} that would take 256.1 KiB of shared memory, of 227
+// LARGE: remark: {{.*}} that would take 264.1 KiB of shared memory, of 227
 // RUN: %attention 'OPTIONS=split_k = 2' | %{why} STATE
 // STATE: remark: {{.*}} 'sum' passes between iterations and is no plain accumulator
 

@@ -78,7 +78,7 @@ tl.cluster_barrier
 tl.partial_reduce sum %row, %row axis 1 : !Row, !Row
 // -----
 // expected-error @+1 {{stores a matrix to a box of as many elements}}
-tl.staged_store %row through %s, %x : !Row, !Shared, !Tensor
+tl.staged_store %row through %s, %x {pieces = 1} : !Row, !Shared, !Tensor
 // -----
 // expected-error @+1 {{clips a dimension of a slice's tensor}}
 %clipped = tl.clip %x dim 0 from %c0 to %c1 : !Tensor

@@ -41,6 +41,22 @@ Program scaled(Parameters& parameters) {
   return k.finish();
 }
 
+Program doubled(int64_t size, const GridOptions& grid = {}) {
+  Kernel k("scaled");
+  const Expr N = k.dims(Size{"N", 1024});
+  auto X = k.input("x", f32, {N});
+  auto Y = k.output("y", f32, {N});
+  const Expr n = k.grid(ceildiv(N, size), grid);
+  for (const Expr i : parallel(size)) Y(n * size + i) = 2 * X(n * size + i);
+  return k.finish();
+}
+
+// Has the name, the parameters and the sizes of `scaled`.
+Program other(Parameters& parameters) {
+  std::ignore = scaled(parameters);
+  return doubled(parameters.integer("block", 64));
+}
+
 std::string contents(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
@@ -127,8 +143,47 @@ TEST_F(Tuning, AWinnerIsForItsParametersAndShapeClassAlone) {
        {load({}, 1500 + 4), load({}, 1025), load({}, 0), load({{"factor", "3"}}), load({{"block", "64"}})})
     EXPECT_EQ(describe(untuned.settings) + untuned.note, "");
   EXPECT_EQ(load_tuned(source, {}, {}, {.device = Device::ref}, options.file).note, "");
+}
+
+TEST_F(Tuning, AWinnerFollowsItsProgramAndNotItsFile) {
   source.file = "mine.cpp";
-  EXPECT_EQ(load().note, "");
+  tune(source, sound(), {}, options);
+  source.file = "renamed.cpp";
+  EXPECT_EQ(describe(load().settings), "block=128");
+
+  source.build = other;
+  EXPECT_EQ(describe(load().settings) + load().note, "");
+  source.file = "elsewhere/mine.cpp";
+  EXPECT_THAT(load().note, HasSubstr("is of other code with that name; tune it again"));
+  EXPECT_TRUE(load().settings.empty());
+  ms["256"] = 1;
+  tune(source, sound(), {}, options);
+  EXPECT_EQ(describe(load().settings), "block=256");
+  source.build = scaled;
+  EXPECT_EQ(describe(load().settings), "block=128");
+}
+
+TEST_F(Tuning, AProgramWithoutCandidatesHasTheCompilersChoices) {
+  source.build = [](Parameters&) { return doubled(256, {.blocks_per_sm = 2}); };
+  options.timer = [](const Settings& settings, const std::function<void()>&) {
+    return settings.at("kernel1.threads") == "32" ? 1 : 2;
+  };
+  const TuneResult result = tune(source, {}, {}, options);
+  ASSERT_EQ(result.space.size(), 1) << "what the program has chosen is not varied";
+  EXPECT_EQ(describe(result.candidates[result.winner].settings), "kernel1.threads=32");
+  EXPECT_EQ(load().compiled.kernels().front().threads, 32);
+  EXPECT_THAT(load().program.tile_ir, HasSubstr("tuning_test.cpp"));
+
+  source.build = [](Parameters&) { return doubled(256, {.threads = 64, .blocks_per_sm = 2}); };
+  EXPECT_ERROR("leaves nothing to the compiler", tune(source, {}, {}, options));
+}
+
+TEST_F(Tuning, OnlyTheModelsBestAreTriedIfAsked) {
+  const Parameters fixed({{"block_k", "64"}, {"cluster", "1"}, {"persistence", "off"}, {"block_m", "128"}});
+  const TuneResult result = tune(find_program("gemm"), fixed, {}, {.dry_run = true, .best = 1});
+  ASSERT_EQ(result.candidates.size(), 3);
+  for (const Candidate& candidate : result.candidates)
+    EXPECT_EQ(candidate.fate, candidate.settings.at("block_n") == "64" ? Fate::unpromising : Fate::kept);
 }
 
 TEST_F(Tuning, ANewResultReplacesOnlyItsOwnKey) {

@@ -26,6 +26,10 @@ function overview(kernel) {
     html(
         'div', {class: 'figures'},
         figure(
+            'Expected time', `${kernel.expected.ms.toPrecision(3)} ms`,
+            `bound by ${kernel.expected.bound}${
+                kernel.expected.is_guess ? '; a guess, since data decide how long loops run' : ''}`),
+        figure(
             'Threads in a block', kernel.threads,
             producer ?
                 `${consumer.threads} consumers compute while ${producer.threads} producer threads load` :

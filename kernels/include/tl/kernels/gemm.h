@@ -12,7 +12,7 @@ struct GemmTiles {
   int64_t n;
   int64_t k;
 };
-// The tiles that suit an m x n result.
+// Tiles that suit an m x n result, and fit every target. `plan_product` has better ones for a given target.
 GemmTiles gemm_tiles(DType dtype, int64_t m, int64_t n);
 
 // c [M, N] = a [M, K] times b [K, N], summed in f32. A transposed factor is stored the other way round.
@@ -28,6 +28,8 @@ struct GemmConfig {
   // Whether a factor whose rows are typically no multiple of 16 bytes is first copied to a padded workspace.
   bool pad = m >= 256 && n >= 256;
   Schedule schedule = {};
+  // Grid points that share the depth of one tile. If there are several, their sums meet in a workspace.
+  int64_t splits = 1;
 };
 Program gemm(const GemmConfig& config = {});
 

@@ -57,7 +57,8 @@ struct MergeTile {
   int64_t columns;
 };
 // The tile that suits states of this shape.
-MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads, int64_t head_dim);
+MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads, int64_t head_dim,
+                     std::string_view arch = "sm_90a");
 
 // v_parts [T, N, H, D], s_parts [T, N, H] -> v, s.
 struct MergeStatesConfig {

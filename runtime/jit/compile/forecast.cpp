@@ -1,0 +1,53 @@
+#include "runtime/jit/compile/forecast.h"
+
+#include <numeric>
+
+#include "compiler/analysis/resources.h"
+#include "compiler/driver/pipeline.h"
+#include "runtime/jit/compile/variant.h"
+
+namespace tlc {
+namespace {
+
+const char* name_of(Timing::Bound bound, Unit busiest) {
+  constexpr std::array kUnits = {"tensor cores", "special functions", "logic", "issue", "shared memory"};
+  const std::array bounds = {"launch", kUnits.at(static_cast<size_t>(busiest)), "L2", "memory"};
+  return bounds.at(static_cast<size_t>(bound));
+}
+
+}  // namespace
+
+Forecast::Forecast(tile::ProgramOp program, const Launch& launch) {
+  for (auto [size, number] : llvm::zip(program.getOps<tile::SizeOp>(), launch.sizes))
+    if (number.known()) given_[size] = number.value;
+  for (auto [scalar, number] : llvm::zip(program.getOps<tile::ScalarOp>(), launch.scalars))
+    if (number.known() && scalar.getType().isInteger()) given_[scalar] = number.value;
+}
+
+// Loops are still whole when they are planned, and clusters form a phase later.
+void Forecast::look(tile::Phase phase, tile::KernelOp kernel) {
+  if (phase == tile::Phase::Planned) workloads_.push_back(workload_of(kernel, given_));
+  if (phase != tile::Phase::Expanded) return;
+  const KernelWorkload& work = workloads_.at(times_.size());
+  const auto [ns, bound] = timing_of(work, {.parts = split_parts(kernel), .sharers = cluster_points(kernel)},
+                                     target_of(kernel), !times_.empty());
+  times_.push_back({.ms = ns / 1e6, .bound = name_of(bound, work.busiest), .is_guess = work.is_guess});
+}
+
+std::vector<tl::ExpectedTime> expected_times(const tl::Program& program, const Specialization& specialization,
+                                             const Launch& launch) {
+  ParsedModule parsed(program);
+  specialize(parsed.program(), specialization);
+  Forecast forecast(parsed.program(), launch);
+  parsed.check(
+      lower_to_threads(parsed.module(), {.workarounds = nvrtc_workarounds(),
+                                         .last_pass = "tl-specialize-warps",
+                                         .at_end_of_phase = std::bind_front(&Forecast::look, &forecast)}));
+  return forecast.times();
+}
+
+}  // namespace tlc
+
+double tl::total_ms(std::span<const ExpectedTime> times) {
+  return std::transform_reduce(times.begin(), times.end(), 0.0, std::plus(), std::mem_fn(&ExpectedTime::ms));
+}
