@@ -142,7 +142,11 @@ bool has_plain_loops(const LinearClosure& closure, const Layout& layout, int64_t
          llvm::all_of(llvm::drop_begin(closure.fragments), is_vector);
 }
 
-void defer(tile::PartialReduceOp reduce) {
+// For each reduction of the source, why it stays in its loop. The copy in a pipeline's prologue does not
+// count if that in its loop has left.
+using Reasons = llvm::MapVector<Location, std::optional<StringRef>>;
+
+void defer(tile::PartialReduceOp reduce, Reasons& reasons) {
   auto scope = reduce->getParentOfType<scf::ForOp>();
   const Value sums = reduce.getDestination();
   const bool is_sum = reduce.getKind() == Reduction::Sum || reduce.getKind() == Reduction::AbsSum;
@@ -160,11 +164,9 @@ void defer(tile::PartialReduceOp reduce) {
       : !has_plain_loops(closure, form->layout_of_results(), tile::buffer_type(sums).elements())
           ? "a loop that updates it is over more than its own elements, or reads memory"
           : range_obstacle(reduce, scope, closure);
-  if (reason) {
-    remark(reduce.getLoc(), "defer_sums")
-        << "this sum is combined across threads in each iteration: " << *reason;
-    return;
-  }
+  reasons.try_emplace(reduce.getLoc(), reason);
+  if (reason) return;
+  reasons[reduce.getLoc()].reset();
 
   DenseMap<Value, Value> parts;
   for (const Value fragment : closure.fragments) parts[fragment] = form->allocate(fragment);
@@ -183,7 +185,11 @@ void defer(tile::PartialReduceOp reduce) {
 
 LogicalResult defer_sums(tile::KernelOp kernel) {
   if (!kernel.getDeferSums().value_or(true)) return success();
-  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) defer(reduce);
+  Reasons reasons;
+  for (const tile::PartialReduceOp reduce : all_in<tile::PartialReduceOp>(kernel)) defer(reduce, reasons);
+  for (const auto& [location, reason] : reasons)
+    if (reason)
+      remark(location, "defer_sums") << "this sum is combined across threads in each iteration: " << *reason;
   return success();
 }
 

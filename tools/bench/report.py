@@ -4,7 +4,7 @@ import argparse
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from rows import MEAN_FLOORS, MIXED_SUITES, Row
 
@@ -40,6 +40,7 @@ class Entry:
     name: str
     problem: str = ""  # why it has no result, or a wrong one
     ms: float | None = None
+    expected_ms: float | None = None  # by the cost model
     ratio: float | None = None  # the peer's time over this one
     error: float | None = None  # ||out - reference|| / ||reference||, of the worst output
     extra_bytes: int = 0  # of GPU memory, beyond inputs and outputs
@@ -137,6 +138,10 @@ def summary(results: list[Result]) -> str:
         for (suite, name), values in ratios.items()
         if len(values) > 1 and suite not in MIXED_SUITES
     ]
+    defaults = [entry for result in results for entry in result.entries[:1]]
+    misses = [abs(entry.expected_ms / entry.ms - 1) for entry in defaults if entry.ms and entry.expected_ms]
+    if misses:
+        lines.append(f"the expected time is {median(misses):.0%} off on the median row")
     failed = sum(result.failed() for result in results)
     slow = sum(result.under_floor(entry) for result in results for entry in result.entries[:1])
     gpu = next((result.gpu for result in results if result.gpu), "no GPU")

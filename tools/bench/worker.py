@@ -35,6 +35,8 @@ def prepare(row: Row, variant: dict[str, str], programs: dict[str, Any]) -> Cont
     entry = Entry(variant_name(variant))
     try:
         program = load(row, variant, programs)
+        if not variant:
+            entry.expected_ms = program.expected_ms(**row.inputs)
         for kernel in program.kernels(**row.inputs):
             entry.registers = max(entry.registers, kernel.registers)
             entry.shared_bytes = max(entry.shared_bytes, kernel.shared_bytes)

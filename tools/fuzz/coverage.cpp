@@ -111,6 +111,7 @@ const std::vector<Technique>& techniques() {
       {"parts of fragments in registers", "tl-infer-layouts", kLeaves, where([](tile::ParallelOp loop) {
          return !llvm::all_of(fragment_uses(loop), std::mem_fn(&FragmentUse::is_whole));
        })},
+      {"compacted loops", "tl-expose-products", kAdds, any<tile::RepeatIfOp>()},
       {"mask guards", "tl-guard-masks", kAdds, any<scf::IfOp>()},
       {"folded exponents", "tl-fold-exponents", kAdds, tile_named("_slope")},
       {"longest points first", "tl-order-points", kAdds,

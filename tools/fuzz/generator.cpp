@@ -255,8 +255,18 @@ class Generator final : Idioms {
         if (percent(20)) update(*sum);
         gemm(shape, sum);
       };
-      if (percent(25)) any_statement();
-      if (sum && percent(12))
+      const bool has_start = percent(25);
+      if (has_start) any_statement();
+      const bool branches = sum && percent(12);
+      // An iteration that is skipped as a whole.
+      if (branches && !has_start) {
+        return branch([&] {
+          step();
+          update(*sum);
+          gemm(shape, sum);
+        });
+      }
+      if (branches)
         branch(step);
       else if (sum)
         step();

@@ -85,7 +85,7 @@ TEST(Remarks, OnASumThatIsNeededInItsLoop) {
   EXPECT_THAT(remarks_on("defer_sums", summed(true)), HasSubstr("combined across threads in each iteration"));
 }
 
-TEST(Remarks, OnAProductInABranch) {
+TEST(Remarks, OnAProductInABranchOfItsOwn) {
   EXPECT_THAT(remarks_on("overlap", loop_of(weigh)), IsEmpty());
   EXPECT_THAT(
       remarks_on("overlap", loop_of([](const Step& step) { when(step.n != 3, [&] { weigh(step); }); })),

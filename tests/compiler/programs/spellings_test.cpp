@@ -15,11 +15,14 @@ constexpr double kScale = 0.125;
 enum class Mask : uint8_t { choice, opposite_choice, branch, after_scale, before_scale, divided };
 enum class Rescale : uint8_t { product, reversed_product, quotient };
 
+enum class Loop : uint8_t { bounded, skipping, nested, nested_and_skipping };
+
 struct Spelling {
   Mask mask = Mask::choice;
   Rescale rescale = Rescale::product;
   bool scale_at_launch = false;
   bool base_two = false;
+  Loop loop = Loop::bounded;
 };
 
 void scale_and_mask(const Buffer& s, const Expr& scale, Mask mask,
@@ -38,6 +41,20 @@ void scale_and_mask(const Buffer& s, const Expr& scale, Mask mask,
   }
   if (mask == Mask::before_scale)
     for (auto [i, j] : parallel(kRows, kColumns)) s(i, j) *= scale;
+}
+
+// Those that skip leave out the second block.
+void walk(Loop loop, const Expr& blocks, const std::function<void(const Expr&)>& body) {
+  const auto step = [&](const Expr& n) {
+    if (loop == Loop::bounded || loop == Loop::nested) return body(n);
+    when(n < blocks && n != 1, [&] { body(n); });
+  };
+  if (loop == Loop::bounded || loop == Loop::skipping) {
+    for (const Expr n : pipelined(loop == Loop::bounded ? blocks : blocks + 2)) step(n);
+    return;
+  }
+  for (const Expr outer : pipelined(ceildiv(blocks, 3)))
+    for (const Expr n : serial(3 * outer, min(3 * outer + 3, blocks))) step(n);
 }
 
 Program attention(const Spelling& spelling) {
@@ -69,7 +86,7 @@ Program attention(const Spelling& spelling) {
   clear(acc);
   clear(sum);
   fill(peak, -infinity);
-  for (const Expr n : pipelined(ceildiv(min((m + 1) * kRows, S), kColumns))) {
+  walk(spelling.loop, ceildiv(min((m + 1) * kRows, S), kColumns), [&](const Expr& n) {
     copy(K(block(n, kColumns), all), keys);
     gemm(q, keys, s, {.transpose_b = true, .clear = true});
     scale_and_mask(s, scale, spelling.mask,
@@ -86,7 +103,7 @@ Program attention(const Spelling& spelling) {
     for (auto [i, j] : parallel(kRows, 64)) acc(i, j) = rescaled(acc(i, j), factor(i));
     copy(V(block(n, kColumns), all), values);
     gemm(weights, values, acc);
-  }
+  });
   for (auto [i, j] : parallel(kRows, 64)) acc(i, j) /= sum(i);
   copy(acc, O(block(m, kRows), all));
   return k.finish();
@@ -120,6 +137,16 @@ TL_ON_SIM_AND_GPU(Spellings);
 
 TEST_P(Spellings, AreRight) {
   for (const Spelling& spelling : other_spellings()) expect_as_ref(attention(spelling));
+}
+
+TEST_P(Spellings, OverlapInEveryKindOfLoop) {
+  for (const Loop loop : {Loop::bounded, Loop::skipping, Loop::nested, Loop::nested_and_skipping}) {
+    const Program program = attention({.loop = loop});
+    expect_as_ref(program, {{{"S", 1}}, {{"S", 100}}, {{"S", 520}}});
+    const CompiledProgram compiled = compile(program);
+    EXPECT_TRUE(contains(compiled.emit(Form::ptx), "wgmma.wait_group.sync.aligned 1"));
+    for (const Diagnostic& diagnostic : compiled.diagnostics()) ADD_FAILURE() << diagnostic.text;
+  }
 }
 
 // A row's scores pass from near to far as the scale grows, and one that is not positive does not keep their
