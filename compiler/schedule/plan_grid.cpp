@@ -22,23 +22,30 @@ namespace {
 
 using tile::Persistence;
 
-constexpr int64_t kBand = 16;
+// Of so many, one point that idles is no great loss.
+constexpr int64_t kManyPoints = 16;
 // What L2 can deliver to each multiprocessor when all of them ask.
 constexpr int64_t kL2BytesPerCycle = 52;
 
 ValueRange point_of(tile::KernelOp kernel) { return points_of(kernel).getBody()->getArguments(); }
 
+// The points in flight load the fewest bytes if they cover as much of the first axis's tiles as of the
+// second's.
 void choose_band(tile::KernelOp kernel) {
   if (kernel.getGroup() || kernel.getGrid().size() < 2) return;
-  std::array<bool, 2> followed_alone = {};
+  std::array<double, 2> bytes = {};  // of the loads that follow that axis alone
   for (tile::CopyOp copy : all_in<tile::CopyOp>(kernel)) {
     if (!is_global(copy.getSource()) || !copy->getParentOfType<scf::ForOp>()) continue;
     const bool first = depends_on(copy.getSource(), point_of(kernel)[0]);
-    if (first != depends_on(copy.getSource(), point_of(kernel)[1])) followed_alone[first ? 0 : 1] = true;
+    if (first != depends_on(copy.getSource(), point_of(kernel)[1]))
+      bytes[first ? 0 : 1] += static_cast<double>(tile::buffer_type(copy.getSource()).elements() *
+                                                  element_bytes(copy.getSource()));
   }
+  if (bytes[0] == 0 || bytes[1] == 0) return;
+  const double best = std::sqrt(target_of(kernel).multiprocessors * bytes[1] / bytes[0]);
   OpBuilder builder(kernel);
-  if (followed_alone[0] && followed_alone[1])
-    kernel.getGroupMutable().assign(tile::index_constant(builder, kernel.getLoc(), kBand));
+  kernel.getGroupMutable().assign(tile::index_constant(
+      builder, kernel.getLoc(), int64_t{1} << std::max(std::lround(std::log2(best)), 1L)));
 }
 
 bool can_multicast(Value channel, tile::KernelOp kernel, int blocks) {
@@ -61,7 +68,7 @@ std::optional<std::string> cluster_obstacle(tile::KernelOp kernel, int blocks) {
 // Whether a loop would wait for L2, and pairs of blocks would cure that without idling.
 bool gains_from_pairs(tile::KernelOp kernel) {
   const int64_t extent = Ranges::typical(kernel.getGrid()[0]).value_or(1);
-  if (!register_plan(kernel).rebalances() || (extent % 2 != 0 && extent < kBand) ||
+  if (!register_plan(kernel).rebalances() || (extent % 2 != 0 && extent < kManyPoints) ||
       cluster_obstacle(kernel, 2))
     return false;
   return llvm::any_of(all_in<scf::ForOp>(kernel), [&](scf::ForOp loop) {

@@ -1,5 +1,6 @@
 """gemm on the linear layers of public models. LAYER_SEED in the environment draws other rows."""
 
+import math
 import os
 import random
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ def all_rows() -> Iterator[Row]:
     draws = random.Random(int(os.environ.get("LAYER_SEED", "0")))
 
     def tokens(least: int = 1, most: int = MOST_TOKENS) -> int:
-        return round(least * (most / least) ** draws.random())
+        return round(least * math.pow(most / least, draws.random()))
 
     problems = list(HARD)
     for hidden, qkv, mlp, vocabulary in MODELS.values():
