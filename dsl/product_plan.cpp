@@ -45,12 +45,19 @@ class Planner {
     }
     for (int64_t m = kLongestSide; m > 0; m -= kSideStep) {
       for (int64_t n = kLongestSide; n > 0; n -= kSideStep)
-        if (is_offered(m, n)) consider(m, n, m + n <= 192 ? 128 : 64);
+        if (is_offered(m, n)) consider(m, n, depth_for(m + n));
     }
     return best_;
   }
 
  private:
+  // Small tiles take long steps, but none is much longer than the whole product.
+  [[nodiscard]] int64_t depth_for(int64_t sides) const {
+    int64_t depth = sides <= 192 ? 128 : 64;
+    while (depth > kSideStep && depth / 2 >= shape_.k) depth /= 2;
+    return depth;
+  }
+
   [[nodiscard]] bool is_offered(int64_t m, int64_t n) const {
     if (m - kWgmmaRows >= std::max<int64_t>(shape_.m, 1) || n - kWgmmaRows >= std::max<int64_t>(shape_.n, 1))
       return false;

@@ -80,6 +80,20 @@ Range infer(mlir::InferIntRangeInterface op, llvm::MutableArrayRef<Range> operan
   return result;
 }
 
+// Of a condition whose operands each have one value.
+std::optional<bool> outcome(Operation* op, Ranges& ranges) {
+  if (!isa<arith::CmpIOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op)) return std::nullopt;
+  const Range a = ranges.of(op->getOperand(0));
+  const Range b = ranges.of(op->getOperand(1));
+  if (a.low != a.high || b.low != b.high) return std::nullopt;
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op))
+    return arith::applyCmpPredicate(comparison.getPredicate(), llvm::APInt(64, a.low, true),
+                                    llvm::APInt(64, b.low, true));
+  return (isa<arith::AndIOp>(op)  ? a.low & b.low
+          : isa<arith::OrIOp>(op) ? a.low | b.low
+                                  : a.low ^ b.low) != 0;
+}
+
 }  // namespace
 
 Range Ranges::of(Value value) {
@@ -124,7 +138,12 @@ Range Ranges::of_result(Operation* op) {
     if (const Value modulus = modulus_of(difference); modulus && of(modulus).low >= 0)
       return {0, std::max<int64_t>(of(modulus).high - 1, 0)};
   }
+  if (at_examples_ && type.isInteger(1)) {
+    if (const std::optional<bool> holds = outcome(op, *this)) return {*holds ? 1 : 0, *holds ? 1 : 0};
+  }
   if (isa<arith::SelectOp>(op)) {
+    if (const Range which = at_examples_ ? of(op->getOperand(0)) : Range{0, 1}; which.low == which.high)
+      return of(op->getOperand(which.low != 0 ? 1 : 2));
     const Range a = of(op->getOperand(1));
     const Range b = of(op->getOperand(2));
     return {std::min(a.low, b.low), std::max(a.high, b.high)};

@@ -29,6 +29,15 @@ double period_as_placed(scf::ForOp loop) {
   return period_of(schedule, std::max(consumer_threads(kernel_of(loop)) / kWarpgroupSize, 1));
 }
 
+// A step's work on the threads never hides in full behind the rest. This form fits attention's times.
+double as_measured(double period, Work work) {
+  constexpr double kStepCycles = 60;
+  const double threads = std::max({work[Unit::Special], work[Unit::Logic], work[Unit::Issue]});
+  return threads > 0 && work[Unit::Tensor] > 0
+             ? std::hypot(period, std::min(threads, work[Unit::Tensor])) + kStepCycles
+             : period;
+}
+
 bool follows_data(scf::ForOp loop) {
   llvm::SetVector<Value> sources(loop->operand_begin(), loop->operand_end());
   for (size_t next = 0; next < sources.size(); ++next) {
@@ -82,9 +91,13 @@ class Tally {
         add(*loop.getBody(), ranges, times * trips(loop), is_main ? loop : main_loop);
       } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
         if (branch->hasAttr(tile::kRare)) continue;
-        for (mlir::Region& side : branch->getRegions())
-          if (!side.empty())
-            add(side.front(), ranges, branch.elseBlock() != nullptr ? times / 2 : times, main_loop);
+        const Range holds = ranges.of(branch.getCondition());
+        const double taken = holds.low == holds.high         ? static_cast<double>(holds.low)
+                             : branch.elseBlock() != nullptr ? 0.5
+                                                             : 1;
+        if (taken > 0) add(*branch.thenBlock(), ranges, times * taken, main_loop);
+        if (taken < 1 && branch.elseBlock() != nullptr)
+          add(*branch.elseBlock(), ranges, times * (1 - taken), main_loop);
       } else {
         if (main_loop == nullptr) others_.add(work_of(&op, trips), times);
         add_bytes(&op, times, main_loop != nullptr);
@@ -97,7 +110,7 @@ class Tally {
     auto& [work, period] = entry->second;
     if (is_new) {
       for (Operation& op : *loop.getBody()) work.add(work_of(&op));
-      period = total_.is_alone ? period_as_placed(loop) : work.busiest();
+      period = as_measured(total_.is_alone ? period_as_placed(loop) : work.busiest(), work);
     }
     all_.add(work, steps);
     total_.steps += steps;
@@ -139,7 +152,8 @@ KernelWorkload workload_of(tile::KernelOp kernel, DenseMap<Value, int64_t> given
     total.points = std::min(total.points * extents.back(), kMaxGridBlocks);
   }
   total.first_extent = extents.front();
-  total.is_alone = fills_register_file(kernel) || total.points <= target_of(kernel).multiprocessors;
+  total.is_alone = (fills_register_file(kernel) && blocks_per_sm(kernel) == 1) ||
+                   total.points <= target_of(kernel).multiprocessors;
 
   Tally tally(kernel, total);
   double longest = 0;

@@ -36,6 +36,8 @@ ArrayRef<Step> steps() {
       {"tl-stop-at-checks", "After a failed check, skip what could do harm", Normal, Normal, stop_at_checks},
       {"tl-wrap-in-points", "Put allocations first and the rest in a tl.points", Normal, Points,
        wrap_in_points},
+      {"tl-bound-loops", "Make bounds of the linear conditions that skip whole iterations", Points, Points,
+       bound_loops},
       {"tl-expose-products", "Bring the products of inner loops and skipped iterations into pipelined loops",
        Points, Points, expose_products},
       {"tl-fit-target", "Lower stages and blocks to what a target without a producer has room for", Points,

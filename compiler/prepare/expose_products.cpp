@@ -9,6 +9,7 @@
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/passes.h"
+#include "compiler/prepare/skipping.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/tile/placement.h"
 
@@ -18,19 +19,6 @@ namespace {
 bool has_products_to_overlap(Block& block) { return llvm::hasNItemsOrMore(block.getOps<tile::GemmOp>(), 2); }
 
 bool is_planned(Operation* loop) { return pipeline_of(loop) && !has_explicit_schedule(loop); }
-
-// The branch that is all of the loop's body, if its condition is the same whenever it is asked.
-scf::IfOp skipping_branch(scf::ForOp loop) {
-  auto branch = llvm::dyn_cast_if_present<scf::IfOp>(loop.getBody()->getTerminator()->getPrevNode());
-  if (!branch || branch.elseBlock() != nullptr || branch->hasAttr(tile::kRare)) return nullptr;
-  const bool is_steady = llvm::all_of(llvm::drop_end(*loop.getBody(), 2), [&](Operation& op) {
-    if (auto load = dyn_cast<tile::LoadOp>(op))
-      return !writes(is_global(load.getBuffer()) ? kernel_of(loop).getOperation() : loop.getOperation(),
-                     load.getBuffer());
-    return op.getNumRegions() == 0 && mlir::isMemoryEffectFree(&op);
-  });
-  return is_steady ? branch : nullptr;
-}
 
 class Compaction {
  public:

@@ -83,7 +83,8 @@ struct CodeSources {
   int64_t disk_cache = 0;
 };
 
-// What the compiler's cost model expects of one kernel, on the target's usual card, with nothing in L2.
+// What the compiler's cost model expects of one kernel, with nothing in L2. It is for this machine's first
+// GPU if that is of the target, and otherwise for the target's usual card.
 struct ExpectedTime {
   double ms = 0;
   // "launch", "memory", "L2", "tensor cores", "special functions", "logic", "issue" or "shared memory"

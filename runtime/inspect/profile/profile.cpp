@@ -36,15 +36,10 @@ void add_bytes(tl::Profile& profile, tile::ProgramOp program, const Launch& laun
 }
 
 void find_peaks(tl::Profile& profile, const gpu::Context& context, double slowness) {
-  const auto kilohertz = [&](CUdevice_attribute clock) {
-    return static_cast<double>(context.attribute(clock));
-  };
-  profile.peak_tflops = kilohertz(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * context.multiprocessors() *
-                        context.target().tensor_flops_per_cycle / slowness / 1e9;
-  // Two transfers a cycle, of the bus's width in bits.
-  profile.peak_gigabytes_per_second = kilohertz(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) * 2 *
-                                      context.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8 /
-                                      1e6;
+  const double kilohertz = context.attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+  profile.peak_tflops =
+      kilohertz * context.multiprocessors() * context.target().tensor_flops_per_cycle / slowness / 1e9;
+  profile.peak_gigabytes_per_second = context.peak_bytes_per_ns();
 }
 
 std::vector<tl::KernelProfile> describe_kernels(const tl::CompiledProgram& compiled, tl::Arguments arguments,

@@ -3,8 +3,10 @@
 #include <numeric>
 
 #include "compiler/analysis/resources.h"
+#include "compiler/budget/registers.h"
 #include "compiler/driver/pipeline.h"
 #include "runtime/jit/compile/variant.h"
+#include "runtime/launcher/gpu/device.h"
 
 namespace tlc {
 namespace {
@@ -13,6 +15,20 @@ const char* name_of(Timing::Bound bound, Unit busiest) {
   constexpr std::array kUnits = {"tensor cores", "special functions", "logic", "issue", "shared memory"};
   const std::array bounds = {"launch", kUnits.at(static_cast<size_t>(busiest)), "L2", "memory"};
   return bounds.at(static_cast<size_t>(bound));
+}
+
+// With the numbers of this machine's first GPU, if it has one of that target. No context is made.
+Target card_for(Target target) {
+  try {
+    const gpu::Device gpu(0);
+    if (gpu.target().name != target.name) return target;
+    constexpr double kShareOfPeak = 0.83;
+    target.multiprocessors = gpu.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    target.memory_bytes_per_ns = kShareOfPeak * gpu.peak_bytes_per_ns();
+    return target;
+  } catch (const tl::Error&) {
+    return target;
+  }
 }
 
 }  // namespace
@@ -24,13 +40,16 @@ Forecast::Forecast(tile::ProgramOp program, const Launch& launch) {
     if (number.known() && scalar.getType().isInteger()) given_[scalar] = number.value;
 }
 
-// Loops are still whole when they are planned, and clusters form a phase later.
+// Loops are still whole when they are planned, and clusters and registers are known later.
 void Forecast::look(tile::Phase phase, tile::KernelOp kernel) {
   if (phase == tile::Phase::Planned) workloads_.push_back(workload_of(kernel, given_));
-  if (phase != tile::Phase::Expanded) return;
-  const KernelWorkload& work = workloads_.at(times_.size());
+  if (phase != tile::Phase::Resolved) return;
+  KernelWorkload& work = workloads_.at(times_.size());
+  constexpr double kCostOfSpills = 1.3;
+  if (matrix_registers(kernel) + kScratchRegisters > register_plan(kernel).consumer)
+    work.loop_cycles *= kCostOfSpills;
   const auto [ns, bound] = timing_of(work, {.parts = split_parts(kernel), .sharers = cluster_points(kernel)},
-                                     target_of(kernel), !times_.empty());
+                                     card_for(target_of(kernel)), !times_.empty());
   times_.push_back({.ms = ns / 1e6, .bound = name_of(bound, work.busiest), .is_guess = work.is_guess});
 }
 
@@ -41,7 +60,7 @@ std::vector<tl::ExpectedTime> expected_times(const tl::Program& program, const S
   Forecast forecast(parsed.program(), launch);
   parsed.check(
       lower_to_threads(parsed.module(), {.workarounds = nvrtc_workarounds(),
-                                         .last_pass = "tl-specialize-warps",
+                                         .last_pass = "tl-check-budget",
                                          .at_end_of_phase = std::bind_front(&Forecast::look, &forecast)}));
   return forecast.times();
 }

@@ -22,6 +22,12 @@ int Device::attribute(CUdevice_attribute which) const {
   return value;
 }
 
+// Two transfers a cycle, of the bus's width in bits. The clock is in kilohertz.
+double Device::peak_bytes_per_ns() const {
+  return 2.0 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+         attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8 / 1e6;
+}
+
 std::string Device::name() const {
   std::array<char, 256> name{};
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), "query the GPU");

@@ -17,6 +17,8 @@ class Device {
   [[nodiscard]] int ordinal() const { return device_; }
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
   [[nodiscard]] std::string name() const;
+  // Of its memory.
+  [[nodiscard]] double peak_bytes_per_ns() const;
   // Throws if tlc has none for this GPU.
   [[nodiscard]] const Target& target() const;
 
