@@ -24,6 +24,7 @@ LogicalResult stop_at_checks(tile::KernelOp kernel);
 LogicalResult wrap_in_points(tile::KernelOp kernel);
 LogicalResult read_schedules(tile::KernelOp kernel);
 LogicalResult bound_loops(tile::KernelOp kernel);
+LogicalResult relax_maxima(tile::KernelOp kernel);
 LogicalResult expose_products(tile::KernelOp kernel);
 LogicalResult fit_target(tile::KernelOp kernel, const Budget& budget);
 

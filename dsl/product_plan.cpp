@@ -25,7 +25,6 @@ constexpr double kSharedBytesPerCycle = 150;
 constexpr double kCostOfNarrowLines = 0.038;
 constexpr double kCostOfTwoInstructions = 0.051;  // for a side that is longer than wgmma's
 constexpr double kCyclesForPiece = 63;            // of a result that a warp stages
-constexpr double kStoredBytesPerCycle = 61;
 
 int64_t count(int64_t extent, int64_t side) { return std::max<int64_t>((extent - 1) / side + 1, 1); }
 double real(int64_t number) { return static_cast<double>(number); }
@@ -89,12 +88,12 @@ class Planner {
            ((swaps ? m : n) > kWgmmaMaxColumns ? 1 + kCostOfTwoInstructions : 1);
   }
 
-  [[nodiscard]] Workload workload(int64_t m, int64_t n, int64_t k, int64_t splits) const {
+  [[nodiscard]] Workload workload(int64_t m, int64_t n, int64_t k) const {
     const double bytes = shape_.dtype == f32 ? 4 : 2;
-    const double steps = real(count(count(shape_.k, k), splits));
+    const double steps = real(count(shape_.k, k));
     const int64_t rows = count(shape_.m, m);
     const int64_t columns = count(shape_.n, n);
-    const int64_t points = std::min(rows, kMaxGridBlocks) * std::min(columns, kMaxGridBlocks) * splits;
+    const int64_t points = std::min(rows, kMaxGridBlocks) * std::min(columns, kMaxGridBlocks);
     const auto outside = [&](int64_t extent, int64_t side, int64_t tiles) {
       return real((side - (extent % side)) % side) *
              std::max(real(count(points, target_.multiprocessors)) / real(tiles), 1.0);
@@ -102,6 +101,7 @@ class Planner {
     const double pieces = real(m * n) / real(kMmaRows * std::gcd<int64_t>(m % kWgmmaRows != 0 ? m : n, 64));
     return {.points = points,
             .first_extent = rows,
+            .cut_extent = std::min(rows, kMaxGridBlocks),
             .steps = steps,
             .loop_cycles = steps * step_cycles(m, n, k),
             .loop_bytes = steps * real((m + n) * k) * bytes,
@@ -109,8 +109,7 @@ class Planner {
             .sum_bytes = real(m * n) * sizeof(float),
             .outside_bytes =
                 steps * real(k) * bytes * std::max(outside(shape_.m, m, rows), outside(shape_.n, n, columns)),
-            .other_cycles = (kCyclesForPiece * pieces / 8) +
-                            (real(m * n) * (splits > 1 ? sizeof(float) : bytes) / kStoredBytesPerCycle),
+            .other_cycles = (kCyclesForPiece * pieces / 8) + (real(m * n) * bytes / kStoredBytesPerCycle),
             // A larger result has no registers to wait in.
             .hides_others = m * n <= kMostPortableSums,
             .memory_bytes = bytes * ((real(shape_.m) + real(shape_.n)) * real(shape_.k) +
@@ -118,37 +117,23 @@ class Planner {
   }
 
   void consider(int64_t m, int64_t n, int64_t k) {
-    consider(m, n, k, 1);
-    constexpr int64_t kLeastDepth = 256;
-    const int64_t tiles = std::min<int64_t>(count(shape_.m, m), kMaxThreads) *
-                          std::min<int64_t>(count(shape_.n, n), kMaxThreads);
-    const int64_t splits = std::min(target_.multiprocessors / tiles, shape_.k / kLeastDepth);
-    if (splits > 2 && !shape_.arch.empty()) consider(m, n, k, splits);
-  }
-
-  void consider(int64_t m, int64_t n, int64_t k, int64_t splits) {
-    const Workload work = workload(m, n, k, splits);
+    const Workload work = workload(m, n, k);
     // The model need not be asked about a tiling whose products alone take too long.
     if (real(work.points) * work.loop_cycles * target_.cycle_ns / target_.multiprocessors > least_) return;
-    const bool has_room = shape_.dtype != f32 && splits == 1;
+    const bool has_room = shape_.dtype != f32;
     const Deal deal = best_deal(work,
-                                {.parts = has_room      ? kMaxClusterBlocks
-                                          : splits == 1 ? 2
-                                                        : 1,
-                                 .sharers = n % 16 == 0 && shape_.dtype != f32 ? 2 : 1},
+                                {.parts = has_room ? kMaxClusterBlocks : 2,
+                                 .sharers = n % 16 == 0 && has_room ? 2 : 1,
+                                 .splits = is_portable_ ? 1 : target_.multiprocessors},
                                 target_);
-    double ns = timing_of(work, deal, target_).ns;
-    if (splits > 1) {
-      const double bytes = real(splits) * real(shape_.m) * real(shape_.n) * sizeof(float);
-      ns += timing_of({.is_alone = false, .memory_bytes = bytes}, {}, target_, true).ns;
-    }
+    const double ns = timing_of(work, deal, target_).ns;
     if (ns >= least_) return;
     least_ = ns;
-    const bool chooses = !is_portable_ && shape_.dtype != f32;
+    const bool chooses = !is_portable_ && (has_room || deal.splits > 1);
     best_ = {m,
              n,
              k,
-             splits,
+             deal.splits,
              chooses ? deal.parts : 0,
              chooses && deal.parts == 1 ? deal.sharers : 0,
              count(work.points * deal.parts, target_.multiprocessors)};

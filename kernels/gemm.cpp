@@ -7,7 +7,6 @@ namespace {
 
 constexpr int64_t kRun = 8;  // elements in a multiple of 16 bytes
 constexpr int64_t kUsualDepth = 4096;
-constexpr int64_t kMostSplits = 256;
 
 // A row-major factor, or a copy of it with rows that TMA can load.
 Buffer factor(Kernel& k, const std::string& name, DType dtype, const Expr& rows, const Expr& columns,
@@ -20,19 +19,6 @@ Buffer factor(Kernel& k, const std::string& name, DType dtype, const Expr& rows,
   return padded;
 }
 
-void add_splits(Kernel& k, const Buffer& sums, const Buffer& c, const Expr& m, const Expr& n,
-                int64_t block_n) {
-  const int64_t columns = power_of_two_for(block_n, 128);
-  const int64_t rows = 512 / columns;
-  auto [x, y] = k.grid(ceildiv(n, columns), ceildiv(m, rows));
-  for (auto [i, j] : parallel(rows, columns)) {
-    Var total = 0.0;
-    for (int64_t split = 0; split < sums.shape()[0]; ++split)
-      total += sums(split, y * rows + i, x * columns + j);
-    c(y * rows + i, x * columns + j) = total;
-  }
-}
-
 }  // namespace
 
 GemmTiles gemm_tiles(DType dtype, int64_t m, int64_t n) {
@@ -41,13 +27,11 @@ GemmTiles gemm_tiles(DType dtype, int64_t m, int64_t n) {
 }
 
 Program gemm(const GemmConfig& config) {
-  const auto& [dtype, transpose_a, transpose_b, typical_m, typical_n, typical_k, tiles, pad, schedule,
-               splits] = config;
+  const auto& [dtype, transpose_a, transpose_b, typical_m, typical_n, typical_k, tiles, pad, schedule] =
+      config;
   const auto [block_m, block_n, block_k] = tiles;
   demand_float("gemm", dtype, true);
-  demand_positive("gemm",
-                  {{"block_m", block_m}, {"block_n", block_n}, {"block_k", block_k}, {"splits", splits}});
-  if (splits > kMostSplits) throw Error("gemm: splits must be at most " + std::to_string(kMostSplits));
+  demand_positive("gemm", {{"block_m", block_m}, {"block_n", block_n}, {"block_k", block_k}});
 
   Kernel k("gemm");
   auto [M, N, K] = k.dims(Size{"M", typical_m}, Size{"N", typical_n}, Size{"K", typical_k});
@@ -57,9 +41,7 @@ Program gemm(const GemmConfig& config) {
   auto B = transpose_b ? factor(k, "b", dtype, N, K, is_ragged(typical_k))
                        : factor(k, "b", dtype, K, N, is_ragged(typical_n));
   auto C = k.output("c", dtype, {M, N});
-  const Buffer sums = splits > 1 ? k.workspace("sums", f32, {splits, M, ceildiv(N, kRun) * kRun}) : C;
-  auto [m, n, z] = k.grid(ceildiv(M, block_m), ceildiv(N, block_n), splits, schedule.grid);
-  const Expr split = splits > 1 ? z : Expr(0);
+  auto [m, n] = k.grid(ceildiv(M, block_m), ceildiv(N, block_n), schedule.grid);
 
   auto a =
       alloc_shared(dtype, transpose_a ? TileShape{block_k, block_m} : TileShape{block_m, block_k}, "a_tile");
@@ -70,16 +52,13 @@ Program gemm(const GemmConfig& config) {
   const Range columns = block(n, block_n);
 
   clear(acc);
-  const Expr steps = ceildiv(K, block_k);
-  for (const Expr step :
-       pipelined(steps * split / splits, steps * (split + 1) / splits, {.num_stages = schedule.num_stages})) {
+  for (const Expr step : pipelined(ceildiv(K, block_k), {.num_stages = schedule.num_stages})) {
     const Range depth = block(step, block_k);
     copy(transpose_a ? A(depth, rows) : A(rows, depth), a);
     copy(transpose_b ? B(columns, depth) : B(depth, columns), b);
     gemm(a, b, acc, {.transpose_a = transpose_a, .transpose_b = transpose_b});
   }
-  copy(acc, splits > 1 ? sums(split, rows, columns) : C(rows, columns));
-  if (splits > 1) add_splits(k, sums, C, M, N, block_n);
+  copy(acc, C(rows, columns));
   return k.finish();
 }
 

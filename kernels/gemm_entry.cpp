@@ -15,7 +15,7 @@ constexpr int64_t kLongDepth = 4096;
 // All that the sizes of a call decide.
 struct Plan {
   int64_t m, n, k;
-  int64_t block_m, block_n, block_k, splits;
+  int64_t block_m, block_n, block_k, workspace_splits;
   int32_t split_k, cluster;
   int64_t pad;
 };
@@ -43,9 +43,9 @@ ProductShape rounded(ProductShape shape, const ProductPlan& plan, bool has_clust
 Program from_parameters(Parameters& parameters) {
   const Transposes transpose = {parameters.flag("transpose_a", false), parameters.flag("transpose_b", false)};
   const DType dtype = parameters.dtype("dtype", f16, "a");
-  const bool is_overruled =
-      std::ranges::any_of(std::array{"block_m", "block_n", "splits", "split_k", "cluster", "persistence"},
-                          [&](const char* name) { return parameters.given(name); });
+  const bool is_overruled = std::ranges::any_of(
+      std::array{"block_m", "block_n", "workspace_splits", "split_k", "cluster", "persistence"},
+      [&](const char* name) { return parameters.given(name); });
   const Plan plan = parameters.read([=, usual = GemmConfig{.tiles = {}}.m, rounds = parameters.is_for_cache(),
                                      arch = parameters.arch()](const CallInfo& call) {
     const ProductShape exact{dtype,
@@ -63,7 +63,7 @@ Program from_parameters(Parameters& parameters) {
                 best.block_m,
                 best.block_n,
                 best.block_k,
-                best.splits,
+                best.workspace_splits,
                 static_cast<int32_t>(best.split_k),
                 static_cast<int32_t>(best.cluster),
                 GemmConfig{.m = exact.m, .n = exact.n, .tiles = {}}.pad ? 1 : 0};
@@ -74,11 +74,11 @@ Program from_parameters(Parameters& parameters) {
   GemmConfig config{dtype,  transpose.a, transpose.b, plan.m,
                     plan.n, plan.k,      tiles,       parameters.flag("pad", plan.pad != 0)};
   const bool has_planned_tiles = tiles.m == plan.block_m && tiles.n == plan.block_n;
-  config.splits = parameters.integer("splits", has_planned_tiles ? plan.splits : 1);
   config.schedule = read_schedule(parameters);
-  if (GridOptions& grid = config.schedule.grid; has_planned_tiles && config.splits == plan.splits &&
+  if (GridOptions& grid = config.schedule.grid; has_planned_tiles && grid.workspace_splits == 0 &&
                                                 grid.split_k == 0 && grid.cluster == 0 && !grid.persistence)
-    std::tie(grid.split_k, grid.cluster) = std::pair(plan.split_k, plan.cluster);
+    std::tie(grid.workspace_splits, grid.split_k, grid.cluster) =
+        std::tuple(static_cast<int>(plan.workspace_splits), plan.split_k, plan.cluster);
   parameters.candidates("block_m", {64, 128, 256});
   parameters.candidates("block_n", {64, 128, 256});
   parameters.candidates("block_k", {64, 128});

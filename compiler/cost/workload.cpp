@@ -147,11 +147,13 @@ KernelWorkload workload_of(tile::KernelOp kernel, DenseMap<Value, int64_t> given
   for (const Value axis : kernel.getGrid()) {
     const Range range = sizes.of(axis);
     total.is_guess |= range.low != range.high;
+    total.is_empty |= range.high <= 0;
     extents.push_back(range.low == range.high ? std::clamp<int64_t>(range.low, 1, kMaxGridBlocks)
                                               : target_of(kernel).multiprocessors);
     total.points = std::min(total.points * extents.back(), kMaxGridBlocks);
   }
   total.first_extent = extents.front();
+  total.cut_extent = *llvm::max_element(extents);
   total.is_alone = (fills_register_file(kernel) && blocks_per_sm(kernel) == 1) ||
                    total.points <= target_of(kernel).multiprocessors;
 

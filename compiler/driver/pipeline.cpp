@@ -22,7 +22,9 @@ struct Compilation {
 KernelOp as_written(KernelOp kernel, tile::ProgramOp written) {
   const auto kernels = kernel.getParentOp().getOps<KernelOp>();
   return *std::next(written.getOps<KernelOp>().begin(),
-                    std::distance(kernels.begin(), llvm::find(kernels, kernel)));
+                    std::count_if(kernels.begin(), std::next(llvm::find(kernels, kernel)),
+                                  std::not_fn(&KernelOp::getDerived)) -
+                        1);
 }
 
 const Step* first_that_needs(Phase phase) {

@@ -38,6 +38,8 @@ ArrayRef<Step> steps() {
        wrap_in_points},
       {"tl-bound-loops", "Make bounds of the linear conditions that skip whole iterations", Points, Points,
        bound_loops},
+      {"tl-relax-maxima", "Move a running maximum only when it is far off, if no result depends on it",
+       Points, Points, relax_maxima},
       {"tl-expose-products", "Bring the products of inner loops and skipped iterations into pipelined loops",
        Points, Points, expose_products},
       {"tl-fit-target", "Lower stages and blocks to what a target without a producer has room for", Points,

@@ -1,5 +1,6 @@
 // Gives the updates of a fragment one form, however they were spelled. A loop that only scales or shifts the
-// rows of a fragment joins the next loop, an element is stored once, and a branch that fills it is a choice.
+// rows of a fragment joins the next loop, an element is stored once, a branch that fills it is a choice, and
+// a row of an accumulator is divided by way of one reciprocal.
 //
 //   tl.parallel { s(i, j) *= scale }                    tl.parallel {
 //   tl.parallel { scf.if hidden { s(i, j) = -inf } }  ->  s(i, j) = hidden ? -inf : s(i, j) * scale
@@ -61,6 +62,15 @@ void store_once(ParallelOp loop) {
   }
 }
 
+void share_reciprocals(ParallelOp loop) {
+  for (arith::DivFOp quotient : loop.getOps<arith::DivFOp>()) {
+    auto load = quotient.getLhs().getDefiningOp<tile::LoadOp>();
+    if (load && quotient.getType().isF32() && loop.getExtents().size() > 1 &&
+        is_accumulator(load.getBuffer()) && is_row_value(quotient.getRhs(), loop))
+      quotient.setFastmath(arith::FastMathFlags::arcp);
+  }
+}
+
 // The fragment whose rows the loop scales or shifts, if that is all that it does.
 Value updated_by(ParallelOp loop) {
   auto statements = statements_of(*loop.getBody());
@@ -92,6 +102,7 @@ ParallelOp successor_of(ParallelOp update, Value fragment) {
 LogicalResult simplify_updates(tile::KernelOp kernel) {
   for (ParallelOp loop : all_in<ParallelOp>(kernel)) {
     store_once(loop);
+    share_reciprocals(loop);
     const Value fragment = updated_by(loop);
     ParallelOp next = fragment ? successor_of(loop, fragment) : nullptr;
     if (!next) continue;

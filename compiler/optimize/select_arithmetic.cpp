@@ -109,8 +109,8 @@ bool is_one_plus_exponential(Value value) {
 
 // An IEEE division branches for each element. This one does not, and all of its work on the divisor is
 // shared by the elements that have the same one. One correction makes it round correctly, except within
-// about 2^-20 of a tie.
-Value divide(Code& code, Value dividend, Value divisor) {
+// about 2^-20 of a tie. `by_reciprocal` shares the correction too, and rounds twice.
+Value divide(Code& code, Value dividend, Value divisor, bool by_reciprocal) {
   auto constant = [&](float value) -> Value {
     return code.make<arith::ConstantOp>(code.getF32FloatAttr(value));
   };
@@ -132,12 +132,14 @@ Value divide(Code& code, Value dividend, Value divisor) {
       mlir::matchPattern(divisor, mlir::m_Constant())
           ? code.fold<arith::DivFOp>(one, divisor)
           : code.make<thread::ApproximateOp>(thread::Approximation::Reciprocal, divisor).getResult();
-  const Value estimate = code.make<arith::MulFOp>(dividend, reciprocal);
-  const Value remainder = code.make<math::FmaOp>(code.fold<arith::NegFOp>(divisor), estimate, dividend);
+  const Value top = by_reciprocal ? one : dividend;
+  const Value estimate = by_reciprocal ? reciprocal : code.make<arith::MulFOp>(top, reciprocal);
+  const Value remainder = code.make<math::FmaOp>(code.fold<arith::NegFOp>(divisor), estimate, top);
   const Value corrected = code.make<math::FmaOp>(remainder, reciprocal, estimate);
   // The estimate is already right where the correction would turn an infinity into NaN, or -0 into 0.
-  return code.make<arith::SelectOp>(compare(arith::CmpFPredicate::ONE, corrected, estimate), corrected,
-                                    estimate);
+  const Value quotient = code.make<arith::SelectOp>(compare(arith::CmpFPredicate::ONE, corrected, estimate),
+                                                    corrected, estimate);
+  return by_reciprocal ? code.make<arith::MulFOp>(dividend, quotient) : quotient;
 }
 
 // The unit flushes a reciprocal under 2^-126, and a large dividend would bring that error to light.
@@ -183,8 +185,10 @@ Value approximate_exp(Code& code, math::ExpOp power) {
 }
 
 Value divide_without_branches(Code& code, arith::DivFOp quotient) {
-  auto* form = is_one_plus_exponential(quotient.getRhs()) ? divide_by_at_least_one : divide;
-  return form(code, quotient.getLhs(), quotient.getRhs());
+  if (is_one_plus_exponential(quotient.getRhs()))
+    return divide_by_at_least_one(code, quotient.getLhs(), quotient.getRhs());
+  return divide(code, quotient.getLhs(), quotient.getRhs(),
+                quotient.getFastmath() == arith::FastMathFlags::arcp);
 }
 
 template <typename Conversion>

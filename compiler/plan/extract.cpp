@@ -34,8 +34,15 @@ Use use_of(tile::TensorOp tensor) {
     case tile::TensorUse::Input: return Use::Input;
     case tile::TensorUse::Output: return Use::Output;
     case tile::TensorUse::InOut: return Use::InOut;
-    default: return Use::Workspace;
+    default: return tensor.getScratch() ? Use::Scratch : Use::Workspace;
   }
+}
+
+SmallVector<tile::TensorOp> in_order(tile::ProgramOp program) {
+  SmallVector<tile::TensorOp> tensors(program.getOps<tile::TensorOp>());
+  llvm::stable_sort(tensors,
+                    [](tile::TensorOp a, tile::TensorOp b) { return !a.getScratch() && b.getScratch(); });
+  return tensors;
 }
 
 class Extractor {
@@ -44,10 +51,11 @@ class Extractor {
     plan_.signature.name = program.getName();
     plan_.target = program.getTarget().value_or("");
     plan_.wide = program.getWide();
+    for (const tile::TensorOp tensor : in_order(program)) read(tensor);
     for (Operation& op : *program.getBody()) {
       llvm::TypeSwitch<Operation*>(&op)
-          .Case<tile::SizeOp, tile::ScalarOp, tile::TensorOp, tile::RequireOp, tile::KernelOp,
-                thread::KernelOp>([&](auto typed) { read(typed); });
+          .Case<tile::SizeOp, tile::ScalarOp, tile::RequireOp, tile::KernelOp, thread::KernelOp>(
+              [&](auto typed) { read(typed); });
     }
   }
 
@@ -171,10 +179,10 @@ std::string source_line(Location location) {
 
 FormulaBuilder::FormulaBuilder(tile::ProgramOp program, std::vector<Formula>& formulas)
     : formulas_(formulas) {
-  int tensors = 0;
+  for (auto [number, tensor] : llvm::enumerate(in_order(program)))
+    numbers_[tensor] = static_cast<int>(number);
   int scalars = 0;
   for (Operation& op : *program.getBody()) {
-    if (isa<tile::TensorOp>(op)) numbers_[op.getResult(0)] = tensors++;
     if (isa<tile::ScalarOp>(op)) numbers_[op.getResult(0)] = scalars++;
     if (isa<tile::SizeOp>(op)) numbers_[op.getResult(0)] = sizes_++;
   }

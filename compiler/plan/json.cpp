@@ -30,7 +30,8 @@ void expect_index(int64_t index, size_t count, std::string_view what) {
 std::span<const std::string_view> names(Opcode) { return opcode_names(); }
 
 std::span<const std::string_view> names(Use) {
-  static constexpr auto kNames = std::to_array<std::string_view>({"input", "output", "inout", "workspace"});
+  static constexpr auto kNames =
+      std::to_array<std::string_view>({"input", "output", "inout", "workspace", "scratch"});
   return kNames;
 }
 
@@ -155,7 +156,7 @@ Value read(std::string_view text) {
 }  // namespace
 
 std::string to_json(const Plan& plan) {
-  int version = 1;
+  int version = std::ranges::count(plan.signature.tensors, Use::Scratch, &Tensor::use) > 0 ? 2 : 1;
   for (const Kernel& kernel : plan.kernels)
     for (const Argument& argument : kernel.arguments)
       if (argument.kind > Argument::Kind::Status) version = 2;

@@ -53,10 +53,18 @@ bool Assumption::holds_for(Facts other) const {
 }
 
 bool same_arguments(const Signature& first, const Signature& second) {
+  const auto is_scratch = [&](const Tensor& tensor) {
+    return tensor.use == Use::Scratch && std::ranges::all_of(tensor.extents, [&](FormulaId extent) {
+             return second.formulas[extent].opcode == Opcode::Constant;
+           });
+  };
+  const auto scratch = std::ranges::find_if(second.tensors, is_scratch);
   return first.sizes == second.sizes && first.scalars == second.scalars &&
-         std::ranges::equal(first.tensors, second.tensors, [](const Tensor& a, const Tensor& b) {
-           return a.name == b.name && a.type == b.type && a.extents.size() == b.extents.size();
-         });
+         std::all_of(scratch, second.tensors.end(), is_scratch) &&
+         std::ranges::equal(
+             first.tensors, std::span(second.tensors.begin(), scratch), [](const Tensor& a, const Tensor& b) {
+               return a.name == b.name && a.type == b.type && a.extents.size() == b.extents.size();
+             });
 }
 
 }  // namespace tlc::plan

@@ -9,11 +9,12 @@
 
 namespace tlc::plan {
 
-// Version 2 adds kinds of arguments. A plan that has none of them is written as version 1.
+// Version 2 adds scratch, and kinds of arguments. A plan that has none of them is written as version 1.
 inline constexpr int kPlanVersion = 2;
 inline constexpr int kMaxCounters = 8;  // of one kernel
 
-enum class Use : uint8_t { Input, Output, InOut, Workspace };
+// Scratch is the compiler's own workspace. It has constant extents, and follows the program's tensors.
+enum class Use : uint8_t { Input, Output, InOut, Workspace, Scratch };
 
 struct Tensor {
   std::string name;
@@ -142,7 +143,7 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
-// Whether a launch that is bound to one can be passed on to the other by position.
+// Whether a launch that is bound to the first can be passed on to the second by position.
 bool same_arguments(const Signature& first, const Signature& second);
 
 // One line of ASCII. Bundles store these, so every later release must read them.

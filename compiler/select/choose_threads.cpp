@@ -40,6 +40,19 @@ int64_t live_registers(tile::KernelOp kernel) {
   return peak_pressure(kernel, [](Value fragment) { return register_count(fragment, 1); }).weight;
 }
 
+// ptxas keeps the addresses that unrolled loops compute in shared tiles, in case a later loop has the same.
+int64_t address_registers(tile::KernelOp kernel) {
+  int64_t count = 0;
+  for (tile::ParallelOp loop : all_in<tile::ParallelOp>(kernel)) {
+    const auto is_computed = [&](const Access& access) {
+      return is_shared(access.root) && !regular_map(access, loop);
+    };
+    if (llvm::any_of(accesses(loop), is_computed))
+      count += mlir::ShapedType::getNumElements(loop.getExtents());
+  }
+  return count;
+}
+
 // Small blocks hide latency by sharing a multiprocessor, so grow only for large tiles.
 int threads_for_elementwise(int64_t largest_tile, int64_t live_registers) {
   constexpr int64_t kElementsEach = 32;
@@ -133,8 +146,9 @@ int default_threads(tile::KernelOp kernel) {
   if (suits_one_warp(kernel, largest_tile)) return kWarpSize;
   if (rows > 0) return threads_for_products(kernel, rows, columns);
   if (is_paced_by_shared_tiles(kernel)) return kWarpgroupSize;
-  return threads_for_elementwise(largest_tile / blocks_per_point(kernel),
-                                 live_registers(kernel) / blocks_per_point(kernel));
+  return threads_for_elementwise(
+      largest_tile / blocks_per_point(kernel),
+      std::max(live_registers(kernel), address_registers(kernel)) / blocks_per_point(kernel));
 }
 
 }  // namespace

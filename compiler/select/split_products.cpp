@@ -1,13 +1,13 @@
 // Split-K. When a grid has too few points to fill the GPU, the blocks of a cluster share each point's loop
 // of products. They then add their accumulators, which they read from each other's shared memory in a fixed
-// order. Each block finishes some of the rows, or else the first runs the rest of the point alone.
+// order. Each block finishes some of the rows, or else the first runs the rest of the point alone. The
+// cost model weighs that against a split over launches.
 //
 //                                         if rank != 0 { clear %c }
 //   scf.for 0..n { tl.gemm ..., %c }      scf.for (this rank's part of 0..n) { tl.gemm ..., %c }
 //   epilogue                         ->   tl.copy %c, %parts
 //                                         tl.cluster_barrier
 //                                         for this rank's rows: %c = the sum of all %parts;  epilogue
-#include "compiler/analysis/liveness.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/budget/budget.h"
 #include "compiler/cost/workload.h"
@@ -15,75 +15,28 @@
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
 #include "compiler/select/epilogue.h"
-#include "compiler/tile/placement.h"
+#include "compiler/select/split_over_launches.h"
+#include "compiler/tile/remarks.h"
 
 namespace tlc {
 namespace {
 
-struct Candidate {
-  scf::ForOp loop;
-  llvm::SetVector<Value> accumulators;
-  std::string obstacle;
-};
-
-bool has_outside_effects(Operation* op) {
-  return contains<tile::PrintOp, tile::CheckOp>(op) || llvm::any_of(accesses(op), [](const Access& access) {
-           return access.writes && is_global(access.root);
-         });
-}
-
-Candidate find_candidate(tile::KernelOp kernel) {
-  if (is_persistent(kernel) || cluster_size(kernel) > 1)
-    return {.obstacle = "the kernel asks for persistence or a cluster"};
-  Candidate found;
-  for (const scf::ForOp loop : points_of(kernel).getOps<scf::ForOp>())
-    if (pipeline_of(loop) && contains<tile::GemmOp>(loop)) found.loop = loop;
-  if (!found.loop) return {.obstacle = "the kernel has no outermost pipelined loop of products"};
-  // Every block repeats what precedes the loop.
-  for (Operation* op = found.loop; op != nullptr; op = op->getPrevNode())
-    if (has_outside_effects(op)) return {.obstacle = "something is stored or printed before the loop ends"};
-  for (const Access& access : accesses(found.loop)) {
-    if (!writes(found.loop, access.root)) continue;
-    const Liveness liveness(access.root);
-    if (liveness.fate(found.loop) != Fate::Read && !liveness.is_live_after(found.loop)) continue;
-    auto gemm = dyn_cast<tile::GemmOp>(access.op);
-    if (!gemm || gemm.getC() != access.root || gemm.getClear())
-      return {.obstacle = fmt::format("'{}' passes between iterations and is no plain accumulator",
-                                      tile::name_of(access.root))};
-    found.accumulators.insert(access.root);
-  }
-  return found;
-}
-
-int parts_by_choice(tile::KernelOp kernel, const Candidate& candidate) {
-  if (!is_one_wave(kernel)) return 1;
+Deal deal_by_choice(tile::KernelOp kernel, const SumLoop& sum, bool may_use_clusters) {
+  const bool may_add_launches = !kernel.getWorkspaceSplits() && !launch_split_obstacle(kernel, sum);
+  may_use_clusters &= is_one_wave(kernel);
+  if (!may_use_clusters && !may_add_launches) return {};
   KernelWorkload work = workload_of(kernel);
-  if (work.is_guess) return 1;
+  if (work.is_guess) return {};
   // A block that finishes alone reads each part whole.
-  const bool is_shared_out = has_elementwise_epilogue(candidate.loop, candidate.accumulators.getArrayRef());
-  for (const Value accumulator : candidate.accumulators)
+  const bool is_shared_out = has_elementwise_epilogue(sum.loop, sum.accumulators.getArrayRef());
+  for (const Value accumulator : sum.accumulators)
     work.sum_bytes += static_cast<double>(tile::buffer_type(accumulator).elements() *
                                           element_bytes(accumulator) * (is_shared_out ? 1 : 2));
-  return best_deal(work, {.parts = is_shared_out ? kMaxClusterBlocks : 2}, target_of(kernel)).parts;
-}
-
-void narrow_to_part(scf::ForOp loop, Value rank, int parts) {
-  OpBuilder builder(loop);
-  const Location location = loop.getLoc();
-  const Value span =
-      builder.createOrFold<arith::SubIOp>(location, loop.getUpperBound(), loop.getLowerBound());
-  const Value stride = builder.createOrFold<arith::MulIOp>(location, loop.getStep(),
-                                                           tile::index_constant(builder, location, parts));
-  const Value steps = builder.createOrFold<arith::CeilDivSIOp>(
-      location,
-      builder.createOrFold<arith::MaxSIOp>(location, span, tile::index_constant(builder, location, 0)),
-      stride);
-  const Value length = builder.createOrFold<arith::MulIOp>(location, steps, loop.getStep());
-  const Value start = builder.createOrFold<arith::AddIOp>(
-      location, builder.createOrFold<arith::MulIOp>(location, rank, length), loop.getLowerBound());
-  loop.setLowerBound(start);
-  loop.setUpperBound(builder.createOrFold<arith::MinSIOp>(
-      location, builder.createOrFold<arith::AddIOp>(location, start, length), loop.getUpperBound()));
+  const int parts = is_shared_out ? kMaxClusterBlocks : 2;
+  const Target& target = target_of(kernel);
+  return best_deal(
+      work, {.parts = may_use_clusters ? parts : 1, .splits = may_add_launches ? target.multiprocessors : 1},
+      target);
 }
 
 // Rows lie in one piece, and a few words apart so that an accumulator reaches them without bank conflicts.
@@ -117,7 +70,7 @@ void add_parts(OpBuilder& builder, Location location, Value accumulator, Value e
 }
 
 void split(tile::KernelOp kernel, int parts) {
-  const Candidate candidate = find_candidate(kernel);
+  const SumLoop candidate = SumLoop::of(kernel);
   kernel.setSplitK(parts);
   kernel.setCluster(parts);
   kernel.setPersistence(tile::Persistence::Off);
@@ -128,9 +81,8 @@ void split(tile::KernelOp kernel, int parts) {
   const Value rank = tile::ClusterRankOp::create(builder, location, builder.getI64Type());
   const Value zero = tile::index_constant(builder, location, 0);
   const Value helps = arith::CmpIOp::create(builder, location, arith::CmpIPredicate::ne, rank, zero);
-  OpBuilder clearing = scf::IfOp::create(builder, location, helps, false).getThenBodyBuilder();
   const bool is_elementwise = has_elementwise_epilogue(loop, candidate.accumulators.getArrayRef());
-  narrow_to_part(loop, rank, parts);
+  candidate.narrow(rank, tile::index_constant(builder, location, parts));
 
   builder.setInsertionPointAfter(loop);
   auto barrier = tile::ClusterBarrierOp::create(builder, location);
@@ -141,9 +93,6 @@ void split(tile::KernelOp kernel, int parts) {
     const int64_t rows = is_elementwise ? parts * layout_of_share(accumulator, parts).extent(0)
                                         : shape_of(accumulator).front();
     const Value exchange = allocate_exchange(loop, accumulator, rows);
-    const Value nothing = arith::ConstantOp::create(
-        clearing, location, clearing.getZeroAttr(tile::scalar_type(element_of(accumulator))));
-    tile::FillOp::create(clearing, location, nothing, accumulator);
     tile::build_copy_loop(sending, location, accumulator, exchange);
     add_parts(builder, location, accumulator, exchange, parts, !is_elementwise);
   }
@@ -161,15 +110,27 @@ void split(tile::KernelOp kernel, int parts) {
 }  // namespace
 
 LogicalResult split_products(tile::KernelOp kernel, const Budget& budget) {
-  const bool asked = split_parts(kernel) > 1;
-  if (kernel.getSplitK() && !asked) return success();
-  const Candidate candidate = find_candidate(kernel);
-  if (!candidate.loop && asked)
-    remark(kernel.getLoc(), "split_k") << "the product is not split: " << candidate.obstacle;
-  const int parts = !candidate.loop ? 1 : asked ? split_parts(kernel) : parts_by_choice(kernel, candidate);
+  const SumLoop sum = SumLoop::of(kernel);
+  const bool may_use_clusters = !is_persistent(kernel) && cluster_size(kernel) == 1;
+  Deal deal{.parts = split_parts(kernel),
+            .splits = static_cast<int>(kernel.getWorkspaceSplits().value_or(1))};
+  if (sum.loop && !kernel.getSplitK() && deal.splits == 1 && !budget.closed())
+    deal = deal_by_choice(kernel, sum, may_use_clusters);
   kernel.setSplitK(1);
-  if (parts == 1) return success();
-  budget.grant({{.change = [&](const mlir::IRMapping& to) { split(mapped(to, kernel), parts); },
+  if (deal.splits > 1) {
+    const std::optional<std::string> obstacle = launch_split_obstacle(kernel, sum);
+    if (!obstacle && !budget.closed()) split_over_launches(kernel, deal.splits);
+    if (obstacle) remark(kernel.getLoc(), "workspace_splits") << "the product is not split: " << *obstacle;
+    return success();
+  }
+  if (deal.parts == 1) return success();
+  if (!sum.loop || !may_use_clusters) {
+    remark(kernel.getLoc(), "split_k")
+        << "the product is not split: "
+        << (may_use_clusters ? sum.obstacle : "the kernel asks for persistence or a cluster");
+    return success();
+  }
+  budget.grant({{.change = [&](const mlir::IRMapping& to) { split(mapped(to, kernel), deal.parts); },
                  .location = kernel.getLoc(),
                  .technique = "split_k",
                  .refusal = "the product is not split"}});

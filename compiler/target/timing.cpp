@@ -23,6 +23,38 @@ constexpr double kCostOfOutside = 0.83;
 constexpr double kLeastSteps = 2;
 // A smaller gain is within the model's error.
 constexpr double kLeastGain = 1.02;
+constexpr double kLeastStepsOfSplit = 4;
+
+double real(int64_t count) { return static_cast<double>(count); }
+int64_t rounded_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
+
+// Of the whole waves, of the parts of the rest, and of their sum.
+Timing timing_of_splits(const Workload& work, Deal deal, const Target& target, bool follows) {
+  const Tail tail = tail_of(work, deal.sharers, target);
+  const auto share = [&](int64_t points) {
+    Workload some = work;
+    some.points = points;
+    some.memory_bytes *= real(points) / real(work.points);
+    return some;
+  };
+  Workload parts = share(tail.points);
+  parts.points *= deal.splits;
+  parts.is_alone = true;
+  const double part = std::ceil(work.steps / deal.splits) / work.steps;
+  for (double* amount :
+       {&parts.steps, &parts.loop_cycles, &parts.loop_bytes, &parts.shared_bytes, &parts.outside_bytes})
+    *amount *= part;
+  parts.other_cycles += work.sum_bytes / 2 / kStoredBytesPerCycle;
+
+  const bool has_head = tail.points < work.points;
+  const Deal plain{.sharers = deal.sharers};
+  Timing timing = timing_of(parts, plain, target, follows || has_head);
+  timing.ns +=
+      timing_of({.is_alone = false, .memory_bytes = real(parts.points) * work.sum_bytes}, {}, target, true)
+          .ns;
+  if (has_head) timing.ns += timing_of(share(work.points - tail.points), plain, target, follows).ns;
+  return timing;
+}
 
 }  // namespace
 
@@ -32,9 +64,9 @@ double together(double a, double b, double c) {
 }
 
 Timing timing_of(const Workload& work, Deal deal, const Target& target, bool follows) {
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double padding = real((work.first_extent + deal.sharers - 1) / deal.sharers * deal.sharers) /
-                         real(std::max<int64_t>(work.first_extent, 1));
+  if (deal.splits > 1) return timing_of_splits(work, deal, target, follows);
+  const double padding =
+      real(rounded_up(work.first_extent, deal.sharers)) / real(std::max<int64_t>(work.first_extent, 1));
   const double blocks = std::max(real(work.points) * padding * deal.parts, 1.0);
   const double filled = blocks / target.multiprocessors_for(deal.parts * deal.sharers);
   const double waves =
@@ -65,6 +97,15 @@ Timing timing_of(const Workload& work, Deal deal, const Target& target, bool fol
   return {fixed + together(inside, memory), std::ranges::max(limits).second};
 }
 
+Tail tail_of(const Workload& work, int sharers, const Target& target) {
+  const int64_t wave = target.multiprocessors_for(sharers);
+  const int64_t across = work.points / work.cut_extent;
+  const int64_t in_waves = rounded_up(work.cut_extent, sharers) * across / wave * wave / across;
+  const int64_t rest = work.cut_extent - std::min(in_waves / sharers * sharers, work.cut_extent);
+  const int64_t splits = rest > 0 ? wave / (rounded_up(rest, sharers) * across) : 0;
+  return splits > 1 ? Tail{rest * across, static_cast<int>(splits)} : Tail{};
+}
+
 Deal best_deal(const Workload& work, Deal most, const Target& target) {
   Deal best;
   if (!target.has(kClusters)) return best;
@@ -78,6 +119,14 @@ Deal best_deal(const Workload& work, Deal most, const Target& target) {
                       work.points * parts <= 2 * int64_t{target.multiprocessors};
        ++parts)
     consider({.parts = parts});
+  // Only points of one length leave a last wave.
+  if (most.splits == 1 || !work.is_alone || work.longest >= kLeastGain) return best;
+  for (int sharers = 1; sharers <= std::min<int64_t>(most.sharers, work.first_extent); ++sharers) {
+    const int splits =
+        std::min({most.splits, tail_of(work, sharers, target).splits,
+                  static_cast<int>(std::min<double>(work.steps / kLeastStepsOfSplit, most.splits))});
+    if (splits > 1) consider({.sharers = sharers, .splits = splits});
+  }
   return best;
 }
 

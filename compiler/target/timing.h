@@ -15,10 +15,14 @@ using Cycles = std::array<double, 5>;
 // Of the tensor cores' rate, what mma.sync reaches where there is wgmma.
 inline constexpr double kMmaSyncShare = 0.62;
 
+// By one multiprocessor, from its accumulators.
+inline constexpr double kStoredBytesPerCycle = 61;
+
 // The mean grid point of a launch, and the whole.
 struct Workload {
   int64_t points = 1;
   int64_t first_extent = 1;  // of the grid
+  int64_t cut_extent = 1;    // of the axis along which its last wave can be cut off
   double longest = 1;        // as a multiple of the mean point
   bool is_alone = true;      // whether a block has its multiprocessor to itself
 
@@ -37,10 +41,11 @@ struct Workload {
   Unit busiest = Unit::Tensor;
 };
 
-// How the blocks of a cluster work together.
+// How blocks work together.
 struct Deal {
-  int parts = 1;    // that share one point's loop
-  int sharers = 1;  // that take neighbouring points, and share loads
+  int parts = 1;    // of a cluster, that share one point's loop
+  int sharers = 1;  // of a cluster, that take neighbouring points and share loads
+  int splits = 1;   // that share the loop of a point of the last wave, and meet in another launch
 };
 
 struct Timing {
@@ -55,6 +60,12 @@ double together(double a, double b, double c = 0);
 
 // From an idle GPU with nothing in L2, to the end of the first launch or of one that `follows` another.
 Timing timing_of(const Workload& work, Deal deal, const Target& target, bool follows = false);
+// The points of a last wave that is far from full, or 0, and the most blocks that could share each.
+struct Tail {
+  int64_t points = 0;
+  int splits = 1;
+};
+Tail tail_of(const Workload& work, int sharers, const Target& target);
 // The fastest of those that are no greater than `most`.
 Deal best_deal(const Workload& work, Deal most, const Target& target);
 

@@ -49,11 +49,12 @@ def TensorOp : TileOp<"tensor", [OnHost, NamedResult]> {
       whose dynamic extents are multiples of 16.
 
     The compiler answers with `wanted_alignment`, the most that it asked for (absent: none). The code suits
-    every tensor with the same `contiguous_dim` and the same `min(alignment, wanted_alignment)`.
+    every tensor with the same `contiguous_dim` and the same `min(alignment, wanted_alignment)`. It marks
+    as `scratch` a workspace that it adds, which is no argument of the program.
   }];
   let arguments = (ins StrAttr:$name, TensorUse:$use, Variadic<I64>:$extents,
                        OptionalAttr<I64Attr>:$contiguous_dim, OptionalAttr<I64Attr>:$alignment,
-                       OptionalAttr<I64Attr>:$wanted_alignment);
+                       OptionalAttr<I64Attr>:$wanted_alignment, UnitAttr:$scratch);
   let results = (outs Buffer:$result);
   let assemblyFormat = "$use $name `[` $extents `]` attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;
@@ -75,14 +76,14 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
     take the place of the first.
 
     The compiler fills in `phase`; `points_per_block` if each warp of a block has a point to itself;
-    `persistent_by_choice` if it may give the persistence up again; and
-    `takes_tickets` if each block takes a ticket for its point.
+    `persistent_by_choice` if it may give the persistence up again; `derived` if it has made the kernel out of
+    the last one that is not; and `takes_tickets` if each block takes a ticket for its point.
   }];
   let arguments = (ins Variadic<I64>:$grid, Optional<I64>:$group,
                        OptionalAttr<I64Attr>:$threads, OptionalAttr<I64Attr>:$blocks_per_sm,
                        OptionalAttr<I64Attr>:$cluster, OptionalAttr<I64Attr>:$split_k,
                        OptionalAttr<I64Attr>:$blocks_per_point, OptionalAttr<I64Attr>:$points_per_block,
-                       OptionalAttr<Persistence>:$persistence,
+                       OptionalAttr<I64Attr>:$workspace_splits, OptionalAttr<Persistence>:$persistence,
                        OptionalAttr<BoolAttr>:$warp_specialize, OptionalAttr<BoolAttr>:$overlap,
                        OptionalAttr<BoolAttr>:$ping_pong, OptionalAttr<BoolAttr>:$tma,
                        OptionalAttr<BoolAttr>:$wgmma, OptionalAttr<BoolAttr>:$register_operands,
@@ -90,7 +91,7 @@ def KernelOp : TileOp<"kernel", [OnHost, NoTerminator, SingleBlock, AttrSizedOpe
                        OptionalAttr<BoolAttr>:$defer_sums, OptionalAttr<BoolAttr>:$defer_stores,
                        OptionalAttr<BoolAttr>:$fused_math, OptionalAttr<BoolAttr>:$narrow_indices,
                        OptionalAttr<PhaseAttr>:$phase, UnitAttr:$persistent_by_choice, UnitAttr:$takes_tickets,
-                       OptionalAttr<I64Attr>:$uneven_axis, UnitAttr:$descends);
+                       OptionalAttr<I64Attr>:$uneven_axis, UnitAttr:$descends, UnitAttr:$derived);
   let builders = [OpBuilder<(ins "mlir::ValueRange":$grid, "mlir::Value":$group,
                                  "llvm::ArrayRef<mlir::NamedAttribute>":$options)>];
   let regions = (region SizedRegion<1>:$region);

@@ -463,6 +463,7 @@ LogicalResult PrintOp::verify() {
 }
 
 LogicalResult KernelOp::verifyRegions() {
+  constexpr int64_t kMostSplits = 256;
   if (getGrid().empty() || getGrid().size() > kMaxRank)
     return reject(*this, "a grid has 1 to {} axes, not {}", kMaxRank, getGrid().size());
   for (const Value extent : getGrid()) {
@@ -487,6 +488,11 @@ LogicalResult KernelOp::verifyRegions() {
   }
   if (auto parts = getSplitKAttr(); parts && (parts.getInt() < 1 || parts.getInt() > kMaxClusterBlocks))
     return reject(*this, "split_k is {}; it must be from 1 to {}", parts.getInt(), kMaxClusterBlocks);
+  if (auto splits = getWorkspaceSplitsAttr();
+      splits && (splits.getInt() < 1 || splits.getInt() > kMostSplits))
+    return reject(*this, "workspace_splits is {}; it must be from 1 to {}", splits.getInt(), kMostSplits);
+  if (getWorkspaceSplits() > 1U && getSplitK() > 1U)
+    return reject(*this, "split_k and workspace_splits are two ways to split one loop; leave one out");
   for (const auto& [name, count] : {std::pair("blocks_per_point", getBlocksPerPointAttr()),
                                     std::pair("points_per_block", getPointsPerBlockAttr())}) {
     if (count && (count.getInt() < 1 || count.getInt() > kMaxClusterBlocks))

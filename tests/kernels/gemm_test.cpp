@@ -88,9 +88,13 @@ TEST_P(Gemm, SplitsIntoUnevenAndEmptyParts) {
 }
 
 TEST_P(Gemm, SplitsOverTwoLaunches) {
-  for (const int64_t splits : {3, 16})
-    expect_right({.tiles = {64, 64, 64}, .splits = splits}, {{72, 131, 1032}, {64, 64, 40}, {8, 8, 0}});
-  EXPECT_TRUE(contains(error_of([] { kernels::gemm({.splits = 257}); }), "splits must be at most 256"));
+  for (const int splits : {3, 16}) {
+    expect_right({.tiles = {64, 64, 64}, .schedule = {.grid = {.workspace_splits = splits}}},
+                 {{72, 131, 1032}, {64, 64, 40}, {8, 8, 0}});
+  }
+  EXPECT_TRUE(
+      contains(error_of([] { compile(kernels::gemm({.schedule = {.grid = {.workspace_splits = 257}}})); }),
+               "workspace_splits is 257; it must be from 1 to 256"));
 }
 
 // wgmma's rows come in 64s, so these compute the transpose.
@@ -121,8 +125,8 @@ TEST_P(Gemm, PlannedTiles) {
                   .k = k,
                   .tiles = {plan.block_m, plan.block_n, plan.block_k},
                   .schedule = {.grid = {.cluster = static_cast<int>(plan.cluster),
-                                        .split_k = static_cast<int>(plan.split_k)}},
-                  .splits = plan.splits},
+                                        .split_k = static_cast<int>(plan.split_k),
+                                        .workspace_splits = static_cast<int>(plan.workspace_splits)}}},
                  {{plan.block_m + 3, plan.block_n + 8, 392}});
   }
 }
@@ -180,7 +184,8 @@ TEST(ProductPlans, FillMostOfTheGpu) {
   for (const auto [m, n, k] :
        {std::array<int64_t, 3>{200, 3584, 18944}, {1500, 3072, 8192}, {256, 256, 262144}}) {
     const ProductPlan plan = plan_product({bf16, m, n, k, false, true, "sm_90a"});
-    const int64_t blocks = ceildiv(m, plan.block_m) * ceildiv(n, plan.block_n) * plan.splits * plan.split_k;
+    const int64_t blocks =
+        ceildiv(m, plan.block_m) * ceildiv(n, plan.block_n) * plan.workspace_splits * plan.split_k;
     EXPECT_GT(4 * blocks, 3 * plan.waves * multiprocessors("sm_90a")) << m << " x " << n << " x " << k;
   }
 }
@@ -191,7 +196,8 @@ TEST(ProductPlans, ExistForEveryShape) {
       for (const int64_t n : {int64_t{0}, int64_t{3}, int64_t{1} << 40})
         for (const bool transposed : {false, true}) {
           const ProductPlan plan = plan_product({f16, m, n, n, transposed, transposed, arch});
-          EXPECT_GT(std::min({plan.block_m, plan.block_n, plan.block_k, plan.splits, plan.waves}), 0)
+          EXPECT_GT(std::min({plan.block_m, plan.block_n, plan.block_k, plan.workspace_splits, plan.waves}),
+                    0)
               << m << " x " << n << " on " << arch;
         }
 }

@@ -36,7 +36,9 @@ TEST(ExpectedTimes, LengthsInTensorsMakeAGuess) {
 }
 
 TEST(ExpectedTimes, EachLaunchHasOne) {
-  EXPECT_EQ(CompiledProgram(kernels::gemm({.splits = 4})).expected_times().size(), 2);
+  EXPECT_EQ(
+      CompiledProgram(kernels::gemm({.schedule = {.grid = {.workspace_splits = 4}}})).expected_times().size(),
+      3);
   EXPECT_GT(expected(kernels::gemm(), {{"M", 0}}).ms, 0);
 }
 

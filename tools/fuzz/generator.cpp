@@ -52,6 +52,7 @@ class Generator final : Idioms {
     if (splits) {
       options.persistence.reset();
       options.split_k = percent(55) ? 0 : static_cast<int>(between(2, 4));
+      if (options.split_k == 3) std::swap(options.split_k, options.workspace_splits);
       long_loops_ = true;
     }
     if (persists) {
@@ -81,6 +82,7 @@ class Generator final : Idioms {
     if (percent(15)) options.blocks_per_sm = 1;
     if (percent(20)) options.cluster = percent(80) ? 2 : 1;
     if (percent(20)) options.split_k = static_cast<int>(between(1, 4));
+    if (options.split_k > 0) options.workspace_splits = 0;
     if (!idiomatic_ && percent(20)) options.blocks_per_point = any_of({2, 2, 3, 4});
     if (percent(40)) options.persistence = static_cast<tl::Persistence>(between(0, 2));
     for (const auto& option : tl::kGridSwitches) options.*option.field = maybe_flag();

@@ -123,8 +123,9 @@ void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, La
   ref::run(program, bindings, console);
 }
 
-void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& launch, uint64_t seed,
+void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch launch, uint64_t seed,
                    cpu::Console& console) {
+  add_scratch(plan, launch);
   const plan::Numbers numbers = evaluate_plan(plan, launch, sim::kMultiprocessors);
   const std::vector<tl::HostTensor> workspaces = provide_workspaces(launch);
   std::vector<BoundTensor> tensors;

@@ -11,7 +11,7 @@ void launch_on_ref(tile::ProgramOp program, const plan::Signature& signature, La
                    cpu::Console& console);
 
 // `program` is the lowered one that `plan` was extracted from.
-void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch& launch, uint64_t seed,
+void launch_on_sim(tile::ProgramOp program, const plan::Plan& plan, Launch launch, uint64_t seed,
                    cpu::Console& console);
 
 }  // namespace tlc

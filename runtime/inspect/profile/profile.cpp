@@ -43,12 +43,13 @@ void find_peaks(tl::Profile& profile, const gpu::Context& context, double slowne
 }
 
 std::vector<tl::KernelProfile> describe_kernels(const tl::CompiledProgram& compiled, tl::Arguments arguments,
-                                                const Launch& launch, gpu::Context& context) {
+                                                Launch launch, gpu::Context& context) {
   const gpu::LoadedPlan loaded(
       context,
       std::make_shared<Binary>(Binary{.plan = plan::plan_from_json(compiled.emit(tl::Form::plan, arguments)),
                                       .cubin = compiled.emit(tl::Form::cubin, arguments),
                                       .ptx = compiled.emit(tl::Form::ptx, arguments)}));
+  add_scratch(loaded.plan(), launch);
   const plan::Numbers numbers = evaluate_plan(loaded.plan(), launch, context.multiprocessors());
   const int threads = context.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
   std::vector<tl::KernelProfile> kernels;

@@ -44,9 +44,10 @@ bool is_program_type(Type type) {
 
 SmallVector<StringRef> compiler_attributes(Operation* op) {
   if (isa<tile::ProgramOp>(op)) return {"target"};
-  if (isa<tile::TensorOp>(op)) return {"wanted_alignment"};
+  if (isa<tile::TensorOp>(op)) return {"wanted_alignment", "scratch"};
   if (isa<tile::KernelOp>(op))
-    return {"phase", "points_per_block", "persistent_by_choice", "takes_tickets", "uneven_axis", "descends"};
+    return {"phase",    "points_per_block", "persistent_by_choice", "takes_tickets", "uneven_axis",
+            "descends", "derived"};
   if (isa<tile::AllocOp>(op))
     return {"layout", "reason", "slots", "offset", "multicast", "exchanged", "posted", "outlives_point"};
   if (isa<tile::CopyOp, tile::GemmOp, tile::ParallelOp>(op))

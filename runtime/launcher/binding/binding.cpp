@@ -341,6 +341,16 @@ void check_memory(const plan::Signature& signature, const Launch& launch) {
   }
 }
 
+void add_scratch(const plan::Plan& plan, Launch& launch) {
+  for (const plan::Tensor& tensor : std::span(plan.signature.tensors).subspan(launch.tensors.size())) {
+    std::pmr::vector<int64_t> shape(launch.memory());
+    for (const plan::FormulaId extent : tensor.extents)
+      shape.push_back(plan.signature.formulas[extent].value);
+    launch.tensors.push_back(
+        {.view = {tl::Memory::host, static_cast<void*>(nullptr), dtype_named(tensor.type), shape}});
+  }
+}
+
 plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors) {
   std::pmr::vector<const int64_t*> strides(launch.memory());
   strides.reserve(launch.tensors.size());

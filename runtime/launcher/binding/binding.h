@@ -54,7 +54,11 @@ Launch bind(const plan::Signature& signature, tl::Arguments arguments, Omissions
 // Checks that each given tensor is aligned, may be written if it is to be, and then overlaps nothing.
 void check_memory(const plan::Signature& signature, const Launch& launch);
 
-// The value of each formula of the plan. Checks that every kernel's grid and arguments have one.
+// Appends the plan's scratch tensors, which have no memory yet.
+void add_scratch(const plan::Plan& plan, Launch& launch);
+
+// The value of each formula of the plan, for a launch that has its scratch. Checks that every kernel's grid
+// and arguments have one.
 plan::Numbers evaluate_plan(const plan::Plan& plan, const Launch& launch, int multiprocessors);
 
 // For the code in a kernel's status word.

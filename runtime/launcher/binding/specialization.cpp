@@ -67,11 +67,13 @@ Specialization::Specialization(std::string_view target, const Launch& launch)
 }
 
 bool Specialization::gives(const plan::Plan& plan) const {
-  return plan.wide == wide && std::ranges::equal(plan.assumptions, facts, &plan::Assumption::admits);
+  return plan.wide == wide && std::ranges::equal(std::span(plan.assumptions).first(facts.size()), facts,
+                                                 &plan::Assumption::admits);
 }
 
 std::optional<int> Specialization::fitness(const plan::Plan& plan) const {
-  if ((wide && !plan.wide) || !std::ranges::equal(plan.assumptions, facts, &plan::Assumption::holds_for))
+  if ((wide && !plan.wide) || !std::ranges::equal(std::span(plan.assumptions).first(facts.size()), facts,
+                                                  &plan::Assumption::holds_for))
     return std::nullopt;
   if (gives(plan)) return INT32_MAX;
   int total = plan.wide ? 0 : 1;

@@ -84,6 +84,7 @@ void Dispatcher::launch(tl::Arguments arguments, tl::Stream stream, const tl::Wo
 
   gpu::LoadedPlan* found = find_loaded(*context, launch);
   gpu::LoadedPlan& code = found != nullptr ? *found : on_miss(*context, launch);
+  add_scratch(code.plan(), launch);
   const std::vector<std::shared_ptr<void>> pooled = allocate_workspaces(launch, context->ordinal(), stream);
   gpu::Commands commands = code.commands(launch);
   // Launches that keep changing are remembered only now and then.

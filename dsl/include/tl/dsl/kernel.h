@@ -47,6 +47,8 @@ struct GridOptions {
   std::optional<bool> fused_math = std::nullopt;
   std::optional<bool> narrow_indices = std::nullopt;
   int blocks_per_point = 0;  // a cluster, over all of whose threads fragments and parallel loops are spread
+  int workspace_splits =
+      0;  // the most blocks that share a product of the last wave, and meet in another launch
 };
 
 // The counts and the switches of GridOptions by name, in their order, for code that handles them all alike.
@@ -60,7 +62,8 @@ inline constexpr GridOption<int> kGridCounts[] = {  // NOLINT(modernize-avoid-c-
     {"blocks_per_sm", &GridOptions::blocks_per_sm},
     {"cluster", &GridOptions::cluster},
     {"split_k", &GridOptions::split_k},
-    {"blocks_per_point", &GridOptions::blocks_per_point}};
+    {"blocks_per_point", &GridOptions::blocks_per_point},
+    {"workspace_splits", &GridOptions::workspace_splits}};
 inline constexpr GridOption<std::optional<bool>> kGridSwitches[] = {  // NOLINT(modernize-avoid-c-arrays)
     {"warp_specialize", &GridOptions::warp_specialize},
     {"overlap", &GridOptions::overlap},

@@ -24,9 +24,8 @@ struct ProductPlan {
   int64_t block_m;
   int64_t block_n;
   int64_t block_k;
-  // Grid points that share the depth of one tile. A second launch adds their sums.
-  int64_t splits;
   // The grid options of these names.
+  int64_t workspace_splits;
   int64_t split_k;
   int64_t cluster;
   int64_t waves;  // of blocks, at least 1

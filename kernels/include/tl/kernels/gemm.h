@@ -28,8 +28,6 @@ struct GemmConfig {
   // Whether a factor whose rows are typically no multiple of 16 bytes is first copied to a padded workspace.
   bool pad = m >= 256 && n >= 256;
   Schedule schedule = {};
-  // Grid points that share the depth of one tile. If there are several, their sums meet in a workspace.
-  int64_t splits = 1;
 };
 Program gemm(const GemmConfig& config = {});
 
