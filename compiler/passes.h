@@ -64,6 +64,7 @@ LogicalResult defer_sums(tile::KernelOp kernel);
 LogicalResult resolve_conflicts(tile::KernelOp kernel);
 LogicalResult skip_by_vote(tile::KernelOp kernel);
 LogicalResult defer_maxima(tile::KernelOp kernel);
+LogicalResult join_votes(tile::KernelOp kernel);
 LogicalResult hold_loads(tile::KernelOp kernel);
 LogicalResult prefetch_loads(tile::KernelOp kernel);
 

@@ -1,5 +1,6 @@
 #include "tl/dsl/softmax.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "dsl/builder.h"
@@ -13,6 +14,9 @@ using namespace detail;
 
 // Any offset gives the same softmax, so a row keeps its maximum until a weight would pass 2^kHeadroom.
 constexpr double kHeadroom = 8;
+// In 8 bits, a new maximum's weight is 2^kNarrowStart, and may grow to just under e4m3's 448.
+constexpr double kNarrowStart = 7;
+constexpr double kNarrowHeadroom = 1.75;
 
 auto on_behalf_of(SourceLocation caller) { return Builder::current(caller).on_behalf_of(caller); }
 
@@ -59,9 +63,10 @@ Buffer for_each_row(Extent rows, const char* name) {
 
 }  // namespace
 
-OnlineSoftmax::OnlineSoftmax(Extent rows, const Operand& scale)
+OnlineSoftmax::OnlineSoftmax(Extent rows, const Operand& scale, DType rounded_to)
     : rows_(rows.value),
       scale_(positive_scale(scale)),
+      is_narrow_(rounded_to == e4m3 || rounded_to == e5m2),
       row_max_(for_each_row(rows, "row_max")),
       block_max_(for_each_row(rows, "block_max")),
       row_sum_(for_each_row(rows, "row_sum")),
@@ -87,12 +92,12 @@ void OnlineSoftmax::weigh(const Buffer& scores, SourceLocation where) const {
   fill(rescale_, 1);
   for (const Expr i : parallel(rows_)) {
     const Expr growth = (block_max_(i) - row_max_(i)) * factor;
-    when(growth > kHeadroom, [&] {
+    when(growth > (is_narrow_ ? kNarrowHeadroom : kHeadroom), [&] {
       rescale_(i) = exp2(-growth);
       row_sum_(i) *= rescale_(i);
       row_max_(i) = block_max_(i);
       slope_(i) = row_factor(factor, row_max_(i));
-      shift_(i) = -row_max_(i) * slope_(i);
+      shift_(i) = is_narrow_ ? fma(-row_max_(i), slope_(i), kNarrowStart) : -row_max_(i) * slope_(i);
     });
   }
   for (auto [i, j] : parallel(rows_, columns)) scores(i, j) = weight(scores(i, j), i);
@@ -113,7 +118,8 @@ void OnlineSoftmax::normalize(const Buffer& sum, const Operand& gain, SourceLoca
 
 Expr OnlineSoftmax::log_sum(const Operand& row) const {
   const auto scope = on_behalf_of(row.where());
-  return row_max_(row) * scale_ + log(row_sum_(row));
+  return row_max_(row) * scale_ +
+         log(is_narrow_ ? row_sum_(row) * std::exp2(-kNarrowStart) : Expr(row_sum_(row)));
 }
 
 Expr OnlineSoftmax::probability(const Operand& score, const Operand& row) const {

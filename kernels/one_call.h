@@ -21,7 +21,7 @@ class ArgumentList {
 
  private:
   union {
-    std::array<Argument, 32> items_;
+    std::array<Argument, 40> items_;
   };
   size_t size_ = 0;
 };

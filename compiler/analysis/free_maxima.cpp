@@ -8,6 +8,9 @@ namespace {
 using enum Drift::Kind;
 using tile::ParallelOp;
 
+// Only such terms may be added up, since a maximum that is ahead must make nothing greater.
+bool falls(const Drift& drift) { return drift.kind == Factor && drift.latest.constant < 0; }
+
 // The drifts of tiles and of scalars at one place in the program. Those that are not listed have none.
 struct State {
   llvm::MapVector<Value, Drift> drifts;
@@ -158,11 +161,9 @@ class Follower {
 
   void note_factor(Operation* op, ArrayRef<Drift> operands, const Drift& factor) {
     if (isa<math::ExpOp, math::Exp2Op>(op)) {
-      if (factor.latest.constant > 0 ||
-          (found.rate.constant != 0 && found.rate.scalar != factor.latest.scalar))
-        refuse(op);
-      found.rate = {std::max(found.rate.constant, -factor.latest.constant), factor.latest.scalar};
-      found.is_bounded &= factor.greatest_size <= 1;
+      if (found.rate.constant != 0 && found.rate.scalar != factor.latest.scalar) refuse(op);
+      found.rate = {std::max(found.rate.constant, std::abs(factor.latest.constant)), factor.latest.scalar};
+      found.is_bounded &= factor.latest.constant > 0 || factor.greatest_size <= 1;
     }
     if (isa<arith::MulFOp, math::FmaOp>(op) && factor.latest.constant < 0) {
       constexpr double kModerate = 0x1p32;
@@ -233,7 +234,7 @@ class Follower {
       const int axis = b.is_none() ? 0 : 1;
       const Drift& factor = axis == 0 ? a : b;
       const bool is_turned = axis == 0 ? gemm.getTransposeA() : gemm.getTransposeB();
-      if (factor.kind == Factor && (factor.axis == axis) != is_turned)
+      if (falls(factor) && (factor.axis == axis) != is_turned)
         terms = {Factor, factor.latest, factor.previous, axis};
       found.scales_accumulator |= !gemm.getClear();
     }
@@ -250,7 +251,7 @@ class Follower {
     if (is_maximum && before.is_maximum()) return write(reduce, to, update(reduce, 0, source), true);
     Drift result = terms.is_none() && before.is_none() ? Drift{} : Drift::unknown();
     if (is_maximum && before.is_none()) result.maximum_of = source;
-    if (is_of_rows && terms.kind == Factor && std::cmp_not_equal(terms.axis, reduce.getAxis()))
+    if (is_of_rows && falls(terms) && std::cmp_not_equal(terms.axis, reduce.getAxis()))
       result = sum(before, {Factor, terms.latest, terms.previous});
     write(reduce, to, result, true);
   }

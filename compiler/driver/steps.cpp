@@ -98,6 +98,8 @@ ArrayRef<Step> steps() {
       {"tl-skip-by-vote", "Skip loops that do nothing for a warp's rows", Resolved, Resolved, skip_by_vote},
       {"tl-defer-maxima", "Combine a maximum across lanes only if a skipped loop runs", Resolved, Resolved,
        defer_maxima},
+      {"tl-join-votes", "Take one branch for two votes with only the work of rows between them", Resolved,
+       Resolved, join_votes},
       {"tl-check-budget", "Refuse a kernel that does not fit", Resolved, Fitted, check_budget},
       {"tl-hold-loads", "Load once what a loop would read again and again", Fitted, Fitted, hold_loads},
       {"tl-prefetch-loads", "Ask L2 for what the next iteration loads into registers", Fitted, Fitted,

@@ -21,13 +21,12 @@ Operation* last_to_touch(Value fragment, Operation* before) {
   return op;
 }
 
-// The maximum or minimum whose results the loop only passes on.
+// The maximum or minimum of whose results the loop makes a vector, element by element.
 tile::PartialReduceOp passed_on_by(ParallelOp loop) {
   const SmallVector<Access> all = accesses(loop);
   if (all.size() != 2 || !isa<tile::LoadOp>(all[0].op) || !is_own_element(all[1]) ||
       !regular_map(all[0], loop) || all[1].op != &loop.getBody()->back() ||
-      all[1].op->getOperand(0) != all[0].op->getResult(0) ||
-      element_of(all[0].root) != element_of(all[1].root) || accesses_to(all[0].root).size() != 2)
+      accesses_to(all[0].root).size() != 2 || contains<tile::PrintOp, tile::CheckOp>(loop))
     return nullptr;
   auto reduce = llvm::dyn_cast_if_present<tile::PartialReduceOp>(last_to_touch(all[0].root, loop));
   return reduce && reduce.getKind() != tile::Reduction::Sum && reduce.getKind() != tile::Reduction::AbsSum
@@ -47,7 +46,10 @@ bool defer(Value top, ParallelOp flags, tile::WarpAnyOp any) {
     return false;
   const Value parts = form->allocate(reduce.getDestination());
   const Value needed = form->allocate(any.getFlags());
-  form->widen(flags, {{top, parts}, {any.getFlags(), needed}});
+  const Value tops = form->allocate(top);
+  form->widen(cast<ParallelOp>(OpBuilder(copy).clone(*copy)),
+              {{reduce.getDestination(), parts}, {top, tops}});
+  form->widen(flags, {{top, tops}, {any.getFlags(), needed}});
   any.getFlagsMutable().assign(needed);
   copy->moveBefore(&branch.thenBlock()->front());
   OpBuilder builder(copy);

@@ -67,7 +67,9 @@ void skip(ParallelOp loop, bool forced) {
   const Layout rows = layout.project(kept);
   int64_t cost = 0;
   loop.walk([&](Operation* op) {
-    cost += isa<tile::StoreOp>(op) ? 1 : isa<arith::DivFOp>(op) ? kLeastSaving : 0;
+    cost += isa<tile::StoreOp>(op)                               ? 1
+            : isa<arith::DivFOp>(op) || op->hasAttr(tile::kRare) ? kLeastSaving
+                                                                 : 0;
   });
   if (!forced && layout.size(Axis::Register) * cost < kLeastSaving * rows.size(Axis::Register)) return;
   if (const std::optional<StringRef> reason = obstacle(loop)) {

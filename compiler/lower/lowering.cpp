@@ -16,6 +16,17 @@ std::string kernel_name(tile::KernelOp kernel) {
   return earlier == 0 ? name : fmt::format("{}_{}", name, earlier);
 }
 
+// A thread takes long over such a division, and the host has done it for the grid.
+bool is_quotient_of_grid(Operation* host_op, tile::KernelOp kernel) {
+  auto quotient = dyn_cast<arith::DivSIOp>(host_op);
+  if (!quotient || mlir::getConstantIntValue(quotient.getRhs()) || Ranges().of(quotient.getRhs()).low < 1)
+    return false;
+  llvm::SetVector<Value> parts(llvm::from_range, kernel.getGrid());
+  for (size_t next = 0; next < parts.size(); ++next)
+    parts.insert_range(parts[next].getDefiningOp()->getOperands());
+  return parts.contains(quotient);
+}
+
 }  // namespace
 
 Lowering::Lowering(tile::KernelOp kernel)
@@ -49,12 +60,16 @@ Value Lowering::value(Value scalar) {
 Value Lowering::import(Operation* host_op) {
   const InsertionGuard guard(*this);
   if (auto scalar = dyn_cast<tile::ScalarOp>(host_op)) return argument(scalar, scalar.getName());
-  for (const Value operand : host_op->getOperands()) value(operand);
-  setInsertionPoint(prologue_end_);
   auto size = dyn_cast<tile::SizeOp>(host_op);
-  if (!size) return clone(*host_op, values)->getResult(0);
-  const Range range = Ranges().of(size);
-  return make<thread::AssumeOp>(argument(size, size.getName()), range.low, range.high);
+  if (!size && !is_quotient_of_grid(host_op, kernel)) {
+    for (const Value operand : host_op->getOperands()) value(operand);
+    setInsertionPoint(prologue_end_);
+    return clone(*host_op, values)->getResult(0);
+  }
+  setInsertionPoint(prologue_end_);
+  const Range range = Ranges().of(host_op->getResult(0));
+  return make<thread::AssumeOp>(argument(host_op->getResult(0), size ? size.getName() : "quotient"),
+                                range.low, range.high);
 }
 
 Value Lowering::argument(Value host_value, const llvm::Twine& name) {

@@ -56,16 +56,72 @@ Operation* spell_out(tile::ReduceOp reduce) {
   return maximum.getDefiningOp();
 }
 
-void relax(Operation* maximum, unsigned side, Value margin, bool stays_behind) {
-  OpBuilder builder(maximum);
+// Whether a value of a parallel loop can be computed from what the tiles hold before the loop.
+bool is_known_ahead(Value value, tile::ParallelOp loop) {
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr || !loop->isAncestor(op)) return true;
+  if (auto load = dyn_cast<tile::LoadOp>(op)) {
+    return op->getParentOp() == loop && llvm::equal(load.getIndices(), loop.getBody()->getArguments()) &&
+           llvm::none_of(
+               llvm::make_range(loop.getBody()->begin(), op->getIterator()),
+               [&](Operation& earlier) { return writes(&earlier, tile::root_of(load.getBuffer())); });
+  }
+  return mlir::isPure(op) &&
+         llvm::all_of(op->getOperands(), [&](Value part) { return is_known_ahead(part, loop); });
+}
+
+Value compute_ahead(OpBuilder& builder, Value value, tile::ParallelOp loop, mlir::IRMapping& mapping) {
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr || !loop->isAncestor(op) || mapping.contains(value))
+    return mapping.lookupOrDefault(value);
+  for (const Value part : op->getOperands()) compute_ahead(builder, part, loop, mapping);
+  return builder.clone(*op, mapping)->getResult(0);
+}
+
+struct Rule {
+  Value margin;
+  bool stays_behind;
+
+  Value moves(OpBuilder& builder, Value peak, Value top) const {
+    const Location location = top.getLoc();
+    return arith::CmpFOp::create(builder, location, arith::CmpFPredicate::UGT,
+                                 arith::SubFOp::create(builder, location, top, peak),
+                                 stays_behind ? margin : constant(builder, location, 0));
+  }
+  Value target(OpBuilder& builder, Value top) const {
+    return stays_behind ? top : arith::AddFOp::create(builder, top.getLoc(), top, margin);
+  }
+};
+
+// The test gets a loop of its own if it can, which warps then skip together with the shuffles that it needs.
+void relax(Operation* maximum, unsigned side, Value vector, const Rule& rule) {
   const Location location = maximum->getLoc();
-  const Value top = maximum->getOperand(1 - side);
-  const Value growth = arith::SubFOp::create(builder, location, top, maximum->getOperand(side));
-  const Value stays = arith::CmpFOp::create(builder, location, arith::CmpFPredicate::OLE, growth,
-                                            stays_behind ? margin : constant(builder, location, 0));
-  const Value target = stays_behind ? top : arith::AddFOp::create(builder, location, top, margin);
-  maximum->setOperand(1 - side, arith::SelectOp::create(builder, location, stays,
-                                                        constant(builder, location, -INFINITY), target));
+  const auto [peak, top] = std::pair(maximum->getOperand(side), maximum->getOperand(1 - side));
+  auto loop = maximum->getParentOfType<tile::ParallelOp>();
+  OpBuilder inside(maximum);
+  if (!is_known_ahead(maximum->getResult(0), loop)) {
+    const Value moves = rule.moves(inside, peak, top);
+    const Value target = rule.target(inside, top);
+    return maximum->setOperand(1 - side, arith::SelectOp::create(inside, location, moves, target,
+                                                                 constant(inside, location, -INFINITY)));
+  }
+  const Value raised = tile::allocate_like(loop, vector, tile::Space::Fragment, "_raised");
+  OpBuilder ahead(loop);
+  place_like(tile::FillOp::create(ahead, location, constant(ahead, location, -INFINITY), raised), loop);
+  const auto test = tile::build_parallel(ahead, location, loop.getExtents(), [&](ValueRange row) {
+    mlir::IRMapping mapping;
+    mapping.map(loop.getBody()->getArguments(), row);
+    const Value early_top = compute_ahead(ahead, top, loop, mapping);
+    auto branch = scf::IfOp::create(ahead, location,
+                                    rule.moves(ahead, compute_ahead(ahead, peak, loop, mapping), early_top));
+    branch->setAttr(tile::kRare, ahead.getUnitAttr());
+    OpBuilder then = branch.getThenBodyBuilder();
+    tile::store_element(then, location, rule.target(then, early_top), raised, row);
+  });
+  place_like(test, loop);
+  maximum->setOperand(1 - side, tile::load_element(inside, location, raised, loop.getBody()->getArguments()));
+  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*loop.getBody())))
+    if (mlir::isOpTriviallyDead(&op)) op.erase();
 }
 
 // Whether it is a maximum that scales an accumulator.
@@ -86,7 +142,7 @@ bool relax(Value vector, scf::ForOp loop) {
   const Value margin = margin_for(OpBuilder(loop), loop.getLoc(), found.rate);
   for (const auto& [update, side] : found.updates) {
     auto reduce = dyn_cast<tile::ReduceOp>(update);
-    relax(reduce ? spell_out(reduce) : update, side, margin, stays_behind);
+    relax(reduce ? spell_out(reduce) : update, side, vector, {margin, stays_behind});
   }
   return true;
 }

@@ -193,7 +193,7 @@ void split_over_launches(tile::KernelOp kernel, int most_splits) {
     const auto tensors = kernel.getParentOp().getOps<tile::TensorOp>();
     auto workspace = tile::TensorOp::create(
         host, kernel.getLoc(), tile::BufferType::get(shape, element_of(accumulator), tile::Space::Global),
-        fmt::format("{} parts {}", tile::name_of(accumulator), std::distance(tensors.begin(), tensors.end())),
+        fmt::format("{}_parts_{}", tile::name_of(accumulator), std::distance(tensors.begin(), tensors.end())),
         tile::TensorUse::Workspace, ValueRange(), nullptr, nullptr, nullptr, true);
     workspaces.push_back(workspace);
   }

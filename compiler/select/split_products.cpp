@@ -22,7 +22,10 @@ namespace tlc {
 namespace {
 
 Deal deal_by_choice(tile::KernelOp kernel, const SumLoop& sum, bool may_use_clusters) {
-  const bool may_add_launches = !kernel.getWorkspaceSplits() && !launch_split_obstacle(kernel, sum);
+  // Each part would repeat the products of other loops.
+  const bool is_whole_work = all_in<tile::GemmOp>(kernel).size() == all_in<tile::GemmOp>(sum.loop).size();
+  const bool may_add_launches =
+      is_whole_work && !kernel.getWorkspaceSplits() && !launch_split_obstacle(kernel, sum);
   may_use_clusters &= is_one_wave(kernel);
   if (!may_use_clusters && !may_add_launches) return {};
   KernelWorkload work = workload_of(kernel);

@@ -33,7 +33,7 @@ inline constexpr int64_t kEndless = int64_t{1} << 60;
 inline constexpr llvm::StringLiteral kPipeline = "tl.pipeline";
 // The name of the PlacementAttr on a statement of such a loop.
 inline constexpr llvm::StringLiteral kPlacement = "tl.placement";
-// A unit attribute of an scf.if that ordinary data never enter.
+// A unit attribute of an scf.if that ordinary data seldom or never enter.
 inline constexpr llvm::StringLiteral kRare = "tl.rare";
 
 inline bool is_fp8(Type type) { return isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type>(type); }

@@ -1,44 +1,79 @@
 // Attention with an online softmax: o = softmax(scale q k^T) v, and the log of each row's sum. The options
 // are plain C++ around this one loop, and cost nothing where they are off.
+#include "kernels/attention/attend.h"
 #include "kernels/attention/configuration.h"
 #include "kernels/attention/dropout.h"
 #include "kernels/attention/key_blocks.h"
+#include "kernels/attention/key_splits.h"
 #include "kernels/attention/seen_keys.h"
 #include "kernels/parameters.h"
 
 namespace tl::kernels {
+namespace {
 
-Program attention(const AttentionConfig& given) {
-  const AttentionConfig config = completed(given);
+constexpr int64_t kWidestProduct = 256;  // of one warpgroup
+
+// A sink is one more key of each row, with a value of zero.
+void add_sinks(const Buffer& sinks, const Share& share, const Expr& is_sequence, const Buffer& acc,
+               const Buffer& lse) {
+  auto kept = alloc_fragment(f32, lse.shape(), "kept");
+  for (const Expr i : parallel(lse.shape()[0])) {
+    const Expr sink = if_then_else(share.part == 0 && is_sequence, sinks(share.tile.head_of(i)), -infinity);
+    const Expr gap = if_then_else(sink == -infinity, -infinity, sink - lse(i));
+    kept(i) = sigmoid(-gap);
+    lse(i) = max(lse(i), sink) + log1p(exp(-abs(gap)));
+  }
+  for (auto [i, d] : parallel(acc.shape()[0], acc.shape()[1])) acc(i, d) *= kept(i);
+}
+
+}  // namespace
+
+void attend(Kernel& k, const Operands& operands) {
+  const AttentionConfig& config = operands.config;
   const int64_t block_m = config.block_m;
   const int64_t block_n = config.block_n;
+  const int64_t depth = tile_width(config.head_dim, config.dtype);
+  const int64_t width = tile_width(config.value_dim);
   const PipelineOptions pipeline = {.num_stages = config.schedule.num_stages};
 
-  Kernel k("attention");
-  const Operands operands(k, config);
-  const Scoring scoring(k, operands);
+  const Quantization quantization = Quantization::declare(k, operands);
+  const Scoring scoring(k, operands, quantization);
   const Dropout dropout(k, operands);
   const QueryTiles tiles(k, operands);
+  const auto sinks =
+      config.arguments.sinks ? std::optional(k.input("sinks", f32, {operands.sizes.heads})) : std::nullopt;
   const KeyBlocks key_blocks(k, operands, tiles, scoring);
   const SeenKeys seen_keys(k, operands, tiles, scoring);
-  const QueryTile tile = tiles.launch(k);
+  const auto splits =
+      config.packed_heads > 0 ? std::optional(KeySplits(k, operands, tiles, scoring)) : std::nullopt;
+  const Share share = splits ? splits->launch(k) : Share{tiles.launch(k)};
+  const QueryTile& tile = share.tile;
 
-  auto q = alloc_shared(config.dtype, {block_m, tile_width(config.head_dim)}, "q_tile");
-  auto keys = alloc_shared(config.dtype, {block_n, tile_width(config.head_dim)}, "k_tile");
-  auto values = alloc_shared(config.dtype, {block_n, tile_width(config.value_dim)}, "v_tile");
+  auto q = alloc_shared(config.dtype, {block_m, depth}, "q_tile");
+  auto keys = alloc_shared(config.dtype, {block_n, depth}, "k_tile");
+  auto values = config.arguments.latent ? keys(all, range(0, width))
+                                        : alloc_shared(config.dtype, {block_n, width}, "v_tile");
   auto s = alloc_fragment(f32, {block_m, block_n}, "scores");
-  auto p = alloc_fragment(config.dtype, {block_m, block_n}, "weights");
-  auto acc = alloc_fragment(f32, {block_m, tile_width(config.value_dim)}, "acc");
+  // Wide values are split between warpgroups, and each needs all the weights of its rows.
+  auto p = width > kWidestProduct ? alloc_shared(config.dtype, s.shape(), "weights")
+                                  : alloc_fragment(config.dtype, s.shape(), "weights");
+  auto acc = alloc_fragment(f32, {block_m, width}, "acc");
+  auto lse = alloc_fragment(f32, {block_m}, "lse");
   const auto compute_scores = [&](const Expr& first_key) {
-    operands.load_keys(tile, first_key, keys);
+    if (operands.tensors.pages || config.arguments.latent)
+      seen_keys.load_keys(tile, first_key, keys);
+    else
+      operands.load_keys(tile, first_key, keys);
     gemm(q, keys, s, {.transpose_b = true, .clear = true});
     scoring.apply(tile, first_key, {s});
   };
 
+  quantization.check(tile);
   operands.load_queries(tile, q);
   clear(acc);
-  const OnlineSoftmax softmax(block_m, scoring.late_scale());
-  const KeyBlocks::Walk walk = key_blocks.walk(tile);
+  const OnlineSoftmax softmax(block_m, scoring.late_scale(tile), config.dtype);
+  const KeyBlocks::Walk whole = key_blocks.walk(tile);
+  const KeyBlocks::Walk walk = splits ? whole.part(share.part, share.parts) : whole;
   for (const Expr step : pipelined(walk.steps, pipeline)) {
     const Expr first_key = walk.block_at(step) * block_n;
     compute_scores(first_key);
@@ -46,24 +81,45 @@ Program attention(const AttentionConfig& given) {
     dropout.apply(tile, first_key, s);
     copy(s, p);
     softmax.rescale(acc);
-    seen_keys.load_values(tile, first_key, values);
+    if (!config.arguments.latent) seen_keys.load_values(tile, first_key, values);
     gemm(p, values, acc);
   }
-  softmax.normalize(acc, dropout.gain());
+  const std::optional<Expr> value_scale = quantization.of_values(tile);
+  softmax.normalize(acc, value_scale ? dropout.gain() * *value_scale : dropout.gain());
+  for (const Expr i : parallel(block_m)) lse(i) = softmax.log_sum(i);
+  if (sinks) add_sinks(*sinks, share, tile.batch < operands.sizes.batches, acc, lse);
+  for (const Expr i : parallel(block_m)) lse(i) = in_base(lse(i), config.options.base);
+
+  if (splits) {
+    splits->store(share, acc, lse);
+    when(share.head_tile == 0, [&] {
+      seen_keys.check_pages(tile, walk.block_at(0) * block_n, walk.block_at(walk.steps) * block_n);
+    });
+    return splits->merge_parts(k);
+  }
   operands.store_output(tile, acc);
-  operands.store_lse(tile, [&](const Expr& i) { return in_base(softmax.log_sum(i), config.options.base); });
+  operands.store_lse(tile, lse);
 
   // Only now are the sums known, so the dump computes the scores again.
-  if (!config.arguments.probs) return k.finish();
+  if (!config.arguments.probs) return;
   for (const Expr n : pipelined(ceildiv(tile.keys, block_n), pipeline)) {
     compute_scores(n * block_n);
     for (auto [i, j] : parallel(block_m, block_n)) {
-      const Expr probability = softmax.probability(s(i, j), i);
+      const Expr of_keys = softmax.probability(s(i, j), i);
+      const Expr probability =
+          sinks ? of_keys * sigmoid(if_then_else(of_keys == 0, 0, softmax.log_sum(i) - (*sinks)(tile.head)))
+                : of_keys;
       const Expr key = n * block_n + j;
       operands.store_probability(tile, i, key,
                                  if_then_else(dropout.keeps(tile, i, key), probability, -probability));
     }
   }
+}
+
+Program attention(const AttentionConfig& config) {
+  const AttentionConfig whole = completed(config);
+  Kernel k("attention");
+  attend(k, Operands(k, whole));
   return k.finish();
 }
 

@@ -18,7 +18,13 @@ bool wants_small_blocks(const AttentionConfig& config);
 AttentionConfig completed(AttentionConfig config);
 
 // The columns of a tile for a head dimension. Those beyond it read as zeros.
-int64_t tile_width(int64_t head_dim);
+int64_t tile_width(int64_t head_dim, DType dtype = f16);
+
+inline int64_t queries_of_tile(const AttentionConfig& config) {
+  return config.block_m / std::max<int64_t>(config.packed_heads, 1);
+}
+// Whether the options let heads share a tile.
+bool can_pack_heads(const AttentionConfig& config);
 
 inline bool is_packed(HeadLayout layout) {
   return layout == HeadLayout::bsn3h || layout == HeadLayout::bs3nh;

@@ -1,14 +1,13 @@
 // The two ways in to decoding that take their configuration from tensors: its name in `tlc`, and one call.
 #include <cmath>
 
-#include "kernels/attention/configuration.h"
+#include "kernels/attention/entry.h"
 #include "kernels/one_call.h"
 #include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
 
-constexpr std::array kLayouts = {"nhd", "hnd"};
 constexpr std::array kPagings = {"full", "lengths", "table", "indptr"};
 
 Paging paging_for(bool indptr, bool table, bool lengths) {
@@ -17,15 +16,13 @@ Paging paging_for(bool indptr, bool table, bool lengths) {
   return lengths ? Paging::lengths : Paging::full;
 }
 
-int token_dim(CacheLayout layout) { return layout == CacheLayout::nhd ? 1 : 2; }
-
 Program from_parameters(Parameters& parameters) {
   const auto has = [&](const std::string& name) { return parameters.has(name); };
   DecodeConfig config{.dtype = parameters.dtype("dtype", f16, "q"),
                       .head_dim = parameters.extent("head_dim", 128, "q", 2)};
   config.value_dim = parameters.extent("value_dim", config.head_dim, "v_cache", 3);
   config.out_dtype = parameters.dtype("out_dtype", config.dtype, "o");
-  config.options = {.layout = read_enum<CacheLayout>(parameters, "layout", kLayouts),
+  config.options = {.layout = read_enum<CacheLayout>(parameters, "layout", kCacheLayouts),
                     .scale = parameters.real("scale", 1 / std::sqrt(config.head_dim)),
                     .softcap = parameters.real("softcap", 0),
                     .base = read_base(parameters, "e")};
@@ -73,7 +70,7 @@ void decode(const TensorView& q, const TensorView& k_cache, const TensorView& v_
                           {"alibi_slopes", more.alibi_slopes}});
   if (options.scale) arguments.add({"scale", *options.scale});
   launch("decode",
-         {{"layout", name_of(options.layout, kLayouts)},
+         {{"layout", name_of(options.layout, kCacheLayouts)},
           {"softcap", options.softcap},
           {"base", name_of(options.base)},
           {"lse", more.lse.has_value()}},

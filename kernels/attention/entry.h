@@ -3,9 +3,13 @@
 #pragma once
 
 #include "tl/kernels/attention.h"
+#include "tl/kernels/decode.h"
 #include "tl/program_cache.h"
 
 namespace tl::kernels {
+
+inline constexpr std::array kCacheLayouts = {"nhd", "hnd"};
+inline int token_dim(CacheLayout layout) { return layout == CacheLayout::nhd ? 1 : 2; }
 
 // All but the tiles and the schedule.
 AttentionConfig read_attention(Parameters& parameters);

@@ -55,6 +55,14 @@ void KeyBlocks::make_lists(const QueryTile& tile, const Buffer& list) const {
   list(0) = count;
 }
 
+KeyBlocks::Walk KeyBlocks::Walk::part(const Expr& number, const Expr& parts) const {
+  const Expr all = max(steps, 0);
+  const Expr length = ceildiv(all, parts);
+  const Expr first = min(number * length, all);
+  return {min(length, all - first),
+          [first, whole = block_at](const Expr& step) { return whole(first + step); }};
+}
+
 KeyBlocks::Walk KeyBlocks::walk(const QueryTile& tile) const {
   if (!survey_) {
     const Expr first = scoring_.first_visible(tile) / config_.block_n;

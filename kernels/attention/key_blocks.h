@@ -12,6 +12,9 @@ class KeyBlocks {
   KeyBlocks(Kernel& k, const Operands& operands, const QueryTiles& tiles, const Scoring& scoring);
 
   struct Walk {
+    // One of so many even parts.
+    [[nodiscard]] Walk part(const Expr& number, const Expr& parts) const;
+
     Expr steps;
     std::function<Expr(const Expr&)> block_at;
   };

@@ -1,6 +1,7 @@
 #include "kernels/attention/operands.h"
 
 #include "kernels/attention/configuration.h"
+#include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
@@ -28,37 +29,75 @@ AttentionSizes declare_sizes(Kernel& k, const AttentionConfig& config) {
   const Expr first = k.dims(has.cu_seqlens ? Size{"bounds", 5} : Size{"B", 4});
   const Expr batches = has.cu_seqlens ? first - 1 : first;
   const Expr query_rows = k.dims(has.cu_seqlens ? Size{"Tq", 16384} : Size{"Sq", 4096});
-  const Expr key_rows =
-      size_or(!is_packed(layout), has.cu_seqlens ? Size{"Tk", 16384} : Size{"Sk", 4096}, query_rows);
+  const auto entries = has.page_size > 0 ? std::optional(k.dims(Size{"entries", 512})) : std::nullopt;
+  const Expr key_rows = entries ? *entries * has.page_size
+                                : size_or(!is_packed(layout),
+                                          has.cu_seqlens ? Size{"Tk", 16384} : Size{"Sk", 4096}, query_rows);
   const Expr heads = size_or(layout != HeadLayout::bsh, {"H", 16}, 1);
   const Expr key_heads = size_or(has.grouped_heads, {"Hk", 2}, heads);
   const bool has_matrices = has.keep || has.probs;
   const Expr queries =
       size_or(has.cu_seqlens && (has_matrices || (has.bias && has.bias_per_query)), {"Sq", 4096}, query_rows);
   const Expr keys =
-      size_or(has.cu_seqlens && (has_matrices || has.bias || has.key_mask), {"Sk", 4096}, key_rows);
+      size_or((has.cu_seqlens || has.page_size > 0) && (has_matrices || has.bias || has.key_mask),
+              {"Sk", 4096}, key_rows);
   if (has.cu_seqlens) k.require(batches >= 0, "'cu_seqlens_q' must hold at least its first 0");
   if (has.grouped_heads)
     k.require(heads == heads / max(key_heads, 1) * key_heads,
               "the heads of 'k' and 'v' must divide those of 'q'");
-  return {has.cu_seqlens ? first : first + 1, batches, heads, key_heads, query_rows, key_rows, queries, keys};
+  return {has.cu_seqlens ? first : first + 1,
+          batches,
+          heads,
+          key_heads,
+          query_rows,
+          key_rows,
+          queries,
+          keys,
+          entries};
+}
+
+OperandTensors declare_tensors(Kernel& k, const AttentionConfig& config, Pass pass) {
+  const AttentionArguments& has = config.arguments;
+  const AttentionSizes sizes = declare_sizes(k, config);
+  const auto pages = has.page_size > 0 ? std::optional(k.dims(Size{"pages", 2048})) : std::nullopt;
+  const auto input = [&](const std::string& name, const std::vector<Operand>& shape) {
+    return k.input(name, name.starts_with('q') ? config.dtype : config.kv_dtype.value_or(config.dtype),
+                   shape);
+  };
+  const auto result = [&](const std::string& name, const std::vector<Operand>& shape) {
+    const DType dtype = name == "lse" ? f32 : config.out_dtype;
+    return pass == Pass::forward ? k.output(name, dtype, shape) : k.input(name, dtype, shape);
+  };
+  OperandTensors tensors{sizes, declare_like_qkv(config, sizes, input, pages),
+                         declare_like_o(config, sizes, result)};
+  if (has.lse)
+    tensors.lse.emplace(
+        HeadTensor{result("lse", shape_of_lse(config, sizes)), has.cu_seqlens ? "ns" : "bns"});
+  if (!pages) return tensors;
+  const DType index = index_type("attention", "page_table", has.page_table_dtype);
+  tensors.pages.emplace(
+      Pages{has.page_size, *pages, k.input("page_table", index, {sizes.batches, sizes.entries.value()})});
+  return tensors;
 }
 
 }  // namespace
 
 std::vector<HeadTensor> declare_like_qkv(const AttentionConfig& config, const AttentionSizes& sizes,
-                                         const Declare& declare) {
+                                         const Declare& declare, const std::optional<Expr>& pages) {
   const std::string axes = axes_of(config.options.layout, config.arguments.cu_seqlens);
-  const auto tensor = [&](const char* name, const Expr& rows, const Expr& heads, int64_t dim) {
-    return declare(name, along<Operand>(axes, {sizes.batches, rows, heads, 3, dim}));
+  const Buffer q =
+      declare(is_packed(config.options.layout) ? "qkv" : "q",
+              along<Operand>(axes, {sizes.batches, sizes.query_rows, sizes.heads, 3, config.head_dim}));
+  if (is_packed(config.options.layout)) return {{q, axes, 0}, {q, axes, 1}, {q, axes, 2}};
+  const auto like_keys = [&](const char* name, int64_t dim) {
+    const std::string own = pages ? axes_of(config.options.layout, false) : axes;
+    const Expr rows = pages ? Expr(config.arguments.page_size) : sizes.key_rows;
+    return HeadTensor{
+        declare(name, along<Operand>(own, {pages.value_or(sizes.batches), rows, sizes.key_heads, 3, dim})),
+        own};
   };
-  if (is_packed(config.options.layout)) {
-    const Buffer qkv = tensor("qkv", sizes.query_rows, sizes.heads, config.head_dim);
-    return {{qkv, axes, 0}, {qkv, axes, 1}, {qkv, axes, 2}};
-  }
-  return {{tensor("q", sizes.query_rows, sizes.heads, config.head_dim), axes},
-          {tensor("k", sizes.key_rows, sizes.key_heads, config.head_dim), axes},
-          {tensor("v", sizes.key_rows, sizes.key_heads, config.value_dim), axes}};
+  const HeadTensor keys = like_keys("k", config.head_dim);
+  return {{q, axes}, keys, config.arguments.latent ? keys : like_keys("v", config.value_dim)};
 }
 
 HeadTensor declare_like_o(const AttentionConfig& config, const AttentionSizes& sizes,
@@ -85,20 +124,8 @@ Element HeadTensor::element(const Expr& batch, const Expr& row, const Expr& head
 }
 
 Operands::Operands(Kernel& k, const AttentionConfig& config, Pass pass)
-    : config(config),
-      sizes(declare_sizes(k, config)),
-      qkv_(declare_like_qkv(
-          config, sizes,
-          [&](const auto& name, const auto& shape) { return k.input(name, config.dtype, shape); })),
-      o_(declare_like_o(config, sizes, [&](const auto& name, const auto& shape) {
-        return pass == Pass::forward ? k.output(name, config.out_dtype, shape)
-                                     : k.input(name, config.out_dtype, shape);
-      })) {
+    : config(config), tensors(declare_tensors(k, config, pass)), sizes(tensors.sizes) {
   const AttentionArguments& has = config.arguments;
-  if (has.lse) {
-    const std::vector<Operand> shape = shape_of_lse(config, sizes);
-    lse_.emplace(pass == Pass::forward ? k.output("lse", f32, shape) : k.input("lse", f32, shape));
-  }
   if (has.key_mask) key_mask_.emplace(k.input("key_mask", *has.key_mask, {sizes.batches, sizes.keys}));
   if (!has.probs) return;
   const Buffer& probs = probs_.emplace(
@@ -111,11 +138,25 @@ Operands::Operands(Kernel& k, const AttentionConfig& config, Pass pass)
 }
 
 void Operands::load_queries(const QueryTile& tile, const Buffer& to) const {
-  copy(qkv_[0].box(tile.batch, tile.query_start + tile.first_query, tile.head, to), to);
+  const HeadTensor& q = qkv()[0];
+  if (config.packed_heads == 0)
+    return copy(q.box(tile.batch, tile.query_start + tile.first_query, tile.head, to), to);
+  const bool has_one_query = queries_of_tile(config) == 1;
+  for (auto [i, d] : parallel(to.shape()[0], to.shape()[1])) {
+    to(i, d) = q.element(tile.batch, tile.query_start + (has_one_query ? tile.first_query : tile.query_of(i)),
+                         has_one_query ? tile.head + i : tile.head_of(i), d);
+  }
+}
+
+Element Operands::key_element(const HeadTensor& from, const QueryTile& tile, const Expr& key,
+                              const Expr& column) const {
+  const auto [batch, row] =
+      tensors.pages ? tensors.pages->locate(tile.batch, key) : std::pair(tile.batch, tile.key_start + key);
+  return from.element(batch, row, tile.key_head, column);
 }
 
 void Operands::load_keys(const QueryTile& tile, const Expr& first_key, const Buffer& to) const {
-  copy(qkv_[1].box(tile.batch, tile.key_start + first_key, tile.key_head, to), to);
+  copy(qkv()[1].box(tile.batch, tile.key_start + first_key, tile.key_head, to), to);
 }
 
 Expr Operands::is_unmasked(const QueryTile& tile, const Expr& key) const {
@@ -124,7 +165,7 @@ Expr Operands::is_unmasked(const QueryTile& tile, const Expr& key) const {
 
 void Operands::store_output(const QueryTile& tile, const Buffer& acc) const {
   const Expr first_row = tile.query_start + tile.first_query;
-  store_rows(acc, o_, tile.batch, first_row, tile.head, tile.queries - tile.first_query);
+  store_rows(acc, o(), tile.batch, first_row, tile.head, tile.queries - tile.first_query);
 }
 
 void Operands::store_rows(const Buffer& from, const HeadTensor& to, const Expr& batch, const Expr& first_row,
@@ -137,14 +178,12 @@ void Operands::store_rows(const Buffer& from, const HeadTensor& to, const Expr& 
   });
 }
 
-void Operands::store_lse(const QueryTile& tile, const std::function<Expr(const Expr&)>& of_row) const {
-  if (!lse_) return;
+void Operands::store_lse(const QueryTile& tile, const Buffer& lse) const {
+  if (!tensors.lse) return;
   for (const Expr i : parallel(config.block_m)) {
     const Expr query = tile.first_query + i;
-    if (config.arguments.cu_seqlens)
-      when(query < tile.queries, [&] { (*lse_)(tile.head, tile.query_start + query) = of_row(i); });
-    else
-      (*lse_)(tile.batch, tile.head, query) = of_row(i);
+    when(config.arguments.cu_seqlens ? query < tile.queries : Expr(true),
+         [&] { tensors.lse->element(tile.batch, tile.query_start + query, tile.head, 0) = lse(i); });
   }
 }
 

@@ -1,16 +1,22 @@
 // The tensors of attention in each of their layouts, and how a tile of queries finds its part of them.
 #pragma once
 
+#include "kernels/attention/pages.h"
 #include "tl/kernels/attention.h"
 
 namespace tl::kernels {
 
-// The work of one block: block_m queries of one head of one sequence.
+// The work of one block: block_m rows of one sequence. A row is a query of one head, or of one of `packed`
+// heads.
 struct QueryTile {
   // The queries of the same sequence from `first` on, `heads` heads further within the group.
   [[nodiscard]] QueryTile advanced(const Expr& first, const Expr& heads = 0) const {
-    return {batch, head + heads, key_head, index, first, query_start, key_start, queries, keys};
+    return {batch, head + heads, key_head, index, first, query_start, key_start, queries, keys, packed};
   }
+  // Counted from the tile's first query.
+  [[nodiscard]] Expr step_of(const Expr& row) const { return packed > 1 ? row / packed : row; }
+  [[nodiscard]] Expr query_of(const Expr& row) const { return first_query + step_of(row); }
+  [[nodiscard]] Expr head_of(const Expr& row) const { return packed > 1 ? head + row % packed : head; }
 
   Expr batch;
   Expr head;
@@ -22,6 +28,7 @@ struct QueryTile {
   Expr key_start;
   Expr queries;
   Expr keys;
+  int64_t packed = 1;
 };
 
 // A tensor with a vector for each batch, row and head.
@@ -46,25 +53,48 @@ struct AttentionSizes {
   Expr key_rows;
   Expr queries;  // the extents of tensors that have a matrix for each sequence
   Expr keys;
+  std::optional<Expr> entries;  // of each sequence in a page table
 };
 
-// q, k and v, or tensors like them. A packed layout has one tensor for all three.
+// q, k and v, or tensors like them. A packed layout has one tensor for all three, and latent attention one
+// for k and v.
 using Declare = std::function<Buffer(const std::string& name, const std::vector<Operand>& shape)>;
 std::vector<HeadTensor> declare_like_qkv(const AttentionConfig& config, const AttentionSizes& sizes,
-                                         const Declare& declare);
+                                         const Declare& declare,
+                                         const std::optional<Expr>& pages = std::nullopt);
 HeadTensor declare_like_o(const AttentionConfig& config, const AttentionSizes& sizes, const Declare& declare);
 std::vector<Operand> shape_of_lse(const AttentionConfig& config, const AttentionSizes& sizes);
 
 // Going backward, o and lse are inputs.
 enum class Pass : uint8_t { forward, backward };
 
+// The tensors that every form of attention has, or that a program declares in a form of its own.
+struct OperandTensors {
+  AttentionSizes sizes;
+  std::vector<HeadTensor> qkv;
+  HeadTensor o;
+  std::optional<HeadTensor> lse;
+  std::optional<Pages> pages;
+  std::optional<Buffer> slopes;
+  std::function<Expr(const Expr& sequence)> length;  // its keys, in place of `key_lengths`
+};
+
 class Operands {
  public:
   Operands(Kernel& k, const AttentionConfig& config, Pass pass = Pass::forward);
+  // Every launch of such a program has a window.
+  Operands(const AttentionConfig& config, const OperandTensors& own)
+      : config(config), tensors(own), sizes(own.sizes), has_own_tensors(true) {}
 
-  [[nodiscard]] const std::vector<HeadTensor>& qkv() const { return qkv_; }
-  [[nodiscard]] const HeadTensor& o() const { return o_; }
-  [[nodiscard]] const std::optional<Buffer>& lse() const { return lse_; }
+  [[nodiscard]] const std::vector<HeadTensor>& qkv() const { return tensors.qkv; }
+  [[nodiscard]] const HeadTensor& o() const { return tensors.o; }
+  // The heads that share a key head.
+  [[nodiscard]] Expr group() const {
+    return config.arguments.grouped_heads ? sizes.heads / max(sizes.key_heads, 1) : Expr(1);
+  }
+  // Of k or v.
+  [[nodiscard]] Element key_element(const HeadTensor& from, const QueryTile& tile, const Expr& key,
+                                    const Expr& column) const;
 
   void load_queries(const QueryTile& tile, const Buffer& to) const;
   // As they are, which is enough for scores that the masks replace.
@@ -76,18 +106,18 @@ class Operands {
   // The first `rows` of a tile, where that is not all of it and the tensor goes on with another sequence.
   void store_rows(const Buffer& from, const HeadTensor& to, const Expr& batch, const Expr& first_row,
                   const Expr& head, const Expr& rows) const;
-  void store_lse(const QueryTile& tile, const std::function<Expr(const Expr&)>& of_row) const;
+  void store_lse(const QueryTile& tile, const Buffer& lse) const;
   void store_probability(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& value) const;
 
   // NOLINTBEGIN(*-non-private-member-variables-in-classes): all are constant.
   const AttentionConfig config;
+  const OperandTensors tensors;
   const AttentionSizes sizes;
+  const bool has_own_tensors = false;
   // NOLINTEND(*-non-private-member-variables-in-classes)
 
  private:
-  std::vector<HeadTensor> qkv_;
-  HeadTensor o_;
-  std::optional<Buffer> lse_, probs_, key_mask_;
+  std::optional<Buffer> probs_, key_mask_;
 };
 
 }  // namespace tl::kernels

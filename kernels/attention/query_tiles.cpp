@@ -1,7 +1,6 @@
 #include "kernels/attention/query_tiles.h"
 
 #include "kernels/attention/configuration.h"
-#include "kernels/attention/sequences.h"
 #include "kernels/parameters.h"
 
 namespace tl::kernels {
@@ -18,13 +17,18 @@ QueryTiles::QueryTiles(Kernel& k, const Operands& operands) : operands_(operands
     return k.input(name, index_type("attention", name, dtype), {count});
   };
   const DType bound_type = config.arguments.cu_seqlens_dtype;
-  if (config.arguments.key_lengths)
+  if (config.arguments.key_lengths && !operands.tensors.length)
     key_lengths_.emplace(indices("key_lengths", config.arguments.key_lengths_dtype, sizes.batches));
   if (!config.arguments.cu_seqlens) return;
   const Buffer query_bounds = indices("cu_seqlens_q", bound_type, sizes.bounds);
-  const Buffer key_bounds =
-      is_packed(config.options.layout) ? query_bounds : indices("cu_seqlens_k", bound_type, sizes.bounds);
-  find_owners(k, packing_.emplace(Packing{query_bounds, key_bounds, k.workspace("owners", i32, {count()})}));
+  Packing& packing = packing_.emplace(Packing{query_bounds});
+  if (!operands.tensors.pages)
+    packing.key_bounds.emplace(
+        is_packed(config.options.layout) ? query_bounds : indices("cu_seqlens_k", bound_type, sizes.bounds));
+  // KeySplits finds the sequences of its own tiles.
+  if (config.packed_heads > 0 && !config.arguments.key_mask) return;
+  packing.owners.emplace(k.workspace("owners", i32, {count()}));
+  find_owners(k, packing);
 }
 
 Expr QueryTiles::batches() const {
@@ -35,8 +39,8 @@ Expr QueryTiles::batches() const {
 // last one count as a further sequence, without keys.
 Expr QueryTiles::count() const {
   const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
-  return config.arguments.cu_seqlens ? sizes.query_rows / config.block_m + sizes.bounds
-                                     : ceildiv(sizes.query_rows, config.block_m);
+  return config.arguments.cu_seqlens ? sizes.query_rows / queries_of_tile(config) + sizes.bounds
+                                     : ceildiv(sizes.query_rows, queries_of_tile(config));
 }
 
 void QueryTiles::find_owners(Kernel& k, const Packing& packing) const {
@@ -44,24 +48,38 @@ void QueryTiles::find_owners(Kernel& k, const Packing& packing) const {
   const Expr part = k.grid(ceildiv(count(), kTilesAtOnce));
   for (const Expr i : parallel(kTilesAtOnce)) {
     const Expr index = part * kTilesAtOnce + i;
-    packing.owners(index) = last_sequence(
-        sizes.batches, [&](const Expr& b) { return packing.query_bounds(b) / config.block_m + b <= index; });
-    check_bounds("cu_seqlens_q", packing.query_bounds, index, sizes.batches, sizes.query_rows, sizes.queries);
-    const char* name = is_packed(config.options.layout) ? "cu_seqlens_q" : "cu_seqlens_k";
-    check_bounds(name, packing.key_bounds, index, sizes.batches, sizes.key_rows, sizes.keys);
+    packing.owners.value()(index) = last_sequence(sizes.batches, [&](const Expr& b) {
+      return packing.query_bounds(b) / queries_of_tile(config) + b <= index;
+    });
+    check_bounds_at(index);
   }
 }
 
-Expr QueryTiles::key_head(const Expr& head) const {
+void QueryTiles::check_bounds_at(const Expr& index) const {
+  if (!packing_) return;
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  check_bounds("cu_seqlens_q", packing_->query_bounds, index, sizes.batches, sizes.query_rows, sizes.queries);
+  if (!packing_->key_bounds) return;
+  const char* name = is_packed(config.options.layout) ? "cu_seqlens_q" : "cu_seqlens_k";
+  check_bounds(name, *packing_->key_bounds, index, sizes.batches, sizes.key_rows, sizes.keys);
+}
+
+Rows QueryTiles::keys_of(const Packing& packing, const Expr& sequence) const {
   const AttentionSizes& sizes = operands_.sizes;
-  return operands_.config.arguments.grouped_heads ? head / max(sizes.heads / max(sizes.key_heads, 1), 1)
-                                                  : head;
+  return packing.key_bounds ? rows_of(*packing.key_bounds, sequence, sizes.batches, sizes.key_rows)
+                            : Rows{0, sizes.key_rows};
+}
+
+Expr QueryTiles::key_head(const Expr& head) const {
+  return operands_.config.arguments.grouped_heads ? head / max(operands_.group(), 1) : head;
 }
 
 Expr QueryTiles::unpadded(const Expr& batch, const Expr& keys) const {
+  if (operands_.tensors.length) return operands_.tensors.length(batch);
   if (!key_lengths_) return keys;
   const Expr length = (*key_lengths_)(batch);
-  check(length >= 0 && length <= keys, "each of 'key_lengths' must be from 0 to the number of keys");
+  const Expr room = operands_.tensors.pages ? min(keys, operands_.sizes.keys) : keys;
+  check(length >= 0 && length <= room, "each of 'key_lengths' must be from 0 to the number of keys");
   return clamp(length, 0, keys);
 }
 
@@ -72,22 +90,22 @@ QueryTile QueryTiles::at(const Expr& batch, const Expr& head, const Expr& index)
             head,
             key_head(head),
             index,
-            index * config.block_m,
+            index * queries_of_tile(config),
             0,
             0,
             sizes.queries,
-            unpadded(batch, sizes.keys)};
-  const Expr b = max(cast(i64, packing_->owners(index)), 0);
+            unpadded(batch, sizes.key_rows)};
+  const Expr b = max(cast(i64, packing_->owners.value()(index)), 0);
   const Rows queries = rows_of(packing_->query_bounds, b, sizes.batches, sizes.query_rows);
-  const Rows keys = rows_of(packing_->key_bounds, b, sizes.batches, sizes.key_rows);
-  const Expr first_query =
-      clamp(index - b - queries.start / config.block_m, 0, sizes.query_rows) * config.block_m;
+  const Rows keys = keys_of(*packing_, b);
+  const Expr first_query = clamp(index - b - queries.start / queries_of_tile(config), 0, sizes.query_rows) *
+                           queries_of_tile(config);
   const Expr has_work = b < sizes.batches && first_query < queries.count;
   return {b,
           head,
           key_head(head),
           index,
-          min(first_query, sizes.query_rows + config.block_m),
+          min(first_query, sizes.query_rows + queries_of_tile(config)),
           queries.start,
           keys.start,
           queries.count,
@@ -98,11 +116,11 @@ QueryTile QueryTiles::first_of(const Expr& sequence, const Expr& head) const {
   if (!packing_) return at(sequence, head, 0);
   const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
   const Rows queries = rows_of(packing_->query_bounds, sequence, sizes.batches, sizes.query_rows);
-  const Rows keys = rows_of(packing_->key_bounds, sequence, sizes.batches, sizes.key_rows);
+  const Rows keys = keys_of(*packing_, sequence);
   return {sequence,
           head,
           key_head(head),
-          queries.start / config.block_m + sequence,
+          queries.start / queries_of_tile(config) + sequence,
           0,
           queries.start,
           keys.start,
@@ -111,7 +129,7 @@ QueryTile QueryTiles::first_of(const Expr& sequence, const Expr& head) const {
 }
 
 std::optional<Buffer> QueryTiles::key_bounds() const {
-  return packing_ ? std::optional(packing_->key_bounds) : std::nullopt;
+  return packing_ ? packing_->key_bounds : std::nullopt;
 }
 
 // Heads run one after another. Under a mask they run in bands whose keys and values fit L2 together, so
@@ -120,12 +138,11 @@ QueryTile QueryTiles::launch(Kernel& k) const {
   const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
   const bool is_even = config.options.causal == Causal::none && !packing_;
   const Expr cached = kCachedBytes / (2 * (config.head_dim + config.value_dim) * max(sizes.key_rows, 1));
-  const Expr sharers = config.arguments.grouped_heads ? sizes.heads / max(sizes.key_heads, 1) : Expr(1);
   GridOptions options = config.schedule.grid;
   if (!options.group)
     options.group.emplace(config.arguments.bias ? min(batches(), cached)
                           : is_even             ? Expr(1)
-                                                : cached * sharers);
+                                                : cached * operands_.group());
   auto [pair, from_end] = k.grid(batches() * sizes.heads, count(), options);
   const Expr index = count() - 1 - from_end;
   return config.arguments.bias ? at(pair % batches(), pair / batches(), index)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/operands.h"
+#include "kernels/attention/sequences.h"
 
 namespace tl::kernels {
 
@@ -17,17 +18,20 @@ class QueryTiles {
   // The first tile of a sequence, packed or not.
   [[nodiscard]] QueryTile first_of(const Expr& sequence, const Expr& head) const;
   [[nodiscard]] std::optional<Buffer> key_bounds() const;
+  // Fails the launch if bound `index` of the packed sequences is wrong.
+  void check_bounds_at(const Expr& index) const;
   [[nodiscard]] Expr batches() const;
   [[nodiscard]] Expr count() const;
 
  private:
   struct Packing {
     Buffer query_bounds;
-    Buffer key_bounds;
-    Buffer owners;  // the sequence of each tile
+    std::optional<Buffer> key_bounds;  // which a cache has not
+    std::optional<Buffer> owners;      // the sequence of each tile
   };
 
   void find_owners(Kernel& k, const Packing& packing) const;
+  [[nodiscard]] Rows keys_of(const Packing& packing, const Expr& sequence) const;
   [[nodiscard]] Expr key_head(const Expr& head) const;
   [[nodiscard]] Expr unpadded(const Expr& batch, const Expr& keys) const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/operands.h"
+#include "kernels/attention/quantization.h"
 
 namespace tl::kernels {
 
@@ -26,13 +27,15 @@ struct PairTile {
 
 class Scoring {
  public:
-  Scoring(Kernel& k, const Operands& operands);
+  Scoring(Kernel& k, const Operands& operands, const Quantization& quantization = {});
 
   // A positive scale keeps the order of the scores, so it can wait until they are exponentiated, unless
   // something else is to be done to them. This is the factor that `apply` leaves out.
   [[nodiscard]] Expr late_scale() const { return scales_early() ? Expr(1.0) : scale_; }
+  // The same, with the scales of the tile's queries and keys.
+  [[nodiscard]] Expr late_scale(const QueryTile& tile) const;
   void apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
-  // Its two halves. The band is what the length, the causal mask and the window leave.
+  // Its two halves. The band is what the length, the causal mask, the window and the chunks leave.
   void apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
   void apply_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
 
@@ -77,15 +80,22 @@ class Scoring {
   // The first and last key that the tile's first row sees, if there is such a limit.
   [[nodiscard]] std::optional<Expr> left_edge(const QueryTile& tile) const;
   [[nodiscard]] std::optional<Expr> right_edge(const QueryTile& tile) const;
-  [[nodiscard]] Expr head_slope(const QueryTile& tile) const;
+  // The first key of the chunk that has this one.
+  [[nodiscard]] Expr chunk_start(const Expr& key) const { return key / chunk_.value() * chunk_.value(); }
+  [[nodiscard]] Expr is_between_edges(const QueryTile& tile, const Expr& row, const Expr& key) const;
+  [[nodiscard]] Expr is_in_chunk(const QueryTile& tile, const Expr& row, const Expr& key) const;
+  [[nodiscard]] Expr is_all_in_chunk(const QueryTile& tile, const Expr& first_key,
+                                     const PairTile& pairs) const;
+  [[nodiscard]] Expr head_slope(const QueryTile& tile, const Expr& head) const;
   [[nodiscard]] Expr before_hook(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& product,
-                                 const Expr& slope) const;
+                                 const Expr& scale, const Expr& slope) const;
   void modify(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
   [[nodiscard]] Position position(const QueryTile& tile, const Expr& row, const Expr& key) const;
 
   const Operands& operands_;
+  Quantization quantization_;
   Expr scale_;
-  std::optional<Expr> offset_, window_left_, window_right_;
+  std::optional<Expr> offset_, window_left_, window_right_, chunk_;
   std::optional<Bias> bias_;
   std::optional<Buffer> slopes_;
   std::vector<Buffer> user_tensors_;

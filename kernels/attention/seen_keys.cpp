@@ -89,6 +89,14 @@ void SeenKeys::load_keys(const QueryTile& tile, const Expr& first_key, const Buf
   load(operands_.qkv()[1], tile, first_key, to);
 }
 
+void SeenKeys::check_pages(const QueryTile& tile, const Expr& first_key, const Expr& end_key) const {
+  if (!operands_.tensors.pages) return;
+  const Expr end =
+      min(scoring_.end_of_visible(tile), scoring_.keys_of_any_query(tile).second.value_or(tile.keys));
+  operands_.tensors.pages->check_keys(tile.batch, max(first_key, scoring_.first_visible(tile)),
+                                      min(end_key, end));
+}
+
 void SeenKeys::load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const {
   load(operands_.qkv()[2], tile, first_key, to);
 }
@@ -109,7 +117,7 @@ void SeenKeys::load(const HeadTensor& from, const QueryTile& tile, const Expr& f
     const Expr key = first_key + j;
     const Expr is_seen = marks_ ? key < tile.keys && (all_seen.back() || mark(tile, key) != kUnseen)
                                 : is_in_range(tile, key) && operands_.is_unmasked(tile, key);
-    to(j, d) = if_then_else(is_seen, from.element(tile.batch, tile.key_start + key, tile.key_head, d), 0);
+    to(j, d) = if_then_else(is_seen, operands_.key_element(from, tile, key, d), 0);
   }
 }
 

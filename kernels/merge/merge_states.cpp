@@ -9,15 +9,11 @@
 
 namespace tl::kernels {
 
-void launch_merge(Kernel& k, LogBase base, const MergeOperands& operands, const MergeTile& tile,
-                  const GridOptions& grid) {
-  const auto& [sizes, Vs, Ss, V, S] = operands;
-  const auto& [T, N, H] = sizes;
+Merged merge(LogBase base, const MergeTile& tile, const States& given) {
   const auto& [tokens, states, heads, columns] = tile;
-  auto [c, h, t] = k.grid(ceildiv(V.shape().back(), columns), ceildiv(H, heads), ceildiv(T, tokens), grid);
-
+  const Expr& N = given.count;
   // States come first, so that they are the last to be spread over threads.
-  auto v = alloc_fragment(Vs.dtype(), {states, tokens, heads, columns}, "values");
+  auto v = alloc_fragment(given.dtype, {states, tokens, heads, columns}, "values");
   auto terms = alloc_fragment(f32, {states, tokens, heads, columns}, "terms");
   auto acc = alloc_fragment(f32, {tokens, heads, columns}, "acc");
   auto weights = alloc_fragment(f32, {states, tokens, heads}, "weights");
@@ -30,9 +26,9 @@ void launch_merge(Kernel& k, LogBase base, const MergeOperands& operands, const 
   fill(top, -infinity);
   for (const Expr first : serial(0, N, states)) {
     for (auto [n, i, j, d] : parallel(states, tokens, heads, columns))
-      v(n, i, j, d) = Vs(t * tokens + i, first + n, h * heads + j, c * columns + d);
+      v(n, i, j, d) = given.value(i, first + n, j, d);
     for (auto [n, i, j] : parallel(states, tokens, heads)) {
-      const Expr s = Ss(t * tokens + i, first + n, h * heads + j);
+      const Expr s = given.log_sum(i, first + n, j);
       weights(n, i, j) = if_then_else(first + n < N, log_weight(s), -infinity);
     }
     copy(top, rescale);
@@ -53,11 +49,8 @@ void launch_merge(Kernel& k, LogBase base, const MergeOperands& operands, const 
 
   // One weight is 1 unless all states are empty.
   for (auto [i, j, d] : parallel(tokens, heads, columns)) acc(i, j, d) *= 1 / max(sum(i, j), 1);
-  copy(acc, V(block(t, tokens), block(h, heads), block(c, columns)));
-  if (S) {
-    for (auto [i, j] : parallel(tokens, heads)) top(i, j) += logarithm(base, sum(i, j));
-    when(c == 0, [&] { copy(top, (*S)(block(t, tokens), block(h, heads))); });
-  }
+  for (auto [i, j] : parallel(tokens, heads)) top(i, j) += logarithm(base, sum(i, j));
+  return {acc, top};
 }
 
 Program merge_states(LogBase base, const MergeStatesConfig& config) {
@@ -77,7 +70,17 @@ Program merge_states(LogBase base, const MergeStatesConfig& config) {
   auto Ss = k.input("s_parts", f32, {T, N, H});
   auto V = k.output("v", out_dtype, {T, H, D});
   auto S = write_s ? std::optional(k.output("s", f32, {T, H})) : std::nullopt;
-  launch_merge(k, base, {{T, N, H}, Vs, Ss, V, S}, tile, grid);
+  auto [c, h, t] = k.grid(ceildiv(D, columns), ceildiv(H, heads), ceildiv(T, tokens), grid);
+  const Merged merged = merge(base, tile,
+                              {N, dtype,
+                               [&](const Expr& i, const Expr& n, const Expr& j, const Expr& d) {
+                                 return Expr(Vs(t * tokens + i, n, h * heads + j, c * columns + d));
+                               },
+                               [&](const Expr& i, const Expr& n, const Expr& j) {
+                                 return Expr(Ss(t * tokens + i, n, h * heads + j));
+                               }});
+  copy(merged.values, V(block(t, tokens), block(h, heads), block(c, columns)));
+  if (S) when(c == 0, [&] { copy(merged.log_sums, (*S)(block(t, tokens), block(h, heads))); });
   return k.finish();
 }
 

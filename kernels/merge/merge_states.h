@@ -1,19 +1,24 @@
-// merge_states as the last launch of another program.
+// The work of one block of merge_states, for programs that keep their states in a form of their own.
 #pragma once
+
+#include <functional>
 
 #include "tl/kernels/merge.h"
 
 namespace tl::kernels {
 
-// v_parts [T, N, H, D] and s_parts [T, N, H] -> v [T, H, D] and, if it is given, s [T, H].
-struct MergeOperands {
-  std::array<Expr, 3> sizes;  // T, N and H
-  Buffer v_parts;
-  Buffer s_parts;
-  Buffer v;
-  std::optional<Buffer> s;
+// Tokens, heads and columns are counted within the block's tile.
+struct States {
+  Expr count;
+  DType dtype;
+  std::function<Expr(const Expr& token, const Expr& state, const Expr& head, const Expr& column)> value;
+  std::function<Expr(const Expr& token, const Expr& state, const Expr& head)> log_sum;
 };
-void launch_merge(Kernel& k, LogBase base, const MergeOperands& operands, const MergeTile& tile,
-                  const GridOptions& grid = {});
+
+struct Merged {
+  Buffer values;    // [tokens, heads, columns]
+  Buffer log_sums;  // [tokens, heads]
+};
+Merged merge(LogBase base, const MergeTile& tile, const States& given);
 
 }  // namespace tl::kernels

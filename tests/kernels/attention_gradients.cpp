@@ -7,11 +7,12 @@
 
 namespace tl::test {
 
-// Of one sequence, but for the bias.
+// Of one sequence, but for the bias and the sinks.
 struct AttentionProblem::Gradients {
   std::vector<double> q, k, v, d_o;
   Sums d_q, d_k, d_v;
   Sums& d_bias;
+  Sums& d_sinks;
 };
 
 void AttentionProblem::add_gradients(const kernels::AttentionBackwardConfig& config) {
@@ -26,6 +27,7 @@ void AttentionProblem::add_gradients(const kernels::AttentionBackwardConfig& con
   if (config_.arguments.cu_seqlens) rows("d_o", shape_.batch).poison();
   if (config.d_lse) add_like("lse", f32).fill_random(78);
   if (config.d_bias) add_like("bias", tensors_.at("bias").dtype());
+  if (config.d_sinks) add_like("sinks", f32);
 }
 
 void AttentionProblem::differentiate(const Index& row, Gradients& sums) const {
@@ -43,13 +45,13 @@ void AttentionProblem::differentiate(const Index& row, Gradients& sums) const {
 
   std::vector<double> products(keys);
   std::vector<double> weights(keys);
-  double top = -infinity;
+  double top = sink_of(h);
   for (int64_t j = 0; j < keys; ++j) {
     products[j] = dot(&sums.q[query * depth], &sums.k[key_row(j) * depth], depth);
     top = std::max(top, weights[j] = score(products[j], {b, h, i, j}));
   }
   if (top == -infinity) return;
-  double total = 0;
+  double total = std::exp(sink_of(h) - top);
   for (double& weight : weights) total += weight = std::exp(weight - top);
 
   const double gain = 1 / (1 - config_.options.dropout);
@@ -68,6 +70,9 @@ void AttentionProblem::differentiate(const Index& row, Gradients& sums) const {
     for (int64_t d = 0; d < width; ++d)
       sums.d_v.add((key_row(j) * width) + d, weights[j] * gain * sums.d_o[(query * width) + d]);
   }
+
+  const double of_sink = std::exp(sink_of(h) - top) / total;
+  sums.d_sinks.add(h, -of_sink * delta, of_sink * gain * std::sqrt(width));
 
   const double scale = config_.options.scale.value_or(1 / std::sqrt(depth));
   const int64_t bias_rows = config_.arguments.bias_per_query ? shape_.queries : 1;
@@ -97,12 +102,18 @@ void AttentionProblem::expect_right_gradients() const {
   const double tolerance = config_.dtype == f32 ? 1e-4 : config_.dtype == f16 ? 0x1p-9 : 0x1p-6;
   const int64_t bias_rows = config_.arguments.bias_per_query ? shape_.queries : 1;
   Sums d_bias(shape_.bias_batch * shape_.bias_heads * bias_rows * shape_.keys);
+  Sums d_sinks(shape_.heads);
   // The rows after packed sequences have no terms.
   for (int64_t b = 0; b < shape_.batch + (config_.arguments.cu_seqlens ? 1 : 0); ++b) {
-    Gradients sums{rows("q", b).values(),         rows("k", b).values(),
-                   rows("v", b).values(),         rows("d_o", b).values(),
-                   Sums(rows("q", b).elements()), Sums(rows("k", b).elements()),
-                   Sums(rows("v", b).elements()), d_bias};
+    Gradients sums{rows("q", b).values(),
+                   rows("k", b).values(),
+                   rows("v", b).values(),
+                   rows("d_o", b).values(),
+                   Sums(rows("q", b).elements()),
+                   Sums(rows("k", b).elements()),
+                   Sums(rows("v", b).elements()),
+                   d_bias,
+                   d_sinks};
     for (int64_t h = 0; b < shape_.batch && h < shape_.heads; ++h)
       for (int64_t i = 0; i < sequences_[b].queries; ++i) differentiate({b, h, i, 0}, sums);
     EXPECT_TRUE(sums.d_q.match(rows("d_q", b), tolerance)) << "d_q of sequence " << b;
@@ -111,6 +122,9 @@ void AttentionProblem::expect_right_gradients() const {
   }
   if (const std::optional<TensorView> got = find("d_bias")) {
     EXPECT_TRUE(d_bias.match(*got, tolerance)) << "d_bias";
+  }
+  if (const std::optional<TensorView> got = find("d_sinks")) {
+    EXPECT_TRUE(d_sinks.match(*got, tolerance)) << "d_sinks";
   }
 }
 

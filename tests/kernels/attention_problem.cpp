@@ -129,8 +129,9 @@ AttentionProblem::AttentionProblem(kernels::AttentionConfig config, const Attent
   const int64_t key_rows = has.cu_seqlens ? std::lround(key_bounds.back()) + kSpareRows : shape.keys;
   add_head_tensor(packed ? "qkv" : "q", config_.dtype, query_rows, shape.heads, config_.head_dim);
   if (!packed) {
-    add_head_tensor("k", config_.dtype, key_rows, shape.key_heads, config_.head_dim);
-    add_head_tensor("v", config_.dtype, key_rows, shape.key_heads, config_.value_dim);
+    const DType kv_dtype = config_.kv_dtype.value_or(config_.dtype);
+    add_head_tensor("k", kv_dtype, key_rows, shape.key_heads, config_.head_dim);
+    if (!has.latent) add_head_tensor("v", kv_dtype, key_rows, shape.key_heads, config_.value_dim);
   }
   uint64_t stream = 16 * seed;
   for (const auto& [name, tensor] : tensors_) tensor.fill_random(++stream);
@@ -140,11 +141,13 @@ AttentionProblem::AttentionProblem(kernels::AttentionConfig config, const Attent
                                      : HostTensor(f32, {shape.batch, shape.heads, query_rows});
   if (has.cu_seqlens)
     tensors_["cu_seqlens_q"] = HostTensor(has.cu_seqlens_dtype, {shape.batch + 1}, query_bounds);
-  if (has.cu_seqlens && !packed)
+  if (has.cu_seqlens && !packed && has.page_size == 0)
     tensors_["cu_seqlens_k"] = HostTensor(has.cu_seqlens_dtype, {shape.batch + 1}, key_bounds);
   if (has.key_lengths) tensors_["key_lengths"] = HostTensor(has.key_lengths_dtype, {shape.batch}, lengths);
   add_optional_tensors(stream);
+  add_serving_tensors(stream + 4);
   spoil_unseen_keys();
+  cut_into_pages(stream);
 }
 
 std::string AttentionProblem::axes(const std::string& name) const {
@@ -178,8 +181,11 @@ void AttentionProblem::add_optional_tensors(uint64_t seed) {
   if (has.keep) (tensors_["keep"] = HostTensor(*has.keep, matrices)).fill_random_integers(seed + 2, 0, 1);
   if (has.probs) tensors_["probs"] = HostTensor(config_.dtype, matrices);
   if (has.alibi_slopes) {
-    const HostTensor& slopes = tensors_["alibi_slopes"] = HostTensor(f32, {shape_.heads});
-    for (int64_t h = 0; h < shape_.heads; ++h) slopes.set({h}, 0.03 * static_cast<double>(1 + (h % 5)));
+    std::vector<double> slopes(shape_.heads * (has.slopes_per_batch ? shape_.batch : 1));
+    for (size_t at = 0; at < slopes.size(); ++at) slopes[at] = 0.03 * static_cast<double>(1 + (at % 5));
+    tensors_["alibi_slopes"] = HostTensor(
+        f32, has.slopes_per_batch ? std::vector{shape_.batch, shape_.heads} : std::vector{shape_.heads},
+        slopes);
   }
   if (!has.key_mask) return;
   const HostTensor& mask = tensors_["key_mask"] = HostTensor(*has.key_mask, {shape_.batch, shape_.keys});
@@ -211,7 +217,8 @@ void AttentionProblem::spoil_unseen_keys() {
 std::vector<Argument> AttentionProblem::arguments() const {
   std::vector<Argument> all;
   all.reserve(tensors_.size());
-  for (const auto& [name, tensor] : tensors_) all.emplace_back(name, tensor);
+  for (const auto& [name, tensor] : tensors_)
+    all.emplace_back(name, caches_.contains(name) ? caches_.at(name) : tensor);
   return all;
 }
 
@@ -220,6 +227,7 @@ std::optional<TensorView> AttentionProblem::find(const std::string& name) const 
 }
 
 TensorView AttentionProblem::rows(const std::string& name, int64_t b) const {
+  if (name == "v" && config_.arguments.latent) return rows("k", b).slice(2, 0, config_.value_dim);
   const HostTensor& tensor = tensors_.at(tensors_.contains(name)  ? name
                                          : name.starts_with("d_") ? "d_qkv"
                                                                   : "qkv");
@@ -254,6 +262,7 @@ bool AttentionProblem::is_visible(const Index& at) const {
   const int64_t diagonal = diagonal_of(b, i);
   const int64_t right = options.causal == Causal::none ? options.window_right : 0;
   return (right < 0 || j <= diagonal + right) &&
+         (options.chunk == 0 || (diagonal >= 0 && j / options.chunk == diagonal / options.chunk)) &&
          (options.window_left < 0 || j >= diagonal - options.window_left) &&
          (!config_.arguments.key_mask || tensors_.at("key_mask").get({b, j}) != 0) &&
          (!mask_hook_ || mask_hook_(at));
@@ -270,8 +279,9 @@ double AttentionProblem::score(double product, const Index& at) const {
     s += tensors_.at("bias").get(
         {b % shape_.bias_batch, h % shape_.bias_heads, has.bias_per_query ? i : 0, j});
   if (options.alibi != Alibi::none || has.alibi_slopes) {
-    const double slope =
-        has.alibi_slopes ? tensors_.at("alibi_slopes").get({h}) : usual_slope(h, shape_.heads);
+    const double slope = has.alibi_slopes ? (has.slopes_per_batch ? tensors_.at("alibi_slopes").get({b, h})
+                                                                  : tensors_.at("alibi_slopes").get({h}))
+                                          : usual_slope(h, shape_.heads);
     s += slope * static_cast<double>(options.alibi == Alibi::position ? j : -std::abs(diagonal_of(b, i) - j));
   }
   return score_hook_ ? score_hook_(s, at) : s;
@@ -290,23 +300,22 @@ bool AttentionProblem::is_kept(const Index& at) const {
 }
 
 AttentionProblem::Answer AttentionProblem::solve(int64_t b, int64_t h, int64_t step) const {
-  const int64_t key_head = h / (shape_.heads / shape_.key_heads);
-  const std::vector<double> q = rows("q", b).slice(1, h, 1).values();
-  const std::vector<double> k = rows("k", b).slice(1, key_head, 1).values();
-  const std::vector<double> v = rows("v", b).slice(1, key_head, 1).values();
+  const std::vector<double> q = head_values("q", b, h);
+  const std::vector<double> k = head_values("k", b, h);
+  const std::vector<double> v = head_values("v", b, h);
   const int64_t depth = config_.head_dim;
   const int64_t width = config_.value_dim;
   Answer answer;
   if (config_.arguments.probs) answer.probs.resize(shape_.queries * shape_.keys);
   for (int64_t i = 0; i < sequences_[b].queries; i += step) {
     std::vector<double> scores(sequences_[b].keys);
-    double top = -infinity;
+    double top = sink_of(h);
     for (int64_t j = 0; j < std::ssize(scores); ++j) {
       scores[j] =
           score(std::inner_product(&k[j * depth], &k[j * depth] + depth, &q[i * depth], 0.0), {b, h, i, j});
       top = std::max(top, scores[j]);
     }
-    double sum = 0;
+    double sum = sink_of(h) == -infinity ? 0 : std::exp(sink_of(h) - top);
     for (const double s : scores) sum += s == -infinity ? 0 : std::exp(s - top);
     std::vector<double> row(width);
     for (int64_t j = 0; j < std::ssize(scores); ++j) {
@@ -330,7 +339,10 @@ void AttentionProblem::expect_head(int64_t b, int64_t h, int64_t step) const {
   const Answer answer = solve(b, h, step);
   const int64_t count = std::ssize(answer.lse);
   // An f32 output is no more exact than the weights, which have the type of the inputs.
-  const double tolerance = config_.dtype == f32 ? 1e-4 : config_.dtype == f16 ? 0x1p-8 : 0x1p-5;
+  const double tolerance = config_.dtype == f32    ? 1e-4
+                           : config_.dtype == f16  ? 0x1p-8
+                           : config_.dtype == bf16 ? 0x1p-5
+                                                   : 0x1p-3;
   EXPECT_TRUE(agrees(rows("o", b).slice(1, h, 1).slice(0, 0, count, step),
                      HostTensor(f32, {count, 1, config_.value_dim}, answer.o), tolerance));
   if (const std::optional<TensorView> lse = find("lse")) {
@@ -338,9 +350,11 @@ void AttentionProblem::expect_head(int64_t b, int64_t h, int64_t step) const {
         (config_.arguments.cu_seqlens ? lse->slice(0, h, 1).slice(1, sequences_[b].query_start, count, step)
                                       : lse->slice(0, b, 1).slice(1, h, 1).slice(2, 0, count, step))
             .values();
+    // Tensor cores keep 13 bits of a sum of 8-bit floats.
+    const double slack = config_.dtype == e4m3 ? 0x1p-8 : 1e-4;
     for (int64_t i = 0; i < count; ++i) {
       const double want = answer.lse[i];
-      ASSERT_TRUE(got[i] == want || std::abs(got[i] - want) <= 1e-4 * (1 + std::abs(want)))
+      ASSERT_TRUE(got[i] == want || std::abs(got[i] - want) <= slack * (1 + std::abs(want)))
           << "lse " << i << ": " << got[i] << ", not " << want;
     }
   }
@@ -368,10 +382,11 @@ std::string AttentionProblem::describe() const {
   const kernels::AttentionOptions& options = config_.options;
   return text + fmt::format(
                     "{}, causal {}, offset {}, window {} {}, scale {}, softcap {}, alibi {}, dropout {}, "
-                    "tiles {} x {}",
+                    "tiles {} x {}, chunk {}, page size {}, {} packed heads, {} splits",
                     axes("q"), static_cast<int>(options.causal), options.offset.value_or(0),
                     options.window_left, options.window_right, options.scale.value_or(0), options.softcap,
-                    static_cast<int>(options.alibi), options.dropout, config_.block_m, config_.block_n);
+                    static_cast<int>(options.alibi), options.dropout, config_.block_m, config_.block_n,
+                    options.chunk, config_.arguments.page_size, config_.packed_heads, options.splits);
 }
 
 }  // namespace tl::test

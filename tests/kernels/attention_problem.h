@@ -61,6 +61,11 @@ class AttentionProblem {
   void add_head_tensor(const std::string& name, DType dtype, int64_t rows, int64_t heads, int64_t dim);
   void add_optional_tensors(uint64_t seed);
   void spoil_unseen_keys();
+  void add_serving_tensors(uint64_t seed);
+  void cut_into_pages(uint64_t seed);
+  // The true values of one head of "q", "k" or "v".
+  [[nodiscard]] std::vector<double> head_values(const std::string& name, int64_t b, int64_t h) const;
+  [[nodiscard]] double sink_of(int64_t h) const;
   [[nodiscard]] int64_t diagonal_of(int64_t b, int64_t i) const;
   [[nodiscard]] bool is_visible(const Index& at) const;
   [[nodiscard]] std::string axes(const std::string& name) const;
@@ -75,12 +80,15 @@ class AttentionProblem {
   AttentionShape shape_;
   std::vector<Sequence> sequences_;
   std::map<std::string, HostTensor> tensors_;
+  std::map<std::string, HostTensor> caches_;  // which a launch gets in place of k and v
   std::function<double(double, const Index&)> score_hook_;
   std::function<bool(const Index&)> mask_hook_;
 };
 
 // A seeded combination of options, and a shape for it.
 std::pair<kernels::AttentionConfig, AttentionShape> draw_attention(uint64_t seed);
+// The same with the options for serving.
+std::pair<kernels::AttentionConfig, AttentionShape> draw_serving(uint64_t seed);
 
 std::array<uint32_t, 4> host_philox(uint64_t key, std::array<uint32_t, 4> counter);
 

@@ -383,7 +383,7 @@ TEST(AttentionCall, NamesWhatIsWrong) {
   EXPECT_TRUE(contains(error(tensor(0), tensor(0), {}, {}), "must divide"));
   EXPECT_TRUE(contains(error(tensor(6, 16), good, {}, {}), "'k'"));
   EXPECT_TRUE(contains(error(good, tensor(3), {}, {}), "'v'"));
-  EXPECT_TRUE(contains(error(good, tensor(6, 300), {}, {}), "value_dim must be from 1 to 256, not 300"));
+  EXPECT_TRUE(contains(error(good, tensor(6, 600), {}, {}), "value_dim must be from 1 to 512, not 600"));
   EXPECT_TRUE(contains(error(good, HostTensor(f16, {2, 4, 8}), {}, {}),
                        "'v' is f16[2, 4, 8]; expected 4 dimensions"));
   EXPECT_TRUE(

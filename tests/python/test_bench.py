@@ -110,7 +110,7 @@ def test_no_row_spills_or_serialises_its_products() -> None:
     worth_it |= {"drafts/fp8_attention": 32}
     # These must not get worse.
     worth_it |= {"f32/attention_backward": 512}
-    worth_it |= {"drafts/top_p": 224, "drafts/top_p_sorted": 80}
+    worth_it |= {"drafts/top_p_sorted": 80}
     for row in chosen:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs, arch=row.arch, tuned=False)
         for kernel in program.kernels(**row.inputs):

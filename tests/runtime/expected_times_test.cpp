@@ -39,7 +39,7 @@ TEST(ExpectedTimes, EachLaunchHasOne) {
   EXPECT_EQ(
       CompiledProgram(kernels::gemm({.schedule = {.grid = {.workspace_splits = 4}}})).expected_times().size(),
       3);
-  EXPECT_GT(expected(kernels::gemm(), {{"M", 0}}).ms, 0);
+  EXPECT_EQ(expected(kernels::gemm(), {{"M", 0}}).ms, 0);
 }
 
 }  // namespace

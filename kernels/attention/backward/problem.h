@@ -79,5 +79,6 @@ void walk_keys(Kernel& k, const BackwardProblem& problem);
 void walk_queries(Kernel& k, const BackwardProblem& problem);
 void round_d_q(Kernel& k, const BackwardProblem& problem);
 void sum_for_bias(Kernel& k, const BackwardProblem& problem);
+void sum_for_sinks(Kernel& k, const BackwardProblem& problem);
 
 }  // namespace tl::kernels

@@ -71,6 +71,7 @@ Program from_parameters(Parameters& parameters) {
                                            is_packed(config.attention.options.layout) ? "d_qkv" : "d_q");
   config.d_lse = parameters.flag("d_lse", parameters.has("d_lse"));
   config.d_bias = parameters.flag("d_bias", parameters.wants("d_bias"));
+  config.d_sinks = parameters.flag("d_sinks", parameters.wants("d_sinks"));
   config.deterministic = parameters.flag("deterministic", false);
   choose_tiles(config);
   config.attention.block_m = parameters.integer("block_m", config.attention.block_m);
@@ -93,13 +94,24 @@ void call(Arguments tensors, const AttentionGradients& gradients, const Attentio
                    ArgumentList(tensors, {{"d_k", gradients.d_k},
                                           {"d_v", gradients.d_v},
                                           {"d_lse", gradients.d_lse},
-                                          {"d_bias", gradients.d_bias}}),
+                                          {"d_bias", gradients.d_bias},
+                                          {"d_sinks", gradients.d_sinks}}),
                    options, more, where, {{"deterministic", gradients.deterministic}});
 }
 
 }  // namespace
 
 AttentionBackwardConfig completed(AttentionBackwardConfig config) {
+  constexpr int64_t kLargestHeadDim = 256;
+  const AttentionArguments& has = config.attention.arguments;
+  demand(config.attention.dtype != e4m3 && config.attention.kv_dtype != e4m3 && !has.q_scale &&
+             !has.k_scale && !has.v_scale,
+         "it takes no e4m3 and no scales");
+  demand(has.page_size == 0 && !has.latent, "it takes no 'page_table', and needs 'v'");
+  demand(std::max(config.attention.head_dim, config.attention.value_dim) <= kLargestHeadDim,
+         "head_dim and value_dim must be from 1 to 256");
+  config.attention.packed_heads = 0;
+  config.attention.few_rows = false;
   choose_tiles(config);
   choose_schedules(config);
   // The forward pass would give its warps more rows than leave room for two products.
@@ -112,6 +124,7 @@ AttentionBackwardConfig completed(AttentionBackwardConfig config) {
   demand(config.gradient_dtype == forward.dtype || config.gradient_dtype == f32,
          "gradient_dtype, the type of the gradients, must be that of the inputs or f32");
   demand(!config.d_bias || forward.arguments.bias, "'d_bias' needs a 'bias'");
+  demand(!config.d_sinks || forward.arguments.sinks, "'d_sinks' needs 'sinks'");
   demand(!forward.hooks.score || forward.hooks.score_slope,
          "the hook `score` needs its derivative, `score_slope`");
   demand_positive("attention_backward",
@@ -128,6 +141,7 @@ Program attention_backward(const AttentionBackwardConfig& config) {
   walk_queries(k, problem);
   if (problem.d_q_sums) round_d_q(k, problem);
   if (config.d_bias) sum_for_bias(k, problem);
+  if (config.attention.arguments.sinks) sum_for_sinks(k, problem);
   return k.finish();
 }
 

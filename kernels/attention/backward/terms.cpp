@@ -86,7 +86,7 @@ void find_terms(Kernel& k, const BackwardProblem& problem) {
   auto is_huge = alloc_fragment(i32, {rows}, "is_huge");
   auto any_is_huge = alloc_fragment(i32, {1}, "any_is_huge");
   for (const Expr i : parallel(rows)) {
-    const Expr lse = of_row(problem.operands.lse().value(), first_row + i);
+    const Expr lse = of_row(problem.operands.tensors.lse.value().tensor, first_row + i);
     const Expr is_live = tile.first_query + i < tile.queries && lse != -infinity;
     const Expr through_lse = d_lse ? of_row(*d_lse, first_row + i) / to_base_e : Expr(0.0);
     terms(kDelta, i) = if_then_else(is_live, delta(i) - through_lse, 0);

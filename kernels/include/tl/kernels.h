@@ -2,6 +2,7 @@
 // configuration, and one of the same name that takes tensors, picks the configuration and launches it.
 #pragma once
 
+#include "tl/kernels/append.h"
 #include "tl/kernels/attention.h"
 #include "tl/kernels/attention_backward.h"
 #include "tl/kernels/decode.h"

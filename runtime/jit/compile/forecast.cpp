@@ -50,8 +50,9 @@ void Forecast::look(tile::Phase phase, tile::KernelOp kernel) {
     work.loop_cycles *= kCostOfSpills;
   const auto [ns, bound] = timing_of(work, {.parts = split_parts(kernel), .sharers = cluster_points(kernel)},
                                      card_for(target_of(kernel)), tl::total_ms(times_) > 0);
-  times_.push_back(
-      {.ms = work.is_empty ? 0 : ns / 1e6, .bound = name_of(bound, work.busiest), .is_guess = work.is_guess});
+  times_.push_back({.ms = work.is_empty ? 0 : ns / 1e6,
+                    .bound = work.is_empty ? "nothing, with no grid points" : name_of(bound, work.busiest),
+                    .is_guess = work.is_guess});
 }
 
 std::vector<tl::ExpectedTime> expected_times(const tl::Program& program, const Specialization& specialization,

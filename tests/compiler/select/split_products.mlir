@@ -1,4 +1,4 @@
-// RUN: %gemm POINTS=2 | %until split-products | FileCheck %s -DPARTS=8
+// RUN: %gemm POINTS=2 'OPTIONS=workspace_splits = 1' | %until split-products | FileCheck %s -DPARTS=8
 // RUN: %gemm 'OPTIONS=split_k = 3' | %until split-products | FileCheck %s -DPARTS=3
 // CHECK: cluster = [[PARTS]] {{.*}} split_k = [[PARTS]]
 // CHECK: tl.cluster_rank
@@ -8,6 +8,16 @@
 // CHECK: tl.peer %c_parts rank 1
 // CHECK: tl.store %{{.*}}, %c_rows
 // CHECK: tl.load %c_rows
+
+// RUN: %gemm POINTS=2 | %until split-products | FileCheck %s --check-prefix=LAUNCHES
+// LAUNCHES: %[[SUMS:.*]] = tl.tensor workspace {{.*}} {scratch}
+// LAUNCHES: tl.kernel
+// LAUNCHES: tl.kernel {{.*}} derived
+// LAUNCHES: tl.gemm
+// LAUNCHES: tl.slice %[[SUMS]]
+// LAUNCHES: tl.kernel {{.*}} derived
+// LAUNCHES-NOT: tl.gemm
+// LAUNCHES: tl.load %[[SUMS]]
 
 // RUN: %gemm | %until split-products | FileCheck %s --check-prefix=WHOLE
 // RUN: %gemm POINTS=2 'OPTIONS=split_k = 1' | %until split-products | FileCheck %s --check-prefix=WHOLE

@@ -163,8 +163,8 @@ def test_refusals_name_the_model_and_the_cause(tmp_path: Path) -> None:
     with pytest.raises(tlc.Error, match=r"LlamaAttention cannot use .* output_attentions"):
         llama(tokens, output_attentions=True)
     assert_close(llama(tokens, sparsity=None).logits, theirs(tokens).logits.double(), 1e-4)
-    with pytest.raises(tlc.Error, match=r"LlamaAttention cannot use .* from 1 to 256, not 512"):
-        twins("llama", "cpu", "eager", head_dim=512)[1](tokens)
+    with pytest.raises(tlc.Error, match=r"LlamaAttention cannot use .* from 1 to 576, not 1024"):
+        twins("llama", "cpu", "eager", head_dim=1024)[1](tokens)
 
     transformers.BloomModel(transformers.BloomConfig(vocab_size=64)).save_pretrained(tmp_path)
     with pytest.raises(tlc.Error, match=r"BloomModel cannot use .* computes attention itself"):

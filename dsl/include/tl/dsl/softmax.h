@@ -9,10 +9,11 @@ namespace tl {
 // its element.
 class OnlineSoftmax {
  public:
-  // The scale must be positive. Here it costs nothing.
-  explicit OnlineSoftmax(Extent rows, const Operand& scale = 1.0);
+  // The scale must be positive. Here it costs nothing. Weights that will be `rounded_to` 8 bits are kept near
+  // the top of that range.
+  explicit OnlineSoftmax(Extent rows, const Operand& scale = 1.0, DType rounded_to = f32);
 
-  // Turns a block of scores into weights of at most 256, and adds them to the rows' sums.
+  // Turns a block of scores into weights of at most 448, and adds them to the rows' sums.
   void weigh(const Buffer& scores, SourceLocation where = SourceLocation::current()) const;
   // Brings a weighted sum of the earlier blocks to the unit of this block's weights.
   void rescale(const Buffer& sum, SourceLocation where = SourceLocation::current()) const;
@@ -28,6 +29,7 @@ class OnlineSoftmax {
 
   int64_t rows_;
   Expr scale_;
+  bool is_narrow_;
   Buffer row_max_, block_max_, row_sum_, slope_, shift_, rescale_;
 };
 

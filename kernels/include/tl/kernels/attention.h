@@ -32,6 +32,8 @@ struct AttentionOptions {
   uint64_t seed = 0;
   uint32_t philox_offset = 0;
   LogBase base = LogBase::e;  // of lse
+  int32_t chunk = 0;          // a query sees only the keys of its diagonal's chunk of so many; 0: all
+  int32_t splits = 0;  // of each tile's keys, in a config with packed_heads; 0: as many as fill the GPU
 
   auto operator<=>(const AttentionOptions&) const = default;
 };
@@ -51,6 +53,14 @@ struct AttentionArguments {
   bool lse = true;
   bool probs = false;
   bool seed_tensor = false;  // i64 [1], which is read in place of the scalar seed
+  bool slopes_per_batch = false;
+  bool sinks = false;
+  bool q_scale = false;
+  bool k_scale = false;
+  bool v_scale = false;
+  int64_t page_size = 0;  // of the caches k and v, which have a page_table; 0 if they have none
+  DType page_table_dtype = i32;
+  bool latent = false;  // there is no v, and the values are the first value_dim columns of k
 
   auto operator<=>(const AttentionArguments&) const = default;
 };
@@ -84,7 +94,7 @@ struct AttentionConfig {
   DType dtype = f16;
   int64_t head_dim = 128;
   int64_t value_dim = head_dim;
-  DType out_dtype = dtype;
+  DType out_dtype = dtype == e4m3 ? bf16 : dtype;
   AttentionOptions options = {};
   AttentionArguments arguments = {};
   AttentionHooks hooks = {};
@@ -93,6 +103,12 @@ struct AttentionConfig {
   Schedule schedule = {};
   std::string arch = "sm_90a";   // the target that the default tiles suit; the program runs on any
   bool short_sequences = false;  // whether they suit about a thousand tokens or fewer
+  std::optional<DType> kv_dtype = std::nullopt;  // e4m3, or unset for that of q
+  // If it is not 0, the rows of a tile are so many heads of a group for each query, and each launch splits
+  // the keys among blocks as its lengths call for. That suits few queries, and batches that mix few with
+  // many.
+  int64_t packed_heads = 0;
+  bool few_rows = false;  // whether a sequence's queries times packed_heads are mostly 64 or fewer
 };
 Program attention(const AttentionConfig& config = {});
 
@@ -107,10 +123,19 @@ struct AttentionTensors {
   std::optional<TensorView> keep = std::nullopt;
   std::optional<TensorView> probs = std::nullopt;
   std::optional<TensorView> seed_tensor = std::nullopt;
+  std::optional<TensorView> page_table = std::nullopt;
+  std::optional<TensorView> sinks = std::nullopt;
+  std::optional<TensorView> q_scale = std::nullopt;
+  std::optional<TensorView> k_scale = std::nullopt;
+  std::optional<TensorView> v_scale = std::nullopt;
 };
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& o,
                const AttentionOptions& options = {}, const AttentionTensors& more = {},
                const Where& where = {});
+// The values are the first columns of k, as many as o has.
+void attention_latent(const TensorView& q, const TensorView& k, const TensorView& o,
+                      const AttentionOptions& options = {}, const AttentionTensors& more = {},
+                      const Where& where = {});
 // For the layouts bsn3h and bs3nh.
 void attention_packed(const TensorView& qkv, const TensorView& o, const AttentionOptions& options,
                       const AttentionTensors& more = {}, const Where& where = {});

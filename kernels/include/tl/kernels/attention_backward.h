@@ -20,6 +20,7 @@ struct AttentionBackwardConfig {
   int64_t block_keys = 0;
   int64_t step_queries = 0;
   Schedule schedule = {};
+  bool d_sinks = false;  // an output
 };
 Program attention_backward(const AttentionBackwardConfig& config = {});
 
@@ -31,6 +32,7 @@ struct AttentionGradients {
   std::optional<TensorView> d_lse = std::nullopt;
   std::optional<TensorView> d_bias = std::nullopt;
   bool deterministic = false;
+  std::optional<TensorView> d_sinks = std::nullopt;
 };
 // All but `gradients` are as they were for the call of attention, which must have been given `more.lse`.
 void attention_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& o,

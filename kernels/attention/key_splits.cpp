@@ -1,0 +1,254 @@
+#include "kernels/attention/key_splits.h"
+
+#include "kernels/attention/configuration.h"
+#include "kernels/merge/merge_states.h"
+#include "kernels/parameters.h"
+
+namespace tl::kernels {
+namespace {
+
+constexpr int64_t kPointsOfAMultiprocessor = 4;
+constexpr int64_t kLeastKeys = 512;  // for which another part is worth its start and its merge
+constexpr int64_t kSequencesAtOnce = 256;
+
+// The fields of an item.
+constexpr int kSequence = 0;
+constexpr int kTile = 1;
+constexpr int kPart = 2;
+constexpr int kParts = 3;
+constexpr int kSlot = 4;
+constexpr int kFields = 5;
+// What the first launch counts.
+constexpr int kItems = 0;
+constexpr int kMerges = 1;
+constexpr int kSlots = 2;
+constexpr int kCounts = 3;
+
+int64_t enough_points(const AttentionConfig& config) {
+  return kPointsOfAMultiprocessor * multiprocessors(config.arch);
+}
+
+Expr asked_parts(Kernel& k, const Operands& operands) {
+  const Expr asked = k.scalar("splits", i32, operands.config.options.splits);
+  k.require(asked >= 0, "splits must be positive, or 0 for the default");
+  return clamp(cast(i64, asked), 0, operands.sizes.key_rows);
+}
+
+}  // namespace
+
+KeySplits::KeySplits(Kernel& k, const Operands& operands, const QueryTiles& tiles, const Scoring& scoring)
+    : operands_(operands),
+      tiles_(tiles),
+      scoring_(scoring),
+      asked_(asked_parts(k, operands)),
+      tiles_of_group_(ceildiv(operands.group(), operands.config.packed_heads)),
+      head_tiles_(operands.sizes.key_heads * tiles_of_group_),
+      heads_of_tile_(clamp(operands.group(), 1, operands.config.packed_heads)),
+      all_tiles_(tiles.batches() * tiles.count()),
+      fair_parts_(enough_points(operands.config) / max(head_tiles_, 1)),
+      even_parts_(max(
+          if_then_else(asked_ > 0, asked_,
+                       min(fair_parts_ / max(all_tiles_, 1), ceildiv(operands.sizes.key_rows, kLeastKeys))),
+          1)),
+      // The plan of one sequence would take longer than it saves.
+      is_planned_(operands.config.arguments.cu_seqlens    ? Expr(true)
+                  : operands.config.arguments.key_lengths ? operands.sizes.batches > 1
+                                                          : Expr(false)),
+      slots_(if_then_else(is_planned_ && asked_ == 0,
+                          if_then_else(operands.sizes.key_rows > kLeastKeys, fair_parts_, 0),
+                          if_then_else(even_parts_ > 1, all_tiles_ * even_parts_, 0))),
+      results_(min(operands.sizes.query_rows, queries_of_tile(operands.config)) * heads_of_tile_),
+      o_parts_(
+          k.workspace("o_parts", f32, {max(slots_, 1), head_tiles_, results_, operands.config.value_dim})),
+      lse_parts_(k.workspace("lse_parts", f32, {max(slots_, 1), head_tiles_, results_})) {
+  if (!operands.config.arguments.cu_seqlens && !operands.config.arguments.key_lengths) return;
+  plan(k, plan_.emplace(Plan{k.workspace("items", i32, {all_tiles_ + slots_, kFields}),
+                             k.workspace("merges", i32, {max(slots_ / 2, 1)}),
+                             k.workspace("counts", i32, {kCounts})}));
+}
+
+Expr KeySplits::keys_of_tiles(const QueryTile& sequence) const {
+  const auto [first, end] = scoring_.keys_of_any_query(sequence);
+  return max(min(end.value_or(sequence.keys), sequence.keys) - max(first.value_or(0), 0), 0);
+}
+
+// Rounding down keeps the parts of all tiles within `fair_parts_`.
+Expr KeySplits::parts_for(const Expr& keys, const Expr& all_work) const {
+  const Expr deserved = min(keys * fair_parts_ / max(all_work, 1), ceildiv(keys, kLeastKeys));
+  return max(if_then_else(asked_ > 0, asked_, deserved), 1);
+}
+
+void KeySplits::plan(Kernel& k, const Plan& lists) const {
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  k.grid(if_then_else(is_planned_, 1, 0), {.threads = kSequencesAtOnce});
+  // The rows after the last packed sequence are one more.
+  const Expr sequences = config.arguments.cu_seqlens ? sizes.bounds : sizes.batches;
+  const auto tiles_and_keys = [&](const Expr& b) {
+    const QueryTile sequence = tiles_.first_of(b, 0);
+    return std::pair(if_then_else(b < sequences, ceildiv(sequence.queries, queries_of_tile(config)), 0),
+                     keys_of_tiles(sequence));
+  };
+  auto work = alloc_fragment(i64, {kSequencesAtOnce}, "work");
+  auto all_work = alloc_fragment(i64, {1}, "all_work");
+  clear(all_work);
+  for (const Expr first : serial(0, sequences, kSequencesAtOnce)) {
+    for (const Expr i : parallel(kSequencesAtOnce)) {
+      tiles_.check_bounds_at(first + i);
+      const auto [tiles, keys] = tiles_and_keys(first + i);
+      work(i) = tiles * keys;
+    }
+    reduce_sum(work, all_work, 0, {.clear = false});
+  }
+
+  auto parts = alloc_fragment(i32, {kSequencesAtOnce}, "parts");
+  auto own = alloc_shared(i32, {kCounts, kSequencesAtOnce}, "own");
+  auto ends = alloc_shared(i32, {kCounts, kSequencesAtOnce}, "ends");
+  auto before = alloc_shared(i32, {kCounts}, "before");
+  clear(before);
+  for (const Expr first : serial(0, sequences, kSequencesAtOnce)) {
+    for (const Expr i : parallel(kSequencesAtOnce)) {
+      const auto [tiles, keys] = tiles_and_keys(first + i);
+      parts(i) = parts_for(keys, all_work(0));
+      own(kItems, i) = tiles * parts(i);
+      own(kMerges, i) = if_then_else(parts(i) > 1, tiles, 0);
+      own(kSlots, i) = if_then_else(parts(i) > 1, tiles * parts(i), 0);
+    }
+    cumsum(own, ends, 1);
+    for (const Expr i : parallel(kSequencesAtOnce)) {
+      const auto start = [&](int count) { return before(count) + ends(count, i) - own(count, i); };
+      const Expr items = start(kItems);
+      const Expr slots = start(kSlots);
+      const Expr merges = start(kMerges);
+      const Expr count = parts(i);
+      const Expr tiles = own(kItems, i) / count;
+      // The last queries see the most keys, and start first.
+      for (const Expr tile : serial(tiles)) {
+        when(count > 1, [&] { lists.merges(merges + tile) = items + tile * count; });
+        for (const Expr part : serial(count)) {
+          const Expr n = tile * count + part;
+          lists.items(items + n, kSequence) = first + i;
+          lists.items(items + n, kTile) = tiles - 1 - tile;
+          lists.items(items + n, kPart) = part;
+          lists.items(items + n, kParts) = count;
+          lists.items(items + n, kSlot) = slots + n;
+        }
+      }
+    }
+    for (const Expr count : parallel(kCounts)) before(count) += ends(count, kSequencesAtOnce - 1);
+  }
+  copy(before, lists.counts);
+}
+
+Share KeySplits::share_of(const Expr& item, const Expr& head_tile) const {
+  const AttentionConfig& config = operands_.config;
+  const Expr exists = plan_ ? !is_planned_ || (item >= 0 && item < plan_->counts(kItems)) : Expr(true);
+  const auto field = [&](int number, const Expr& if_alike) {
+    if (!plan_) return if_alike;
+    const Expr listed = plan_->items(if_then_else(is_planned_ && exists, item, -1), number);
+    return if_then_else(is_planned_, clamp(cast(i64, listed), 0, int64_t{1} << 28), if_alike);
+  };
+  const Expr tiles = max(tiles_.count(), 1);
+  const Expr index = min(field(kTile, tiles - 1 - item / even_parts_ % tiles), tiles);
+  const Expr key_head = head_tile / max(tiles_of_group_, 1);
+  const Expr head =
+      key_head * operands_.group() + (head_tile - key_head * tiles_of_group_) * config.packed_heads;
+  const QueryTile sequence = tiles_.first_of(field(kSequence, item / even_parts_ / tiles), head);
+  return {{sequence.batch, head, key_head, sequence.index + index, index * queries_of_tile(config),
+           sequence.query_start, sequence.key_start, if_then_else(exists, sequence.queries, 0),
+           if_then_else(exists, sequence.keys, 0), config.packed_heads},
+          field(kPart, item % even_parts_),
+          max(field(kParts, even_parts_), 1),
+          field(kSlot, item),
+          head_tile};
+}
+
+// Neighbouring heads lie side by side in most caches.
+Share KeySplits::launch(Kernel& k) const {
+  const Expr items = if_then_else(is_planned_ && asked_ == 0, all_tiles_ + slots_, all_tiles_ * even_parts_);
+  auto [head_tile, item] = k.grid(head_tiles_, items, operands_.config.schedule.grid);
+  return share_of(item, head_tile);
+}
+
+// It lies outside the tensor if the tile has no such query or head.
+Element KeySplits::output(const HeadTensor& to, const Share& share, const Expr& step, const Expr& head,
+                          const Expr& column) const {
+  const QueryTile& tile = share.tile;
+  const Expr exists = step < queries_of_tile(operands_.config) && tile.first_query + step < tile.queries &&
+                      tile.head + head < (tile.key_head + 1) * operands_.group();
+  const bool has_heads = to.axes.find('n') != std::string::npos;
+  const Expr row = tile.query_start + tile.first_query + step;
+  return to.element(tile.batch, has_heads ? row : if_then_else(exists, row, -1),
+                    if_then_else(exists, tile.head + head, -1), column);
+}
+
+Expr KeySplits::result_of(const Share& share, const Expr& row) const {
+  const QueryTile& tile = share.tile;
+  const Expr head = row % tile.packed;
+  return if_then_else(head < heads_of_tile_ && tile.query_of(row) < tile.queries,
+                      tile.step_of(row) * heads_of_tile_ + head, -1);
+}
+
+void KeySplits::store(const Share& share, const Buffer& acc, const Buffer& lse) const {
+  const QueryTile& tile = share.tile;
+  const auto [rows, columns] = std::pair(acc.shape()[0], acc.shape()[1]);
+  const auto store_whole = [&] {
+    for (auto [i, d] : parallel(rows, columns))
+      output(operands_.o(), share, tile.step_of(i), i % tile.packed, d) = acc(i, d);
+    if (!operands_.tensors.lse) return;
+    for (const Expr i : parallel(rows))
+      output(*operands_.tensors.lse, share, tile.step_of(i), i % tile.packed, 0) = lse(i);
+  };
+  when(share.parts == 1, store_whole, [&] {
+    for (auto [i, d] : parallel(rows, columns))
+      o_parts_(share.slot, share.head_tile, result_of(share, i), d) = acc(i, d);
+    for (const Expr i : parallel(rows)) lse_parts_(share.slot, share.head_tile, result_of(share, i)) = lse(i);
+  });
+}
+
+void KeySplits::merge_parts(Kernel& k) const {
+  const AttentionConfig& config = operands_.config;
+  // A tile of one query has few results, which may have many parts.
+  const int64_t rows = queries_of_tile(config) == 1 && config.few_rows ? 1 : 4;
+  const MergeTile tile{rows, rows == 1 ? 16 : 8, 1, power_of_two_for(config.value_dim, 128)};
+  const Expr merges = if_then_else(is_planned_, min(slots_ / 2, all_tiles_), slots_ / even_parts_);
+  const Expr turns = ceildiv(results_, rows);
+  const Expr sharers = clamp(8 * enough_points(config) / max(merges * head_tiles_, 1), 1, turns);
+  auto [c, sharer, head_tile, number] =
+      k.grid(ceildiv(config.value_dim, tile.columns), sharers, head_tiles_, merges);
+  const Expr listed =
+      plan_ ? plan_->merges(if_then_else(is_planned_ && number < plan_->counts(kMerges), number, -1))
+            : Expr(0);
+  const Expr item = plan_
+                        ? if_then_else(is_planned_, if_then_else(number < plan_->counts(kMerges), listed, -1),
+                                       number * even_parts_)
+                        : number * even_parts_;
+  const Share share = share_of(item, head_tile);
+  const Expr results =
+      clamp(share.tile.queries - share.tile.first_query, 0, queries_of_tile(config)) * heads_of_tile_;
+  for (const Expr turn : serial(ceildiv(ceildiv(results, rows) - sharer, max(sharers, 1)))) {
+    const Expr first = (turn * sharers + sharer) * rows;
+    const auto slot = [&](const Expr& i, const Expr& n) {
+      return if_then_else(n < share.parts && first + i < results, share.slot + n, -1);
+    };
+    const Merged merged =
+        merge(config.options.base, tile,
+              {share.parts, f32,
+               [&](const Expr& i, const Expr& n, const Expr&, const Expr& d) {
+                 return Expr(o_parts_(slot(i, n), head_tile, first + i, c * tile.columns + d));
+               },
+               [&](const Expr& i, const Expr& n, const Expr&) {
+                 return Expr(lse_parts_(slot(i, n), head_tile, first + i));
+               }});
+    const auto result = [&](const HeadTensor& to, const Expr& i, const Expr& column) {
+      return output(to, share, (first + i) / heads_of_tile_, (first + i) % heads_of_tile_, column);
+    };
+    for (auto [i, j, d] : parallel(rows, 1, tile.columns))
+      result(operands_.o(), i, c * tile.columns + d) = merged.values(i, j, d);
+    if (!operands_.tensors.lse) continue;
+    when(c == 0, [&] {
+      for (auto [i, j] : parallel(rows, 1)) result(*operands_.tensors.lse, i, 0) = merged.log_sums(i, j);
+    });
+  }
+}
+
+}  // namespace tl::kernels
