@@ -8,6 +8,7 @@
 #include "compiler/lower/addresses.h"
 #include "compiler/lower/rings.h"
 #include "compiler/select/merged_boxes.h"
+#include "compiler/select/stacked_boxes.h"
 
 namespace tlc {
 namespace {
@@ -17,6 +18,7 @@ class TmaSlice {
  public:
   // `box`, like a place in the slice, is along the dimensions of the tile.
   TmaSlice(Lowering& code, Value slice, ArrayRef<int64_t> box, int swizzle, bool adds) : view_(slice) {
+    if (view_.gather) look_at_run();
     const int inner = contiguous_dim(view_.root);
     order_ = {inner};
     for (int dim = tile::buffer_type(view_.root).rank() - 1; dim >= 0; --dim)
@@ -70,6 +72,12 @@ class TmaSlice {
   }
 
  private:
+  // Of a gather in runs, the one at whose corner its body has just been lowered.
+  void look_at_run() {
+    view_.offsets = cast<tile::ElementOp>(view_.gather.getBody()->getTerminator()).getIndices();
+    view_.dims.assign(stack_of(view_.gather).value_or(Stack()).dims);
+  }
+
   View view_;
   SmallVector<int64_t> order_;
   Value map_;
@@ -116,6 +124,34 @@ void lower_tma(Lowering& code, tile::CopyOp copy, bool prefetch) {
                                    sharers > 1 ? code.getI64IntegerAttr((1 << sharers) - 1) : nullptr);
   });
   if (is_store) code.make<thread::CommitOp>(thread::Queue::TmaStore);
+}
+
+// The producer's warps take the runs in turn, since each first has to look up its own.
+void lower_stacked_tma(Lowering& code, tile::CopyOp load, tile::GatherOp gather) {
+  constexpr int64_t kWarps = kWarpgroupSize / kWarpSize;
+  const Value tile = load.getDestination();
+  const Boxes boxes = boxes_of(load);
+  const int64_t runs = shape_of(tile)[0] / boxes.extents[0];
+  std::vector<std::pair<Int, TmaSlice>> own;
+  for (int64_t first = 0; first < runs; first += kWarps) {
+    const Int row = (code.warp() + first) * boxes.extents[0];
+    code.values.map(gather.getBody()->getArguments(), Ints{row.to_i64(), code.i64(0)});
+    lower_block(code, *gather.getBody());
+    own.emplace_back(row, TmaSlice(code, gather, boxes.extents, layout_of(tile).swizzle(), false));
+  }
+  const Int slot = slot_address(code, tile);
+  const Value full = Ring::of(code, tile).full();
+  code.when(code.make<thread::ElectOp>(), [&] {
+    for (const auto& [row, slice] : own) {
+      code.when(runs % kWarps == 0 ? code.boolean(true) : row.below(shape_of(tile)[0]), [&] {
+        code.repeat(shape_of(tile)[1] / boxes.extents[1], [&](Int panel) {
+          const Int column = panel * boxes.extents[1];
+          code.make<thread::TmaLoadOp>(slot + plain_offset(code, tile, {row, column}), slice.map(), full,
+                                       slice.coordinates({code.i32(0), column}), nullptr);
+        });
+      });
+    }
+  });
 }
 
 int64_t width_of_piece(tile::StagedStoreOp store) {
@@ -176,6 +212,8 @@ void write_piece(Lowering& code, tile::StagedStoreOp store, Int first, Int buffe
 
 void lower_copy(Lowering& code, tile::CopyOp copy) {
   if (copy.getUnit() != tile::CopyUnit::Tma) return lower_runs(code, copy);
+  if (const tile::GatherOp gather = View(copy.getSource()).gather)
+    return lower_stacked_tma(code, copy, gather);
   const Value active = is_global(copy.getDestination()) ? code.point_is_real : code.boolean(true);
   code.when(active, [&] { code.in_one_thread([&] { lower_tma(code, copy, false); }); });
 }

@@ -18,13 +18,13 @@ std::string kernel_name(tile::KernelOp kernel) {
 
 // A thread takes long over such a division, and the host has done it for the grid.
 bool is_quotient_of_grid(Operation* host_op, tile::KernelOp kernel) {
-  auto quotient = dyn_cast<arith::DivSIOp>(host_op);
-  if (!quotient || mlir::getConstantIntValue(quotient.getRhs()) || Ranges().of(quotient.getRhs()).low < 1)
-    return false;
+  if (!isa<arith::DivSIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(host_op)) return false;
+  const Value divisor = host_op->getOperand(1);
+  if (mlir::getConstantIntValue(divisor) || Ranges().of(divisor).low < 1) return false;
   llvm::SetVector<Value> parts(llvm::from_range, kernel.getGrid());
   for (size_t next = 0; next < parts.size(); ++next)
     parts.insert_range(parts[next].getDefiningOp()->getOperands());
-  return parts.contains(quotient);
+  return parts.contains(host_op->getResult(0));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Lowers the loads in which each thread takes runs of up to 16 bytes from a tensor to a shared tile: by
 // cp.async, or by splicing them from aligned words.
+#include "compiler/analysis/channels.h"
 #include "compiler/analysis/resources.h"
 #include "compiler/lower/addresses.h"
 #include "compiler/select/copies.h"
@@ -73,8 +74,9 @@ void lower_cp_async(Lowering& code, tile::CopyOp copy) {
   const View tile(copy.getDestination());
   const Layout layout = layout_of_runs(copy);
   const int64_t count = layout.size(Axis::Register);
-  // Each address of a gather takes registers of its own, and a producer has few.
-  const int64_t unroll = tensor.gather ? 4 : 8;
+  // Each address of a gather takes registers of its own, and a producer has few, or fewer if it mostly uses
+  // TMA.
+  const int64_t unroll = !tensor.gather ? 8 : is_channel(tile.root) && has_tma_loads(tile.root) ? 2 : 4;
 
   code.repeat(
       count,

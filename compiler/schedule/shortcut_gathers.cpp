@@ -1,4 +1,5 @@
-// A gather that only cuts a box short is that whole box most of the time, and TMA can load it then.
+// A gather that only cuts a box short is that whole box most of the time, and TMA can load it then. One that
+// goes by pages is a box for each.
 //
 //   %rows = tl.gather %V {                     scf.if %n + 127 < %end {
 //     tl.element [n + j, d] if n + j < end       tl.copy %V[%n, 0], %v by tma
@@ -9,7 +10,7 @@
 #include "compiler/analysis/prover.h"
 #include "compiler/passes.h"
 #include "compiler/select/boxes.h"
-#include "compiler/select/copies.h"
+#include "compiler/select/stacked_boxes.h"
 #include "compiler/tile/schedule_ops.h"
 
 namespace tlc {
@@ -23,14 +24,13 @@ void shortcut(CopyOp load, tile::GatherOp gather) {
   OpBuilder builder(load);
   const Value box =
       box_at(builder, load.getLoc(), gather.getTensor(), element.getIndices(), gather.getBody(), extents);
-  if (!box) return;
-  auto whole = CopyOp::create(builder, load.getLoc(), box, load.getDestination());
-  const std::optional<Boxes> boxes = plan_tma(whole).boxes;
+  auto whole = CopyOp::create(builder, load.getLoc(), box ? box : gather, load.getDestination());
+  const std::optional<Boxes> boxes = box ? plan_tma(whole).boxes : plan_stacked_tma(whole);
   const Value is_whole =
       boxes ? Prover(whole, gather.getBody(), extents).always(element.getWanted(), true) : Value();
   if (!boxes || !is_whole) {
     whole.erase();
-    box.getDefiningOp()->erase();
+    if (box) box.getDefiningOp()->erase();
     return;
   }
   assign_unit(whole, tile::CopyUnit::Tma, *boxes);

@@ -82,7 +82,8 @@ std::optional<std::string> tensor_obstacle(Operation* copy, Value slice, int inn
   const std::string name = tile::name_of(slice);
   const int64_t run = kVectorBytes / element_bytes(slice);
   if (!target_of(copy).has(kTma) || !kernel_of(copy).getTma().value_or(true)) return "it is turned off";
-  if (tensor.gather) return "it is a gather, or takes its lines in another order";
+  if (tensor.gather)
+    return "it is a gather, where TMA can load only whole boxes, or takes its lines in another order";
   if (copy->getParentOfType<tile::ProgramOp>().getWide()) return "a size needs more than 28 bits";
   if (tile::buffer_type(tensor.root).rank() > kTmaMaxRank)
     return fmt::format("'{}' has over {} dimensions", name, kTmaMaxRank);

@@ -92,9 +92,6 @@ void attend(Kernel& k, const Operands& operands) {
 
   if (splits) {
     splits->store(share, acc, lse);
-    when(share.head_tile == 0, [&] {
-      seen_keys.check_pages(tile, walk.block_at(0) * block_n, walk.block_at(walk.steps) * block_n);
-    });
     return splits->merge_parts(k);
   }
   operands.store_output(tile, acc);

@@ -154,6 +154,9 @@ AttentionConfig completed(AttentionConfig config) {
   if (config.few_rows && config.block_m <= 64 && grid.blocks_per_sm == 0 && config.dtype != f32 &&
       std::max(config.head_dim, config.value_dim) <= 128)
     grid.blocks_per_sm = 2;
+  // ptxas would run out of registers, and serialise the products.
+  if (config.dtype == e4m3 && config.value_dim > 128 && config.block_n > 64 && !grid.overlap)
+    grid.overlap = false;
   config.packed_heads = std::min(config.packed_heads, config.block_m);
   if (wants_small_blocks(config) && config.block_m == 64 && config.block_n == 64 && grid.threads == 0 &&
       grid.blocks_per_sm == 0 && config.schedule.num_stages == 0)

@@ -31,14 +31,14 @@ AttentionConfig as_attention(const DecodeConfig& config) {
 }
 
 // Without keys, a wrong length leads to no second fault that could be reported in its place.
-Expr given_length(const Expr& given, const Expr& capacity) {
+Length given_length(const Expr& given, const Expr& capacity) {
   const Expr fits = given >= 0 && given <= capacity;
-  check(fits, "each of 'lengths' must be from 0 to the keys that a sequence has room for");
-  return if_then_else(fits, clamp(given, 0, capacity), 0);
+  return {if_then_else(fits, clamp(given, 0, capacity), 0),
+          [=] { check(fits, "each of 'lengths' must be from 0 to the keys that a sequence has room for"); }};
 }
 
-Expr length_of_pages(const Pages& pages, const Expr& b, const Expr& batches, const Expr& in_last_page,
-                     const Expr& capacity) {
+Length length_of_pages(const Pages& pages, const Expr& b, const Expr& batches, const Expr& in_last_page,
+                       const Expr& capacity) {
   // A wrong entry stays wrong, and cannot overflow.
   const auto entry = [&](const Expr& at) {
     return clamp(pages.starts.value()(min(at, batches)), -1, capacity + 1);
@@ -47,10 +47,11 @@ Expr length_of_pages(const Pages& pages, const Expr& b, const Expr& batches, con
   const Expr count = entry(b + 1) - start;
   const Expr has_pages = start >= 0 && count >= 0 && (start + count) * pages.size <= capacity;
   const Expr has_end = count <= 0 || (in_last_page >= 1 && in_last_page <= pages.size);
-  check(has_pages, "'page_indptr' must never fall, and stay within 'page_indices'");
-  check(has_end, "each of 'last_page_len' must be from 1 to the page size");
   const Expr keys = clamp((count - 1) * pages.size + clamp(in_last_page, 0, pages.size), 0, capacity);
-  return if_then_else(has_pages && has_end, keys, 0);
+  return {if_then_else(has_pages && has_end, keys, 0), [=] {
+            check(has_pages, "'page_indptr' must never fall, and stay within 'page_indices'");
+            check(has_end, "each of 'last_page_len' must be from 1 to the page size");
+          }};
 }
 
 OperandTensors declare_tensors(Kernel& k, const DecodeConfig& config) {
@@ -72,7 +73,7 @@ OperandTensors declare_tensors(Kernel& k, const DecodeConfig& config) {
     return k.input(name, index_type("decode", name, dtype), shape);
   };
   std::optional<Pages> pages;
-  std::function<Expr(const Expr&)> length;
+  std::function<Length(const Expr&)> length;
   if (config.paging == Paging::table)
     pages.emplace(Pages{config.page_size, count, indices("page_table", config.table_dtype, {B, entries})});
   if (config.paging == Paging::indptr) {

@@ -106,6 +106,7 @@ AttentionOptions read_options(Parameters& parameters, HeadLayout layout, int64_t
   options.alibi = read_enum<Alibi>(parameters, "alibi", kAlibis);
   options.dropout = parameters.real("dropout", passed.dropout ? 0.5 : 0);
   options.base = read_base(parameters, "e");
+  options.splits = read_count(parameters, "splits");
   options.chunk = read_count(parameters, "chunk", passed.chunk ? 1 : 0);
   return options;
 }
@@ -237,6 +238,7 @@ void launch_attention(std::string_view program, Arguments tensors, const Attenti
                                    {"softcap", options.softcap},
                                    {"alibi", name_of(options.alibi, kAlibis)},
                                    {"base", name_of(options.base)},
+                                   {"splits", options.splits},
                                    {"lse", more.lse.has_value()}};
   settings.insert(settings.end(), further);
   launch(program, settings, arguments, where);

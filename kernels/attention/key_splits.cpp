@@ -7,25 +7,37 @@
 namespace tl::kernels {
 namespace {
 
-constexpr int64_t kPointsOfAMultiprocessor = 4;
 constexpr int64_t kLeastKeys = 512;  // for which another part is worth its start and its merge
 constexpr int64_t kSequencesAtOnce = 256;
+constexpr int64_t kMergesOfAMultiprocessor = 16;
 
-// The fields of an item.
-constexpr int kSequence = 0;
-constexpr int kTile = 1;
-constexpr int kPart = 2;
-constexpr int kParts = 3;
-constexpr int kSlot = 4;
-constexpr int kFields = 5;
+// The fields of an item. It has all that a block needs, which can then start after one round of loads.
+enum Field : uint8_t {
+  kSequence,
+  kTile,
+  kPart,
+  kParts,
+  kSlot,
+  kQueryStart,
+  kKeyStart,
+  kQueries,
+  kKeys,
+  kFields
+};
 // What the first launch counts.
 constexpr int kItems = 0;
 constexpr int kMerges = 1;
 constexpr int kSlots = 2;
 constexpr int kCounts = 3;
 
+bool may_differ(const AttentionConfig& config) {
+  return config.arguments.cu_seqlens || config.arguments.key_lengths;
+}
+
+// A block of few rows waits for memory, and speeds up as the others end. Longer blocks need finer parts to
+// end together, if they differ.
 int64_t enough_points(const AttentionConfig& config) {
-  return kPointsOfAMultiprocessor * multiprocessors(config.arch);
+  return (may_differ(config) && !config.few_rows ? 2 : 1) * multiprocessors(config.arch);
 }
 
 Expr asked_parts(Kernel& k, const Operands& operands) {
@@ -50,26 +62,24 @@ KeySplits::KeySplits(Kernel& k, const Operands& operands, const QueryTiles& tile
           if_then_else(asked_ > 0, asked_,
                        min(fair_parts_ / max(all_tiles_, 1), ceildiv(operands.sizes.key_rows, kLeastKeys))),
           1)),
-      // The plan of one sequence would take longer than it saves.
-      is_planned_(operands.config.arguments.cu_seqlens    ? Expr(true)
-                  : operands.config.arguments.key_lengths ? operands.sizes.batches > 1
-                                                          : Expr(false)),
-      slots_(if_then_else(is_planned_ && asked_ == 0,
+      slots_(if_then_else(may_differ(operands.config) ? asked_ == 0 : Expr(false),
                           if_then_else(operands.sizes.key_rows > kLeastKeys, fair_parts_, 0),
                           if_then_else(even_parts_ > 1, all_tiles_ * even_parts_, 0))),
       results_(min(operands.sizes.query_rows, queries_of_tile(operands.config)) * heads_of_tile_),
       o_parts_(
           k.workspace("o_parts", f32, {max(slots_, 1), head_tiles_, results_, operands.config.value_dim})),
       lse_parts_(k.workspace("lse_parts", f32, {max(slots_, 1), head_tiles_, results_})) {
-  if (!operands.config.arguments.cu_seqlens && !operands.config.arguments.key_lengths) return;
-  plan(k, plan_.emplace(Plan{k.workspace("items", i32, {all_tiles_ + slots_, kFields}),
+  if (!may_differ(operands.config)) return;
+  plan(k, plan_.emplace(Plan{k.workspace("items", i32, {all_tiles_ + slots_, int{kFields}}),
                              k.workspace("merges", i32, {max(slots_ / 2, 1)}),
                              k.workspace("counts", i32, {kCounts})}));
 }
 
-Expr KeySplits::keys_of_tiles(const QueryTile& sequence) const {
+std::pair<Expr, Expr> KeySplits::keys_of(const QueryTile& sequence) const {
   const auto [first, end] = scoring_.keys_of_any_query(sequence);
-  return max(min(end.value_or(sequence.keys), sequence.keys) - max(first.value_or(0), 0), 0);
+  const Expr start = clamp(first.value_or(0), 0, sequence.keys);
+  return {start, if_then_else(sequence.queries > 0, clamp(end.value_or(sequence.keys), start, sequence.keys),
+                              start)};
 }
 
 // Rounding down keeps the parts of all tiles within `fair_parts_`.
@@ -78,33 +88,50 @@ Expr KeySplits::parts_for(const Expr& keys, const Expr& all_work) const {
   return max(if_then_else(asked_ > 0, asked_, deserved), 1);
 }
 
+// One point makes the lists, and the others check the pages. The main launch then needs no check, at which
+// its warpgroups would have to meet.
 void KeySplits::plan(Kernel& k, const Plan& lists) const {
-  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
-  k.grid(if_then_else(is_planned_, 1, 0), {.threads = kSequencesAtOnce});
+  constexpr int64_t kMostCheckers = 8;
+  const auto& [config, sizes, pages] = std::tie(operands_.config, operands_.sizes, operands_.tensors.pages);
+  const Expr checkers =
+      pages ? clamp(ceildiv(sizes.key_rows, pages->size * Pages::kCheckedAtOnce), 1, kMostCheckers) : Expr(0);
+  const Expr point = k.grid(1 + sizes.batches * checkers, {.threads = kSequencesAtOnce});
   // The rows after the last packed sequence are one more.
-  const Expr sequences = config.arguments.cu_seqlens ? sizes.bounds : sizes.batches;
+  when(point == 0, [&] { make_lists(lists, config.arguments.cu_seqlens ? sizes.bounds : sizes.batches); });
+  if (!pages) return;
+  when(point > 0, [&] {
+    const Expr b = (point - 1) / checkers;
+    tiles_.check_sequence(b);
+    tiles_.check_sequence(b + 1);
+    const auto [first, end] = keys_of(tiles_.first_of(b, 0));
+    pages->check_keys(b, first, end, (point - 1) % checkers, checkers);
+  });
+}
+
+void KeySplits::make_lists(const Plan& lists, const Expr& sequences) const {
   const auto tiles_and_keys = [&](const Expr& b) {
     const QueryTile sequence = tiles_.first_of(b, 0);
-    return std::pair(if_then_else(b < sequences, ceildiv(sequence.queries, queries_of_tile(config)), 0),
-                     keys_of_tiles(sequence));
+    const auto [first, end] = keys_of(sequence);
+    return std::pair(
+        if_then_else(b < sequences, ceildiv(sequence.queries, queries_of_tile(operands_.config)), 0),
+        end - first);
   };
   auto work = alloc_fragment(i64, {kSequencesAtOnce}, "work");
   auto all_work = alloc_fragment(i64, {1}, "all_work");
-  clear(all_work);
+  clear(work);
   for (const Expr first : serial(0, sequences, kSequencesAtOnce)) {
     for (const Expr i : parallel(kSequencesAtOnce)) {
-      tiles_.check_bounds_at(first + i);
+      tiles_.check_sequence(first + i);
       const auto [tiles, keys] = tiles_and_keys(first + i);
-      work(i) = tiles * keys;
+      work(i) += tiles * keys;
     }
-    reduce_sum(work, all_work, 0, {.clear = false});
   }
+  reduce_sum(work, all_work, 0);
 
   auto parts = alloc_fragment(i32, {kSequencesAtOnce}, "parts");
   auto own = alloc_shared(i32, {kCounts, kSequencesAtOnce}, "own");
   auto ends = alloc_shared(i32, {kCounts, kSequencesAtOnce}, "ends");
-  auto before = alloc_shared(i32, {kCounts}, "before");
-  clear(before);
+  std::array before = {Var(i32, 0), Var(i32, 0), Var(i32, 0)};
   for (const Expr first : serial(0, sequences, kSequencesAtOnce)) {
     for (const Expr i : parallel(kSequencesAtOnce)) {
       const auto [tiles, keys] = tiles_and_keys(first + i);
@@ -115,10 +142,9 @@ void KeySplits::plan(Kernel& k, const Plan& lists) const {
     }
     cumsum(own, ends, 1);
     for (const Expr i : parallel(kSequencesAtOnce)) {
-      const auto start = [&](int count) { return before(count) + ends(count, i) - own(count, i); };
-      const Expr items = start(kItems);
-      const Expr slots = start(kSlots);
-      const Expr merges = start(kMerges);
+      const auto start = [&](int count) { return before.at(count) + ends(count, i) - own(count, i); };
+      const auto [items, slots, merges] = std::tuple(start(kItems), start(kSlots), start(kMerges));
+      const QueryTile sequence = tiles_.first_of(first + i, 0);
       const Expr count = parts(i);
       const Expr tiles = own(kItems, i) / count;
       // The last queries see the most keys, and start first.
@@ -126,46 +152,58 @@ void KeySplits::plan(Kernel& k, const Plan& lists) const {
         when(count > 1, [&] { lists.merges(merges + tile) = items + tile * count; });
         for (const Expr part : serial(count)) {
           const Expr n = tile * count + part;
-          lists.items(items + n, kSequence) = first + i;
-          lists.items(items + n, kTile) = tiles - 1 - tile;
-          lists.items(items + n, kPart) = part;
-          lists.items(items + n, kParts) = count;
-          lists.items(items + n, kSlot) = slots + n;
+          const std::array<Expr, kFields> item = {
+              first + i,          tiles - 1 - tile, part,         count, slots + n, sequence.query_start,
+              sequence.key_start, sequence.queries, sequence.keys};
+          for (int field = 0; field < kFields; ++field) lists.items(items + n, field) = item.at(field);
         }
       }
     }
-    for (const Expr count : parallel(kCounts)) before(count) += ends(count, kSequencesAtOnce - 1);
+    for (int count = 0; count < kCounts; ++count) before.at(count) += ends(count, kSequencesAtOnce - 1);
   }
-  copy(before, lists.counts);
+  for (const int count : {kItems, kMerges}) lists.counts(count) = before.at(count);
 }
 
 Share KeySplits::share_of(const Expr& item, const Expr& head_tile) const {
-  const AttentionConfig& config = operands_.config;
-  const Expr exists = plan_ ? !is_planned_ || (item >= 0 && item < plan_->counts(kItems)) : Expr(true);
-  const auto field = [&](int number, const Expr& if_alike) {
-    if (!plan_) return if_alike;
-    const Expr listed = plan_->items(if_then_else(is_planned_ && exists, item, -1), number);
-    return if_then_else(is_planned_, clamp(cast(i64, listed), 0, int64_t{1} << 28), if_alike);
-  };
-  const Expr tiles = max(tiles_.count(), 1);
-  const Expr index = min(field(kTile, tiles - 1 - item / even_parts_ % tiles), tiles);
+  const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
+  const int64_t queries = queries_of_tile(config);
   const Expr key_head = head_tile / max(tiles_of_group_, 1);
   const Expr head =
       key_head * operands_.group() + (head_tile - key_head * tiles_of_group_) * config.packed_heads;
-  const QueryTile sequence = tiles_.first_of(field(kSequence, item / even_parts_ / tiles), head);
-  return {{sequence.batch, head, key_head, sequence.index + index, index * queries_of_tile(config),
-           sequence.query_start, sequence.key_start, if_then_else(exists, sequence.queries, 0),
-           if_then_else(exists, sequence.keys, 0), config.packed_heads},
-          field(kPart, item % even_parts_),
-          max(field(kParts, even_parts_), 1),
-          field(kSlot, item),
+  const Expr tiles = max(tiles_.count(), 1);
+  if (!plan_) {
+    const Expr index = tiles - 1 - item / even_parts_ % tiles;
+    return {{item / even_parts_ / tiles, head, key_head, index, index * queries, 0, 0, sizes.queries,
+             sizes.key_rows, config.packed_heads},
+            item % even_parts_,
+            even_parts_,
+            item,
+            head_tile};
+  }
+  // An item beyond the list has no queries and no keys. The bounds keep indices within 32 bits.
+  const Expr exists = item < plan_->counts(kItems);
+  const auto field = [&](Field number, const Expr& most) {
+    return if_then_else(exists, clamp(cast(i64, plan_->items(item, int{number})), 0, most), 0);
+  };
+  const Expr b = field(kSequence, sizes.batches);
+  const Expr index = field(kTile, tiles);
+  const Expr query_start = config.arguments.cu_seqlens ? field(kQueryStart, sizes.query_rows) : Expr(0);
+  const Expr key_start = tiles_.key_bounds() ? field(kKeyStart, sizes.key_rows) : Expr(0);
+  return {{b, head, key_head, config.arguments.cu_seqlens ? query_start / queries + b + index : index,
+           min(index * queries, sizes.query_rows), query_start, key_start, field(kQueries, sizes.query_rows),
+           field(kKeys, sizes.key_rows), config.packed_heads},
+          field(kPart, sizes.key_rows),
+          max(field(kParts, sizes.key_rows), 1),
+          field(kSlot, slots_),
           head_tile};
 }
 
 // Neighbouring heads lie side by side in most caches.
 Share KeySplits::launch(Kernel& k) const {
-  const Expr items = if_then_else(is_planned_ && asked_ == 0, all_tiles_ + slots_, all_tiles_ * even_parts_);
-  auto [head_tile, item] = k.grid(head_tiles_, items, operands_.config.schedule.grid);
+  const Expr even = all_tiles_ * even_parts_;
+  auto [head_tile, item] =
+      k.grid(head_tiles_, plan_ ? if_then_else(asked_ == 0, all_tiles_ + slots_, even) : even,
+             operands_.config.schedule.grid);
   return share_of(item, head_tile);
 }
 
@@ -210,18 +248,15 @@ void KeySplits::merge_parts(Kernel& k) const {
   // A tile of one query has few results, which may have many parts.
   const int64_t rows = queries_of_tile(config) == 1 && config.few_rows ? 1 : 4;
   const MergeTile tile{rows, rows == 1 ? 16 : 8, 1, power_of_two_for(config.value_dim, 128)};
-  const Expr merges = if_then_else(is_planned_, min(slots_ / 2, all_tiles_), slots_ / even_parts_);
+  const Expr merges = plan_ ? min(slots_ / 2, all_tiles_) : slots_ / even_parts_;
   const Expr turns = ceildiv(results_, rows);
-  const Expr sharers = clamp(8 * enough_points(config) / max(merges * head_tiles_, 1), 1, turns);
+  const Expr sharers =
+      clamp(kMergesOfAMultiprocessor * multiprocessors(config.arch) / max(merges * head_tiles_, 1), 1, turns);
   auto [c, sharer, head_tile, number] =
       k.grid(ceildiv(config.value_dim, tile.columns), sharers, head_tiles_, merges);
-  const Expr listed =
-      plan_ ? plan_->merges(if_then_else(is_planned_ && number < plan_->counts(kMerges), number, -1))
-            : Expr(0);
-  const Expr item = plan_
-                        ? if_then_else(is_planned_, if_then_else(number < plan_->counts(kMerges), listed, -1),
-                                       number * even_parts_)
-                        : number * even_parts_;
+  const Expr item =
+      plan_ ? if_then_else(number < plan_->counts(kMerges), plan_->merges(number), plan_->counts(kItems))
+            : number * even_parts_;
   const Share share = share_of(item, head_tile);
   const Expr results =
       clamp(share.tile.queries - share.tile.first_query, 0, queries_of_tile(config)) * heads_of_tile_;

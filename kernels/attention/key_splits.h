@@ -36,8 +36,10 @@ class KeySplits {
   };
 
   void plan(Kernel& k, const Plan& lists) const;
+  void make_lists(const Plan& lists, const Expr& sequences) const;
   [[nodiscard]] Expr parts_for(const Expr& keys, const Expr& all_work) const;
-  [[nodiscard]] Expr keys_of_tiles(const QueryTile& sequence) const;
+  // The first and the end of those that any query sees.
+  [[nodiscard]] std::pair<Expr, Expr> keys_of(const QueryTile& sequence) const;
   [[nodiscard]] Share share_of(const Expr& item, const Expr& head_tile) const;
   // The results of a tile are numbered without the rows that stand for no head.
   [[nodiscard]] Expr result_of(const Share& share, const Expr& row) const;
@@ -54,7 +56,6 @@ class KeySplits {
   Expr all_tiles_;   // of one head tile, at most
   Expr fair_parts_;  // of those tiles together, that fill the GPU
   Expr even_parts_;  // of each, if the sequences are alike
-  Expr is_planned_;
   Expr slots_;
   Expr results_;  // of a tile, at most
   Buffer o_parts_;

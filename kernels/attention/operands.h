@@ -68,6 +68,13 @@ std::vector<Operand> shape_of_lse(const AttentionConfig& config, const Attention
 // Going backward, o and lse are inputs.
 enum class Pass : uint8_t { forward, backward };
 
+// A sequence's number of keys, which is within the tensors whatever they hold, and the check of what they
+// hold.
+struct Length {
+  Expr keys;
+  std::function<void()> check;
+};
+
 // The tensors that every form of attention has, or that a program declares in a form of its own.
 struct OperandTensors {
   AttentionSizes sizes;
@@ -76,7 +83,7 @@ struct OperandTensors {
   std::optional<HeadTensor> lse;
   std::optional<Pages> pages;
   std::optional<Buffer> slopes;
-  std::function<Expr(const Expr& sequence)> length;  // its keys, in place of `key_lengths`
+  std::function<Length(const Expr& sequence)> length;  // its keys, in place of `key_lengths`
 };
 
 class Operands {

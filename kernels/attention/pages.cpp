@@ -2,16 +2,19 @@
 
 namespace tl::kernels {
 
-void Pages::check_number(const Expr& number, const Expr& needed) const {
-  check(!needed || (number >= 0 && number < count), std::string(starts ? "'page_indices'" : "'page_table'") +
-                                                        " names a page that the cache does not have");
-}
-
-void Pages::check_keys(const Expr& sequence, const Expr& first, const Expr& end) const {
-  constexpr int64_t kAtOnce = 256;
+void Pages::check_keys(const Expr& sequence, const Expr& first, const Expr& end, const Expr& share,
+                       const Expr& shares) const {
   const Expr stop = if_then_else(first < end, ceildiv(end, size), 0);
-  for (const Expr start : serial(first / size, stop, kAtOnce))
-    for (const Expr i : parallel(kAtOnce)) check_number(number(sequence, start + i), start + i < stop);
+  const Expr start = first / size + share * kCheckedAtOnce;
+  for (const Expr turn : serial(ceildiv(stop - start, shares * kCheckedAtOnce))) {
+    for (const Expr i : parallel(kCheckedAtOnce)) {
+      const Expr entry = start + turn * shares * kCheckedAtOnce + i;
+      const Expr page = number(sequence, entry);
+      check(entry >= stop || (page >= 0 && page < count),
+            std::string(starts ? "'page_indices'" : "'page_table'") +
+                " names a page that the cache does not have");
+    }
+  }
 }
 
 }  // namespace tl::kernels

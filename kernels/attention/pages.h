@@ -13,10 +13,11 @@ struct Pages {
   [[nodiscard]] Expr number(const Expr& sequence, const Expr& entry) const {
     return starts ? table((*starts)(sequence) + entry) : table(sequence, entry);
   }
-  // Fails the launch unless the page exists or is not `needed`.
-  void check_number(const Expr& number, const Expr& needed) const;
-  // The same for the pages of these keys.
-  void check_keys(const Expr& sequence, const Expr& first, const Expr& end) const;
+  // Fails the launch unless the pages of these keys exist. Several points may each take a share of them.
+  void check_keys(const Expr& sequence, const Expr& first, const Expr& end, const Expr& share = 0,
+                  const Expr& shares = 1) const;
+
+  static constexpr int64_t kCheckedAtOnce = 1024;
 
   int64_t size;
   Expr count;

@@ -74,13 +74,26 @@ Expr QueryTiles::key_head(const Expr& head) const {
   return operands_.config.arguments.grouped_heads ? head / max(operands_.group(), 1) : head;
 }
 
-Expr QueryTiles::unpadded(const Expr& batch, const Expr& keys) const {
+Length QueryTiles::length_of(const Expr& batch, const Expr& keys) const {
   if (operands_.tensors.length) return operands_.tensors.length(batch);
-  if (!key_lengths_) return keys;
+  if (!key_lengths_) return {keys, [] {}};
   const Expr length = (*key_lengths_)(batch);
-  const Expr room = operands_.tensors.pages ? min(keys, operands_.sizes.keys) : keys;
-  check(length >= 0 && length <= room, "each of 'key_lengths' must be from 0 to the number of keys");
-  return clamp(length, 0, keys);
+  const Expr fits =
+      length >= 0 && length <= (operands_.tensors.pages ? min(keys, operands_.sizes.keys) : keys);
+  return {clamp(length, 0, keys),
+          [=] { check(fits, "each of 'key_lengths' must be from 0 to the number of keys"); }};
+}
+
+// KeySplits checks all lengths in a launch of its own.
+Expr QueryTiles::unpadded(const Expr& batch, const Expr& keys) const {
+  const Length length = length_of(batch, keys);
+  if (operands_.config.packed_heads == 0) length.check();
+  return length.keys;
+}
+
+void QueryTiles::check_sequence(const Expr& sequence) const {
+  check_bounds_at(sequence);
+  length_of(sequence, packing_ ? keys_of(*packing_, sequence).count : operands_.sizes.key_rows).check();
 }
 
 QueryTile QueryTiles::at(const Expr& batch, const Expr& head, const Expr& index) const {

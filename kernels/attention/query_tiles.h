@@ -18,8 +18,8 @@ class QueryTiles {
   // The first tile of a sequence, packed or not.
   [[nodiscard]] QueryTile first_of(const Expr& sequence, const Expr& head) const;
   [[nodiscard]] std::optional<Buffer> key_bounds() const;
-  // Fails the launch if bound `index` of the packed sequences is wrong.
-  void check_bounds_at(const Expr& index) const;
+  // Fails the launch if its start or its number of keys is wrong.
+  void check_sequence(const Expr& sequence) const;
   [[nodiscard]] Expr batches() const;
   [[nodiscard]] Expr count() const;
 
@@ -32,6 +32,8 @@ class QueryTiles {
 
   void find_owners(Kernel& k, const Packing& packing) const;
   [[nodiscard]] Rows keys_of(const Packing& packing, const Expr& sequence) const;
+  void check_bounds_at(const Expr& index) const;
+  [[nodiscard]] Length length_of(const Expr& batch, const Expr& keys) const;
   [[nodiscard]] Expr key_head(const Expr& head) const;
   [[nodiscard]] Expr unpadded(const Expr& batch, const Expr& keys) const;
 

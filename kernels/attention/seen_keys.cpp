@@ -89,14 +89,6 @@ void SeenKeys::load_keys(const QueryTile& tile, const Expr& first_key, const Buf
   load(operands_.qkv()[1], tile, first_key, to);
 }
 
-void SeenKeys::check_pages(const QueryTile& tile, const Expr& first_key, const Expr& end_key) const {
-  if (!operands_.tensors.pages) return;
-  const Expr end =
-      min(scoring_.end_of_visible(tile), scoring_.keys_of_any_query(tile).second.value_or(tile.keys));
-  operands_.tensors.pages->check_keys(tile.batch, max(first_key, scoring_.first_visible(tile)),
-                                      min(end_key, end));
-}
-
 void SeenKeys::load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const {
   load(operands_.qkv()[2], tile, first_key, to);
 }

@@ -14,8 +14,6 @@ class SeenKeys {
 
   void load_keys(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
   void load_values(const QueryTile& tile, const Expr& first_key, const Buffer& to) const;
-  // Fails the launch unless those of these keys that the tile sees are in pages of the cache.
-  void check_pages(const QueryTile& tile, const Expr& first_key, const Expr& end_key) const;
 
  private:
   void survey(Kernel& k, const QueryTiles& tiles) const;

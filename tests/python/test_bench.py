@@ -27,7 +27,7 @@ def test_every_row_fits_its_program() -> None:
         program = tlc.load(row.source(), row.parameters, inputs=row.inputs)
         counted = program.flops(**row.inputs)
         if counted is None:
-            assert row.inputs.keys() & {"cu_seqlens_q", "lengths", "counts", "doc"}, row.name
+            assert row.inputs.keys() & {"cu_seqlens_q", "lengths", "key_lengths", "counts", "doc"}, row.name
             continue
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted
@@ -108,6 +108,8 @@ def test_no_row_spills_or_serialises_its_products() -> None:
     worth_it = {"examples/top_k": 96, "sm_80/attention": 192, "backward/attention": 48, "gradients/bias": 8}
     worth_it |= {"bandwidth/layer_norm": 8, "bandwidth/group_norm": 8, "norm_gradients/rms_norm_backward": 16}
     worth_it |= {"drafts/fp8_attention": 32}
+    # These are outside the loops.
+    worth_it |= {"serving/prefill": 8, "serving/mixed": 8}
     # These must not get worse.
     worth_it |= {"f32/attention_backward": 512}
     worth_it |= {"drafts/top_p_sorted": 80}

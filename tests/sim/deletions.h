@@ -35,6 +35,12 @@ inline constexpr Exception kLastCopyWait = {"thread.wait cp_async pending 0"};
 inline constexpr Exception kProductFence = {"thread.fence wgmma"};
 inline constexpr Exception kIdleWait = {"thread.wait wgmma pending 0"};
 
+// The threads learn whether one of them has failed a check. These inputs pass every check.
+inline constexpr Exception kCheckVote = {"thread.barrier"};
+
+// Stores at computed places might hit the same element.
+inline constexpr Exception kScatters = {"thread.barrier"};
+
 // Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
 // The simulator has 4 multiprocessors.
 void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,

@@ -92,13 +92,16 @@ TEST(Deletions, Decode) {
                                                              {{{"B", 4}, {"H", 1}, {"Hk", 1}, {"S", 20}}}});
 }
 
-// Whole blocks of values come by TMA, and the last by cp.async.
+// Whole blocks of values come by TMA, and the first and the last by cp.async.
 TEST(Deletions, DecodeWithLengths) {
-  delete_each(kernels::decode({.paging = kernels::Paging::lengths, .options = {.splits = 17}}),
-              {{{{"B", 1}, {"H", 2}, {"Hk", 1}, {"S", 300}}, 1, 290},
-               {{{"B", 2}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4352},
-               {{{"B", 3}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4300},
-               {{{"B", 4}, {"H", 1}, {"Hk", 1}, {"S", 20}}, 1, 10}});
+  delete_each(
+      kernels::decode({.paging = kernels::Paging::lengths, .options = {.window_left = 4200, .splits = 17}}),
+      {{{{"B", 1}, {"H", 2}, {"Hk", 1}, {"S", 300}}, 1, 290},
+       {{{"B", 2}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4352},
+       {{{"B", 3}, {"H", 2}, {"Hk", 1}, {"S", 4400}}, 1, 4300},
+       {{{"B", 4}, {"H", 1}, {"Hk", 1}, {"S", 20}}, 1, 10},
+       {{{"B", 257}, {"H", 1}, {"Hk", 1}, {"S", 1}}, 1, 0}},
+      {kCheckVote * 3, kScatters});
 }
 
 TEST(Deletions, MergeStates) {

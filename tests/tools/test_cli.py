@@ -86,7 +86,7 @@ def test_seed_decides_the_inputs() -> None:
     [
         ("", "Usage"),
         ("run", "PROGRAM is required"),
-        ("run gem", "one of attention, "),
+        ("run gem", "one of append_cache, attention, "),
         ("run gemm --fast", "--fast"),
         ("run gemm --device cpu", "gpu,ref,sim"),
         ("run gemm -D M", "expected NAME=VALUE"),

@@ -141,7 +141,8 @@ def measure(result: Result, contenders: list[tuple[Entry, Any]], rounds: int) ->
     }
     tolerance = max(TOLERANCES.get(dtype, 0) for dtype, _ in row.inputs.values())
     operators = import_module(row.module)
-    tolerance = getattr(operators, "TOLERANCES", {}).get(row.program, tolerance)
+    own = getattr(operators, "TOLERANCES", {})
+    tolerance = own.get(row.program, own.get(row.name.partition("/")[0], tolerance))
     if prepare := getattr(operators, "PREPARATIONS", {}).get(row.program):
         prepare(row, inputs)
     expected = operators.REFERENCES[row.program](row, inputs)

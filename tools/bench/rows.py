@@ -15,9 +15,10 @@ EXAMPLES = "docs/examples"
 # The least geometric mean of a whole suite's ratios.
 MEAN_FLOORS = {"attention": 1.21, "skinny": 0.90, "backward": 0.95, "rows": 0.95, "norm_gradients": 0.88}
 MEAN_FLOORS |= {"textbook": 1.10, "flash": 0.98, "layers": 1.0}
+MEAN_FLOORS |= {"few_queries": 1.4, "e4m3_128": 1.40, "e4m3_256": 1.65}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
-MIXED_SUITES |= {"misaligned", "drafts", "f32"}
+MIXED_SUITES |= {"misaligned", "drafts", "f32", "serving"}
 # The peers that need another package and are tried in several configurations, and the module of each.
 WRITTEN_PEERS = {
     "Triton": "triton_retention",
@@ -27,7 +28,15 @@ WRITTEN_PEERS = {
     "Triton grouped": "triton_grouped_gemm",
 }
 # Further modules with an `all_rows`.
-ROW_MODULES = ("attention_rows", "sequence_rows", "example_rows", "backward_rows", "draft_rows", "layer_rows")
+ROW_MODULES = (
+    "attention_rows",
+    "sequence_rows",
+    "example_rows",
+    "backward_rows",
+    "draft_rows",
+    "layer_rows",
+    "serving_rows",
+)
 
 
 @dataclass(frozen=True)

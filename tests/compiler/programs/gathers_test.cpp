@@ -179,5 +179,30 @@ TEST_P(Gathers, ReshapedBoxesMoveByTma) {
   }
 }
 
+// A page of 12 has no run that starts on a whole swizzle.
+TEST_P(Gathers, PagesAreLoadedByTma) {
+  for (const int64_t size : {8, 12, 48, 256}) {
+    Kernel k("pages");
+    const Expr S = k.dims(Size{"S", 300});
+    auto X = k.input("x", f16, {40, size, 128});
+    auto Y = k.output("y", f32, {128, 128});
+    k.grid(1);
+    auto rows = alloc_shared(f16, {64, 128});
+    auto acc = alloc_fragment(f32, {128, 128});
+    clear(acc);
+    for (const Expr n : pipelined(ceildiv(S, 64))) {
+      for (auto [j, d] : parallel(64, 128)) {
+        const Expr row = n * 64 + j;
+        rows(j, d) = if_then_else(row < S, X(row / size * 7 % 40, row % size, d), 0);
+      }
+      gemm(rows, rows, acc, {.transpose_a = true});
+    }
+    copy(acc, Y);
+    const Program program = k.finish();
+    expect_as_ref(program, {{{"S", 300}}});
+    EXPECT_EQ(contains(compile(program).emit(Form::ptx), "cp.async.bulk.tensor.3d"), size != 12) << size;
+  }
+}
+
 }  // namespace
 }  // namespace tl::test

@@ -212,6 +212,7 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
     bias, s = random(1, 2, 16, 16, device=device), random(2, 16, 2, device=device, dtype=F32)
     gamma, weights = random(16, device=device), rwkv_weights(device)
     state = torch.ones(2, 32, 32, device=device)
+    lengths, angles = torch.full((2,), 16, device=device), torch.rand(16, 4, device=device)
 
     def run() -> list[Tensor]:
         fixed = q.detach()
@@ -226,6 +227,7 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
             *ops.rms_norm(q, gamma, residual=k),
             *ops.merge_states(fixed, s.detach(), base="2"),
             *ops.decode(fixed[:, 0], fixed, fixed),
+            ops.append_cache(fixed, fixed.clone(), lengths, cos=angles, sin=angles, q=fixed),
             *ops.rwkv5(fixed.view(16, 64), weights["ln_b"], state, weights),
         ]
 

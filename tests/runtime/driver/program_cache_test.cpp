@@ -111,7 +111,8 @@ TEST_F(TwoGpus, AttentionsTilesFollowEachCallsLengthAndGpu) {
     attention_for(cache, tokens, "top_left", 0);
     attention_for(cache, tokens, "none", 0);
   }
-  EXPECT_EQ(cache.builds(), 4);
+  // Those three, one without a mask, and for a single token one of each with packed heads.
+  EXPECT_EQ(cache.builds(), 6);
 }
 
 TEST(ProgramCache, ShippedProgramsServeManySizes) {

@@ -1,6 +1,7 @@
 """The shipped kernels as PyTorch operators, and what is built on them. See docs/pytorch.md."""
 
-from tlc.torch._attention import attention, decode
+from tlc.torch._attention import attention
+from tlc.torch._caches import append_cache, decode
 from tlc.torch._context_parallel import context_parallel_attention
 from tlc.torch._fusion import FusingBackend, fuse_attention
 from tlc.torch._layers import gemm, rwkv5
@@ -12,6 +13,7 @@ from tlc.torch._transformers import register_with_transformers
 
 __all__ = [
     "FusingBackend",
+    "append_cache",
     "attention",
     "context_parallel_attention",
     "decode",

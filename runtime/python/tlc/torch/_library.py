@@ -50,12 +50,13 @@ def refuse_gradient(operator: str, name: str, tensor: Tensor | None) -> None:
 
 
 def autocast_operands(*tensors: Tensor) -> list[Tensor]:
-    """As autocast hands them to a matrix product: it casts floats on its own device, except float64."""
+    """As autocast hands them to a matrix product: it casts floats on its own device, except float64.
+    8-bit floats stay too."""
 
     def cast(tensor: Tensor) -> Tensor:
         device = tensor.device.type
         is_on = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
-        is_cast = is_on and tensor.is_floating_point() and tensor.dtype != torch.float64
+        is_cast = is_on and tensor.is_floating_point() and tensor.itemsize in (2, 4)
         return tensor.to(torch.get_autocast_dtype(device)) if is_cast else tensor
 
     return [cast(tensor) for tensor in tensors]
@@ -67,6 +68,7 @@ def define(
     allocate: Callable[..., Any],
     compute: Callable[..., None],
     autocast: tuple[int, ...] = (),
+    mutates: tuple[str, ...] = (),
 ) -> Any:
     """`allocate(*arguments)` makes the outputs, of fake tensors too, and `compute(outputs, *arguments)` fills
     them. `autocast` has the places of the arguments that take autocast's type."""
@@ -77,11 +79,14 @@ def define(
         return outputs
 
     def run_cast(device: str, *arguments: Any) -> Any:
-        cast = [autocast_operands(x)[0] if place in autocast else x for place, x in enumerate(arguments)]
+        cast = [
+            autocast_operands(x)[0] if place in autocast and x is not None else x
+            for place, x in enumerate(arguments)
+        ]
         with torch.autocast(device, enabled=False):
             return operator(*cast)
 
-    operator = torch.library.custom_op(f"tlc::{name}", run, mutates_args=(), schema=schema)
+    operator = torch.library.custom_op(f"tlc::{name}", run, mutates_args=mutates, schema=schema)
     operator.register_fake(allocate)
     if autocast:
         _AUTOCAST.impl(name, partial(run_cast, "cuda"), "AutocastCUDA")

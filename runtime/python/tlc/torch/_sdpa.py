@@ -145,7 +145,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """PyTorch's function of this name, for float16, bfloat16 or float32 heads of up to 256."""
+    """PyTorch's function of this name, for float16, bfloat16 or float32 heads of up to 512."""
     if min(query.dim(), key.dim(), value.dim()) < 2:
         raise tlc.Error("scaled_dot_product_attention: query, key and value need at least 2 dimensions")
     if query.is_nested or key.is_nested or value.is_nested:
