@@ -1,5 +1,5 @@
 // The matrix product c = a b.
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 
 namespace tl::kernels {
 

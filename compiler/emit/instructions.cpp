@@ -24,10 +24,10 @@ class Instructions : Instruction {
   LogicalResult print() {
     return llvm::TypeSwitch<Operation*, LogicalResult>(op_)
         .Case<SpecialOp, ApproximateOp, RegistersOp, GetOp, SetOp, PinOp, PackOp, UnpackOp, RoundPairOp,
-              RoundBytesOp, PickBytesOp, PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp, CommitOp, WaitOp,
-              MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp, MbarrierArriveOp,
-              MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp, PrintOp, ClockOp, CheckOp>(
-            [&](auto op) { return print(op); })
+              RoundBytesOp, WidenBytesOp, PickBytesOp, PairOp, ShuffleOp, VoteAnyOp, ElectOp, SyncWarpOp,
+              CommitOp, WaitOp, MmaSyncOp, WgmmaOp, BarrierOp, ClusterSyncOp, FenceOp, MbarrierInitOp,
+              MbarrierArriveOp, MbarrierExpectOp, MbarrierWaitOp, SetMaxRegistersOp, PrintOp, ClockOp,
+              CheckOp>([&](auto op) { return print(op); })
         .Default([&](Operation* op) { return print_access(printer_, op); });
   }
 
@@ -127,10 +127,20 @@ class Instructions : Instruction {
                      Effects::kNone});
   }
 
+  // Only within one asm does ptxas let the second conversion fill the other half of the first one's word.
   LogicalResult print(RoundBytesOp op) {
-    return assembly({"round_pair_e4m3",
-                     "cvt.rn.satfinite.e4m3x2.f32 $result, $high, $low;",
-                     {{"low", op.getLow()}, {"high", op.getHigh()}},
+    return assembly(
+        {"round_four_e4m3",
+         ".reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, $b, $a; "
+         "cvt.rn.satfinite.e4m3x2.f32 high, $d, $c; mov.b32 $result, {low, high};",
+         {{"a", op.getFirst()}, {"b", op.getSecond()}, {"c", op.getThird()}, {"d", op.getFourth()}},
+         Effects::kNone});
+  }
+
+  LogicalResult print(WidenBytesOp op) {
+    return assembly({"widen_pair_e4m3",
+                     "cvt.rn.f16x2.e4m3x2 $result, $bytes;",
+                     {{"bytes", op.getBytes()}},
                      Effects::kNone});
   }
 

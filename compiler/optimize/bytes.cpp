@@ -72,6 +72,21 @@ Value float_of_byte(Code& code, Value real) {
   return code.make<arith::SubFOp>(offset, code.make<arith::ConstantOp>(code.getF32FloatAttr(large)));
 }
 
+Value widened_in_pairs(Code& code, arith::ExtFOp widening) {
+  if (!isa<mlir::Float8E4M3FNType>(widening.getIn().getType())) return {};
+  auto mask = widening.getIn().getDefiningOp<arith::SelectOp>();
+  if (mask && !mlir::matchPattern(mask.getFalseValue(), mlir::m_PosZeroFloat())) return {};
+  auto part = (mask ? mask.getTrueValue() : widening.getIn()).getDefiningOp<thread::UnpackOp>();
+  if (!part) return {};
+  const Value word = mask ? code.select(mask.getCondition(), code.integer(part.getWord()), code.i32(0))
+                          : code.integer(part.getWord());
+  const Value pair = code.make<thread::UnpackOp>(code.getI16Type(), word, part.getIndex() / 2);
+  const Value halves = code.make<thread::WidenBytesOp>(pair);
+  return code.make<arith::ExtFOp>(
+      widening.getType(),
+      code.make<thread::UnpackOp>(code.getF16Type(), halves, part.getIndex() % 2).getResult());
+}
+
 Value halves_of_bytes(Code& code, Value low, Value high) {
   const std::optional<Byte> first = byte_behind_half(low);
   const std::optional<Byte> second = byte_behind_half(high);

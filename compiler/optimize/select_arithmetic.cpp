@@ -207,8 +207,17 @@ Value round_in_pairs(Code& code, thread::PackOp pack) {
   if (reals.size() == 2) return code.make<thread::RoundPairOp>(reals[0], reals[1], element);
   // The instruction would take the infinities from e5m2.
   if (!isa<mlir::Float8E4M3FNType>(element)) return {};
-  const Value low = code.make<thread::RoundBytesOp>(reals[0], reals[1]);
-  return code.make<thread::PackOp>(ValueRange{low, code.make<thread::RoundBytesOp>(reals[2], reals[3])});
+  return code.make<thread::RoundBytesOp>(reals[0], reals[1], reals[2], reals[3]);
+}
+
+Value skip_exact_rounding(Code& code, thread::RoundPairOp pair) {
+  SmallVector<Value> halves;
+  for (const Value real : pair->getOperands()) {
+    auto widening = real.getDefiningOp<arith::ExtFOp>();
+    if (!widening || widening.getIn().getType() != pair.getElement()) return {};
+    halves.push_back(widening.getIn());
+  }
+  return code.fold<thread::PackOp>(ValueRange(halves));
 }
 
 // What follows a pair takes its halves, and does not round their numbers again.
@@ -261,8 +270,9 @@ LogicalResult select_arithmetic(thread::KernelOp kernel) {
   Code code(kernel.getLoc());
   kernel.getBody()->walk([&](Operation* op) { promote(code, op); });
   if (is_fast) rewrite_once(kernel, approximate_exp2, approximate_exp, divide_without_branches);
-  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, round_in_pairs,
-               permuted_bytes);
+  rewrite_once(kernel, convert_byte<arith::SIToFPOp>, convert_byte<arith::UIToFPOp>, widened_in_pairs,
+               round_in_pairs, permuted_bytes);
+  rewrite_once(kernel, skip_exact_rounding);
   kernel.walk(reuse_halves);
   return success();
 }

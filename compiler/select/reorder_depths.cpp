@@ -7,6 +7,7 @@
 //                                      tl.gemm %p_reordered, %v, %o by wgmma
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/resources.h"
+#include "compiler/analysis/vectors.h"
 #include "compiler/budget/budget.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite/builders.h"
@@ -42,6 +43,15 @@ Operation* build_reordering(OpBuilder& builder, Location location, Value source,
   });
 }
 
+void reorder_loop(tile::StoreOp store, int dim) {
+  const Value index = store.getIndices()[dim];
+  const SmallVector<mlir::OpOperand*> uses = llvm::to_vector(llvm::make_pointer_range(index.getUses()));
+  auto builder = OpBuilder::atBlockBegin(store->getBlock());
+  const Value reordered = order(builder, store.getLoc(), index);
+  for (mlir::OpOperand* use : uses)
+    if (use->getOwner() != store) use->set(reordered);
+}
+
 bool comes_from_accumulator(Value fragment) {
   const auto is_accumulator = [](const Access& access) {
     return llvm::any_of(accesses_to(access.root),
@@ -53,6 +63,22 @@ bool comes_from_accumulator(Value fragment) {
   });
 }
 
+// Whether it stores each element of a whole tile at the loop's own indices, and does nothing else with them.
+bool fills_from_tensor(tile::StoreOp store, int depth_dim) {
+  auto loop = dyn_cast<tile::ParallelOp>(store->getParentOp());
+  if (!loop || shape_of(store.getBuffer()) != loop.getExtents() ||
+      !llvm::equal(store.getIndices(), loop.getBody()->getArguments()))
+    return false;
+  const SmallVector<Access> all = accesses(loop);
+  return llvm::all_of(all,
+                      [&](const Access& access) {
+                        return access.op == store || (!access.writes && is_global(access.root));
+                      }) &&
+         llvm::any_of(all, [&](const Access& access) {
+           return access.op != store && is_contiguous_along(access, store.getIndices()[1 - depth_dim]);
+         });
+}
+
 bool suits(GemmOp gemm) {
   const Value b = gemm.getB();
   if (!tile::is_asynchronous_product(gemm) || element_bytes(b) != 1 || shape_of(gemm.getC()).size() != 2 ||
@@ -60,6 +86,7 @@ bool suits(GemmOp gemm) {
       !View(b).is_whole() || has_layout(b) || !comes_from_accumulator(gemm.getA()))
     return false;
   return llvm::all_of(b.getUsers(), [&](Operation* user) {
+    if (auto store = dyn_cast<tile::StoreOp>(user)) return fills_from_tensor(store, depth_dim_of_b(gemm));
     auto load = dyn_cast<tile::CopyOp>(user);
     if (!load) return user == gemm;
     const View from(load.getSource());
@@ -70,6 +97,7 @@ bool suits(GemmOp gemm) {
 
 void reorder(GemmOp gemm) {
   for (Operation* user : llvm::to_vector(gemm.getB().getUsers())) {
+    if (auto store = dyn_cast<tile::StoreOp>(user)) reorder_loop(store, depth_dim_of_b(gemm));
     auto load = dyn_cast<tile::CopyOp>(user);
     if (!load) continue;
     OpBuilder builder(load);

@@ -169,9 +169,15 @@ def RoundPairOp : PlainOp<"round_pair", [Pure]> {
 }
 
 def RoundBytesOp : PlainOp<"round_bytes", [Pure]> {
-  let summary = "cvt.rn.satfinite.e4m3x2.f32: rounds two floats to e4m3, the first into the low byte";
-  let arguments = (ins F32:$low, F32:$high);
-  let results = (outs I16:$result);
+  let summary = "two cvt.rn.satfinite.e4m3x2.f32: rounds four floats to e4m3, the first into the low byte";
+  let arguments = (ins F32:$first, F32:$second, F32:$third, F32:$fourth);
+  let results = (outs I32:$result);
+}
+
+def WidenBytesOp : PlainOp<"widen_bytes", [Pure]> {
+  let summary = "cvt.rn.f16x2.e4m3x2: two e4m3 as a word of two f16, the low byte first";
+  let arguments = (ins I16:$bytes);
+  let results = (outs I32:$result);
 }
 
 def PickBytesOp : PlainOp<"pick_bytes", [Pure]> {

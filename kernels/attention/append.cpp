@@ -1,8 +1,8 @@
 // Appends keys and values to a cache, with a rotary embedding and quantisation on the way. A point has one
 // token.
-#include "kernels/attention/quantization.h"
-#include "kernels/attention/sequences.h"
-#include "kernels/parameters.h"
+#include "kernels/attention/options/quantization.h"
+#include "kernels/host/parameters.h"
+#include "kernels/sequences.h"
 
 namespace tl::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // The launches of attention's forward pass, for `attention` and `decode`, which differ in their tensors.
 #pragma once
 
-#include "kernels/attention/operands.h"
+#include "kernels/attention/tiling/operands.h"
 
 namespace tl::kernels {
 

@@ -1,17 +1,17 @@
-// Attention with an online softmax: o = softmax(scale q k^T) v, and the log of each row's sum. The options
-// are plain C++ around this one loop, and cost nothing where they are off.
+// Attention with an online softmax: o = softmax(scale q k^T) v, and the log of each row's sum. This file is
+// the whole algorithm. The options (options/) are plain C++ around its one loop, and cost nothing where they
+// are off; tiling/ says which rows and keys a block has.
 #include "kernels/attention/attend.h"
-#include "kernels/attention/configuration.h"
-#include "kernels/attention/dropout.h"
-#include "kernels/attention/key_blocks.h"
-#include "kernels/attention/key_splits.h"
-#include "kernels/attention/seen_keys.h"
-#include "kernels/parameters.h"
+#include "kernels/attention/host/configuration.h"
+#include "kernels/attention/options/dropout.h"
+#include "kernels/attention/options/key_blocks.h"
+#include "kernels/attention/options/seen_keys.h"
+#include "kernels/attention/options/values.h"
+#include "kernels/attention/tiling/key_splits.h"
+#include "kernels/host/parameters.h"
 
 namespace tl::kernels {
 namespace {
-
-constexpr int64_t kWidestProduct = 256;  // of one warpgroup
 
 // A sink is one more key of each row, with a value of zero.
 void add_sinks(const Buffer& sinks, const Share& share, const Expr& is_sequence, const Buffer& acc,
@@ -44,6 +44,7 @@ void attend(Kernel& k, const Operands& operands) {
       config.arguments.sinks ? std::optional(k.input("sinks", f32, {operands.sizes.heads})) : std::nullopt;
   const KeyBlocks key_blocks(k, operands, tiles, scoring);
   const SeenKeys seen_keys(k, operands, tiles, scoring);
+  const Values values(k, operands, tiles, seen_keys);
   const auto splits =
       config.packed_heads > 0 ? std::optional(KeySplits(k, operands, tiles, scoring)) : std::nullopt;
   const Share share = splits ? splits->launch(k) : Share{tiles.launch(k)};
@@ -51,12 +52,7 @@ void attend(Kernel& k, const Operands& operands) {
 
   auto q = alloc_shared(config.dtype, {block_m, depth}, "q_tile");
   auto keys = alloc_shared(config.dtype, {block_n, depth}, "k_tile");
-  auto values = config.arguments.latent ? keys(all, range(0, width))
-                                        : alloc_shared(config.dtype, {block_n, width}, "v_tile");
   auto s = alloc_fragment(f32, {block_m, block_n}, "scores");
-  // Wide values are split between warpgroups, and each needs all the weights of its rows.
-  auto p = width > kWidestProduct ? alloc_shared(config.dtype, s.shape(), "weights")
-                                  : alloc_fragment(config.dtype, s.shape(), "weights");
   auto acc = alloc_fragment(f32, {block_m, width}, "acc");
   auto lse = alloc_fragment(f32, {block_m}, "lse");
   const auto compute_scores = [&](const Expr& first_key) {
@@ -64,7 +60,8 @@ void attend(Kernel& k, const Operands& operands) {
       seen_keys.load_keys(tile, first_key, keys);
     else
       operands.load_keys(tile, first_key, keys);
-    gemm(q, keys, s, {.transpose_b = true, .clear = true});
+    const Range used = range(0, product_depth(config));
+    gemm(q(all, used), keys(all, used), s, {.transpose_b = true, .clear = true});
     scoring.apply(tile, first_key, {s});
   };
 
@@ -79,10 +76,9 @@ void attend(Kernel& k, const Operands& operands) {
     compute_scores(first_key);
     softmax.weigh(s);
     dropout.apply(tile, first_key, s);
-    copy(s, p);
+    const Buffer p = values.round(s);
     softmax.rescale(acc);
-    if (!config.arguments.latent) seen_keys.load_values(tile, first_key, values);
-    gemm(p, values, acc);
+    gemm(p, values.load(tile, first_key, keys), acc);
   }
   const std::optional<Expr> value_scale = quantization.of_values(tile);
   softmax.normalize(acc, value_scale ? dropout.gain() * *value_scale : dropout.gain());

@@ -1,7 +1,7 @@
 // Decoding is attention for one query of each sequence, on tensors that are named and shaped for that.
 #include "kernels/attention/attend.h"
-#include "kernels/attention/configuration.h"
-#include "kernels/parameters.h"
+#include "kernels/attention/host/configuration.h"
+#include "kernels/host/parameters.h"
 
 namespace tl::kernels {
 namespace {

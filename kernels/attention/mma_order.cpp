@@ -1,6 +1,5 @@
 // Between a row-major matrix and the order in which tensor-core registers hold it.
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 #include "tl/kernels/attention.h"
 
 namespace tl::kernels {
@@ -46,27 +45,9 @@ Program reorder(bool to_registers, const MmaOrderConfig& config) {
   return k.finish();
 }
 
-template <bool kToRegisters>
-Program from_parameters(Parameters& parameters) {
-  return reorder(kToRegisters, {parameters.dtype("dtype", f16, kToRegisters ? "matrix" : "registers"),
-                                parameters.integer("warps", 1)});
-}
-
-TL_PROGRAM(to_mma_order, "puts square matrices in the order of tensor-core registers", from_parameters<true>);
-TL_PROGRAM(from_mma_order, "puts them back in row-major order", from_parameters<false>);
-
 }  // namespace
 
 Program to_mma_order(const MmaOrderConfig& config) { return reorder(true, config); }
 Program from_mma_order(const MmaOrderConfig& config) { return reorder(false, config); }
-
-void to_mma_order(const TensorView& matrix, const TensorView& registers, int64_t warps, const Where& where) {
-  launch("to_mma_order", {{"warps", warps}}, {{"matrix", matrix}, {"registers", registers}}, where);
-}
-
-void from_mma_order(const TensorView& registers, const TensorView& matrix, int64_t warps,
-                    const Where& where) {
-  launch("from_mma_order", {{"warps", warps}}, {{"matrix", matrix}, {"registers", registers}}, where);
-}
 
 }  // namespace tl::kernels

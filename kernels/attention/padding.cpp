@@ -1,9 +1,8 @@
 // Between padded sequences [B, S, ...] and packed ones [T, ...].
 #include <algorithm>
 
-#include "kernels/attention/sequences.h"
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
+#include "kernels/sequences.h"
 #include "tl/kernels/attention.h"
 
 namespace tl::kernels {
@@ -79,36 +78,9 @@ Program move_rows(Direction direction, const PaddingConfig& config) {
   return k.finish();
 }
 
-template <Direction kDirection>
-Program from_parameters(Parameters& parameters) {
-  const auto [input, leading] =
-      kDirection == Direction::pad ? std::pair("packed", 1) : std::pair("padded", 2);
-  const auto [open, output] =
-      kDirection == Direction::pad ? std::pair("S", "padded") : std::pair("T", "packed");
-  if (parameters.has(input) && !parameters.has(output) && !parameters.given(open))
-    throw Error("no input shows how many rows the output has; give -D " + std::string(open) + "=ROWS");
-  const int dims = parameters.rank(input).value_or(leading + 2) - leading;
-  return move_rows(kDirection,
-                   {parameters.dtype("dtype", f16, input), read_count(parameters, "trailing_dims", dims),
-                    parameters.dtype("cu_seqlens_dtype", i32, "cu_seqlens")});
-}
-
-TL_PROGRAM(pad, "spreads packed sequences over a padded batch", from_parameters<Direction::pad>);
-TL_PROGRAM(unpad, "packs the sequences of a padded batch", from_parameters<Direction::unpad>);
-
 }  // namespace
 
 Program pad(const PaddingConfig& config) { return move_rows(Direction::pad, config); }
 Program unpad(const PaddingConfig& config) { return move_rows(Direction::unpad, config); }
-
-void pad(const TensorView& packed, const TensorView& cu_seqlens, const TensorView& padded,
-         const Where& where) {
-  launch("pad", {}, {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
-}
-
-void unpad(const TensorView& padded, const TensorView& cu_seqlens, const TensorView& packed,
-           const Where& where) {
-  launch("unpad", {}, {{"packed", packed}, {"cu_seqlens", cu_seqlens}, {"padded", padded}}, where);
-}
 
 }  // namespace tl::kernels

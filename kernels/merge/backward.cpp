@@ -2,9 +2,8 @@
 // ln(base) w_a w_b and s by w_a.
 #include <numbers>
 
+#include "kernels/host/parameters.h"
 #include "kernels/merge/weights.h"
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
 
 namespace tl::kernels {
 
@@ -66,36 +65,4 @@ Program merge_state_backward(LogBase base, const MergeStateBackwardConfig& confi
   return k.finish();
 }
 
-void merge_state_backward(const TensorView& v_a, const TensorView& s_a, const TensorView& v_b,
-                          const TensorView& s_b, const MergeGradients& gradients, LogBase base,
-                          const Where& where) {
-  const auto& [d_v, d_s, d_v_a, d_s_a, d_v_b, d_s_b] = gradients;
-  demand_rank("merge_state_backward", "v_a", v_a, 3);
-  launch("merge_state_backward", {{"base", name_of(base)}},
-         ArgumentList({{"v_a", v_a},
-                       {"s_a", s_a},
-                       {"v_b", v_b},
-                       {"s_b", s_b},
-                       {"d_v", d_v},
-                       {"d_v_a", d_v_a},
-                       {"d_s_a", d_s_a},
-                       {"d_v_b", d_v_b},
-                       {"d_s_b", d_s_b}},
-                      {{"d_s", d_s}}),
-         where);
-}
-
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  const LogBase base = read_base(parameters);
-  return merge_state_backward(base, {.dtype = parameters.dtype("dtype", f16, "v_a"),
-                                     .head_dim = parameters.extent("head_dim", 128, "v_a", 2),
-                                     .d_s = parameters.flag("d_s", parameters.has("d_s")),
-                                     .grid = read_grid(parameters)});
-}
-
-TL_PROGRAM(merge_state_backward, "the gradients of merge_state", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

@@ -1,9 +1,8 @@
 // Joins two attention results over disjoint keys, each weighted by its share of the softmax's sum.
 #include <algorithm>
 
+#include "kernels/host/parameters.h"
 #include "kernels/merge/weights.h"
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {
@@ -69,61 +68,12 @@ Program merge(LogBase base, const MergeStateConfig& config, bool in_place) {
   return k.finish();
 }
 
-MergeStateConfig read_config(Parameters& parameters, const std::string& v) {
-  MergeStateConfig config;
-  config.dtype = parameters.dtype("dtype", config.dtype, v);
-  config.head_dim = parameters.extent("head_dim", config.head_dim, v, 2);
-  // With few heads, a block takes several tokens.
-  const int64_t heads = parameters.read([v, most = config.block_heads](const CallInfo& call) {
-    return power_of_two_for(call.size("H", v, 1).value_or(most), most);
-  });
-  config.block_heads = parameters.integer("block_heads", heads);
-  config.block_elements = parameters.integer("block_elements", config.block_elements);
-  config.grid = read_grid(parameters);
-  parameters.candidates("block_elements", {1024, 2048, 4096, 8192});
-  parameters.candidates("threads", {128, 256, 512});
-  return config;
-}
-
-Program apart(Parameters& parameters) {
-  const LogBase base = read_base(parameters);
-  MergeStateConfig config = read_config(parameters, "v_a");
-  config.write_s = parameters.flag("write_s", true);
-  return merge_state(base, config);
-}
-
-Program in_place(Parameters& parameters) {
-  const LogBase base = read_base(parameters);
-  MergeStateConfig config = read_config(parameters, "v");
-  config.masked = parameters.flag("masked", parameters.has("mask"));
-  return merge_state_in_place(base, config);
-}
-
-TL_PROGRAM(merge_state, "joins two attention results over disjoint keys", apart);
-TL_PROGRAM(merge_state_in_place, "joins a second attention result to the first", in_place);
-
 }  // namespace
 
 Program merge_state(LogBase base, const MergeStateConfig& config) { return merge(base, config, false); }
 
 Program merge_state_in_place(LogBase base, const MergeStateConfig& config) {
   return merge(base, config, true);
-}
-
-void merge_state(const TensorView& v_a, const TensorView& s_a, const TensorView& v_b, const TensorView& s_b,
-                 const TensorView& v, const std::optional<TensorView>& s, LogBase base, const Where& where) {
-  demand_rank("merge_state", "v_a", v_a, 3);
-  launch("merge_state", {{"base", name_of(base)}, {"write_s", s.has_value()}},
-         ArgumentList({{"v_a", v_a}, {"s_a", s_a}, {"v_b", v_b}, {"s_b", s_b}, {"v", v}}, {{"s", s}}), where);
-}
-
-void merge_state_in_place(const TensorView& v, const TensorView& s, const TensorView& v_other,
-                          const TensorView& s_other, const std::optional<TensorView>& mask, LogBase base,
-                          const Where& where) {
-  demand_rank("merge_state_in_place", "v", v, 3);
-  launch("merge_state_in_place", {{"base", name_of(base)}},
-         ArgumentList({{"v", v}, {"s", s}, {"v_other", v_other}, {"s_other", s_other}}, {{"mask", mask}}),
-         where);
 }
 
 }  // namespace tl::kernels

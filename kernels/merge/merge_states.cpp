@@ -3,9 +3,8 @@
 
 #include <algorithm>
 
+#include "kernels/host/parameters.h"
 #include "kernels/merge/weights.h"
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
 
 namespace tl::kernels {
 
@@ -84,56 +83,4 @@ Program merge_states(LogBase base, const MergeStatesConfig& config) {
   return k.finish();
 }
 
-// Each of 128 threads loads four vectors at a time. They belong to one row, unless there are too few rows to
-// fill the GPU: then a block takes fewer rows, and more of their states.
-MergeTile merge_tile(DType dtype, int64_t tokens, int64_t states, int64_t heads, int64_t head_dim,
-                     std::string_view arch) {
-  const auto enough_blocks = static_cast<double>(4 * multiprocessors(arch));
-  const int64_t elements = 128 * 4 * 16 / dtype_bytes(dtype);
-  const int64_t columns = power_of_two_for(head_dim, elements / 4);
-  int64_t depth = power_of_two_for(states, 4);
-  const auto rows = [&] { return elements / columns / depth; };
-  while (depth < states && rows() > 1 && static_cast<double>(tokens) * heads / rows() < enough_blocks)
-    depth *= 2;
-  const int64_t block_heads = power_of_two_for(heads, rows());
-  // Equal turns, since a state past the last costs as many instructions as any other.
-  const int64_t turns = ceildiv(std::max<int64_t>(states, 1), depth);
-  return {rows() / block_heads, depth > 4 ? depth : std::max<int64_t>(ceildiv(states, turns), 1), block_heads,
-          columns};
-}
-
-void merge_states(const TensorView& v_parts, const TensorView& s_parts, const TensorView& v,
-                  const std::optional<TensorView>& s, LogBase base, const Where& where) {
-  demand_rank("merge_states", "v_parts", v_parts, 4);
-  launch("merge_states", {{"base", name_of(base)}, {"write_s", s.has_value()}},
-         ArgumentList({{"v_parts", v_parts}, {"s_parts", s_parts}, {"v", v}}, {{"s", s}}), where);
-}
-
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  const LogBase base = read_base(parameters);
-  MergeStatesConfig config{.dtype = parameters.dtype("dtype", f16, "v_parts")};
-  config.out_dtype = parameters.dtype("out_dtype", config.dtype, "v");
-  config.head_dim = parameters.extent("head_dim", config.head_dim, "v_parts", 3);
-  config.write_s = parameters.flag("write_s", true);
-  const MergeTile tile = parameters.read(
-      [dtype = config.dtype, head_dim = config.head_dim, arch = parameters.arch()](const CallInfo& call) {
-        return merge_tile(dtype, call.size("T", "v_parts", 0).value_or(2048),
-                          call.size("N", "v_parts", 1).value_or(8), call.size("H", "v_parts", 2).value_or(32),
-                          head_dim, arch);
-      });
-  config.tile = {
-      parameters.integer("block_tokens", tile.tokens), parameters.integer("block_states", tile.states),
-      parameters.integer("block_heads", tile.heads), parameters.integer("block_columns", tile.columns)};
-  config.grid = read_grid(parameters);
-  parameters.candidates("block_states", {2, 4, 8, 16});
-  parameters.candidates("block_heads", {2, 4, 8, 16});
-  parameters.candidates("threads", {64, 128, 256});
-  return merge_states(base, config);
-}
-
-TL_PROGRAM(merge_states, "joins any number of attention results over disjoint keys", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/host/parameters.h"
 #include "kernels/norm/normalize.h"
-#include "kernels/parameters.h"
 
 namespace tl::kernels {
 namespace {

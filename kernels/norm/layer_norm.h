@@ -1,7 +1,7 @@
 // The four programs whose rows are axes of x.
 #pragma once
 
-#include "kernels/norm/setup.h"
+#include "kernels/norm/host/setup.h"
 
 namespace tl::kernels {
 

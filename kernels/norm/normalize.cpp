@@ -2,8 +2,8 @@
 // a cluster. Only one that is longer still is read twice.
 #include "kernels/norm/normalize.h"
 
-#include "kernels/norm/setup.h"
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
+#include "kernels/norm/host/setup.h"
 
 namespace tl::kernels {
 namespace {

@@ -6,11 +6,10 @@
 //   d_v_j = sum_i w_ij (k_j . q_i) d_o_i
 #include <cmath>
 
-#include "kernels/one_call.h"
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 #include "kernels/retention/chunkwise.h"
+#include "kernels/retention/host/setup.h"
 #include "kernels/retention/quadratic.h"
-#include "kernels/retention/setup.h"
 
 namespace tl::kernels {
 namespace {
@@ -20,23 +19,6 @@ Config with_dims_swapped(Config config) {
   std::swap(config.key_dim, config.value_dim);
   return config;
 }
-
-ArgumentList arguments_of(const TensorView& q, const TensorView& k, const TensorView& v,
-                          const RetentionGradients& of) {
-  return ArgumentList(
-      {{"q", q}, {"k", k}, {"v", v}, {"d_o", of.d_o}, {"d_q", of.d_q}, {"d_k", of.d_k}, {"d_v", of.d_v}},
-      {{"d_new_state", of.d_new_state}, {"d_state", of.d_state}});
-}
-
-Program with_mask(Parameters& parameters) { return retention_backward(read_retention(parameters)); }
-
-Program chunkwise(Parameters& parameters) {
-  const bool state_out = parameters.has("d_new_state");
-  return retention_chunkwise_backward(read_decay(parameters, DecayForm::chunkwise, state_out));
-}
-
-TL_PROGRAM(retention_backward, "the gradients of retention with an explicit mask", with_mask);
-TL_PROGRAM(retention_chunkwise_backward, "the gradients of retention with decay, in linear time", chunkwise);
 
 }  // namespace
 
@@ -133,24 +115,6 @@ Program retention_chunkwise_backward(const DecayConfig& config) {
   scan_chunks(k, {B, S, H, K, Q, dO, dV, LogDecay, dNewState, dState, scale, false, /*backwards=*/true},
               config);
   return k.finish();
-}
-
-void retention_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& mask,
-                        const RetentionGradients& gradients, const Where& where) {
-  demand_heads("retention_backward", q, v);
-  launch("retention_backward", {},
-         ArgumentList(arguments_of(q, k, v, gradients), {{"mask", std::optional(mask)}}), where);
-}
-
-void retention_chunkwise_backward(const TensorView& q, const TensorView& k, const TensorView& v,
-                                  const RetentionGradients& gradients, const DecayOptions& options,
-                                  const Where& where) {
-  demand_heads("retention_chunkwise_backward", q, v);
-  demand_supported("retention_chunkwise_backward", DecayForm::chunkwise, {.normalize = options.normalize});
-  ArgumentList arguments(arguments_of(q, k, v, gradients),
-                         {{"log_decay", options.log_decay}, {"state", options.state}});
-  if (options.scale) arguments.add({"scale", *options.scale});
-  launch("retention_chunkwise_backward", {}, arguments, where);
 }
 
 }  // namespace tl::kernels

@@ -5,8 +5,8 @@
 #include <functional>
 #include <numbers>
 
-#include "kernels/parameters.h"
-#include "kernels/retention/setup.h"
+#include "kernels/host/parameters.h"
+#include "kernels/retention/host/setup.h"
 
 namespace tl::kernels {
 namespace {
@@ -127,17 +127,4 @@ Program retention_chunkwise(const DecayConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  parameters.candidates("block_values", {128});
-  parameters.candidates("vote", {false});
-  parameters.candidates("cluster", {1, 2});
-  return retention_chunkwise(read_decay(parameters, DecayForm::chunkwise));
-}
-
-TL_PROGRAM(retention_chunkwise, "retention with decay in linear time, with state in and out",
-           from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

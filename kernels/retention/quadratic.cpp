@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "kernels/parameters.h"
-#include "kernels/retention/setup.h"
+#include "kernels/host/parameters.h"
+#include "kernels/retention/host/setup.h"
 
 namespace tl::kernels {
 namespace {
@@ -161,25 +161,4 @@ Program retention_parallel(const DecayConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program with_mask(Parameters& parameters) {
-  parameters.candidates("block_m", {64, 128});
-  parameters.candidates("block_n", {32, 64, 128});
-  parameters.candidates("cluster", {1, 2, 4});
-  parameters.candidates("overlap", {true, false});
-  return retention(read_retention(parameters));
-}
-
-Program with_decay(Parameters& parameters) {
-  parameters.candidates("block_tokens", {32, 128});
-  parameters.candidates("overlap", {true, false});
-  parameters.candidates("ping_pong", {true, false});
-  return retention_parallel(read_decay(parameters, DecayForm::parallel));
-}
-
-TL_PROGRAM(retention, "retention with an explicit mask, normalised by row", with_mask);
-TL_PROGRAM(retention_parallel, "retention with decay from every score, normalised or not", with_decay);
-
-}  // namespace
 }  // namespace tl::kernels

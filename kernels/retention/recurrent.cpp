@@ -1,6 +1,6 @@
 // Retention with decay, a token at a time and all in f32: R = g R + k^T v, then o = scale q R.
-#include "kernels/parameters.h"
-#include "kernels/retention/setup.h"
+#include "kernels/host/parameters.h"
+#include "kernels/retention/host/setup.h"
 
 namespace tl::kernels {
 
@@ -48,17 +48,4 @@ Program retention_recurrent(const DecayConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  parameters.candidates("block_values", {8, 16, 64});
-  parameters.candidates("threads", {32, 64, 256});
-  parameters.candidates("warp_specialize", {true, false});
-  return retention_recurrent(read_decay(parameters, DecayForm::recurrent));
-}
-
-TL_PROGRAM(retention_recurrent, "retention with decay a token at a time, with state in and out",
-           from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

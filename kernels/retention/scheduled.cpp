@@ -1,6 +1,6 @@
 // Retention with its layouts, warp policy and schedule spelled out. The accumulator is kept normalised,
 // so there is no division at the end. The numbers are those that the schedule knows the statements by.
-#include "kernels/retention/setup.h"
+#include "kernels/retention/host/setup.h"
 
 namespace tl::kernels {
 
@@ -69,18 +69,4 @@ Program retention_scheduled(const RetentionConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  parameters.candidates("block_n", {32, 64});
-  parameters.candidates("num_stages", {1, 2});
-  parameters.candidates("cluster", {1, 2, 4});
-  // With mma.sync and the full-column policy, each warp holds all the scores, and not only its 16 rows.
-  const int64_t side = parameters.arch() == "sm_90a" ? 64 : 32;
-  return retention_scheduled(read_retention(parameters, {.block_m = side, .block_n = side}));
-}
-
-TL_PROGRAM(retention_scheduled, "retention with explicit layouts, warp policy and schedule", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 
 namespace tl::kernels {
 namespace {
@@ -111,22 +111,6 @@ void demand_valid(const char* program, const RwkvConfig& config) {
   if (config.heads > kMostChannels / size)
     throw Error(fmt::format("{}: {} heads of {} are over the limit of {} channels", program, config.heads,
                             size, kMostChannels));
-}
-
-RwkvConfig read_rwkv(Parameters& parameters) {
-  RwkvConfig config;
-  config.dtype = parameters.dtype("dtype", config.dtype, "x");
-  config.heads = parameters.extent("heads", config.heads, "state", 0);
-  config.head_size = parameters.extent("head_size", config.head_size, "state", 1);
-  const bool is_gated = parameters.has("wg") || parameters.has("mix_g");
-  const char* implied = parameters.rank("decay") == 2 ? "5.2" : is_gated ? "5.1" : "5";
-  const std::string version = parameters.choice("version", {"5", "5.1", "5.2"}, implied);
-  config.version = version == "5"     ? RwkvVersion::v5
-                   : version == "5.1" ? RwkvVersion::v5_1
-                                      : RwkvVersion::v5_2;
-  config.schedule = read_schedule(parameters);
-  config.arch = parameters.arch();
-  return config;
 }
 
 }  // namespace tl::kernels

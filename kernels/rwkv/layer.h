@@ -42,6 +42,5 @@ void standardize(const Buffer& rows, const Expr& eps);
 GridOptions rounding_each_step(GridOptions options);
 
 void demand_valid(const char* program, const RwkvConfig& config);
-RwkvConfig read_rwkv(Parameters& parameters);
 
 }  // namespace tl::kernels

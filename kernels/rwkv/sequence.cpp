@@ -2,7 +2,7 @@
 // in f32 as in rwkv5_step.
 #include <algorithm>
 
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 #include "kernels/rwkv/layer.h"
 #include "tl/kernels/gemm.h"
 
@@ -124,22 +124,4 @@ Program rwkv5_sequence(const RwkvConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  RwkvConfig config = read_rwkv(parameters);
-  config.tokens =
-      parameters.read([usual = config.tokens, rounds = parameters.is_for_cache()](const CallInfo& call) {
-        // From here on, the products have the same tiles.
-        constexpr int64_t kManyTokens = 4096;
-        const int64_t tokens = call.size("T", "x", 0).value_or(usual);
-        return rounds ? power_of_two_for(std::max(tokens, usual), kManyTokens) : tokens;
-      });
-  parameters.candidates("cluster", {1, 2});
-  return rwkv5_sequence(config);
-}
-
-TL_PROGRAM(rwkv5_sequence, "RWKV-5 time mixing of a sequence of tokens", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

@@ -2,7 +2,7 @@
 // stream theirs from the start: one takes every head from x to its group norm, and the other applies wo.
 #include <algorithm>
 
-#include "kernels/parameters.h"
+#include "kernels/host/parameters.h"
 #include "kernels/rwkv/layer.h"
 
 namespace tl::kernels {
@@ -151,20 +151,4 @@ Program rwkv5_step(const RwkvConfig& config) {
   return k.finish();
 }
 
-namespace {
-
-Program from_parameters(Parameters& parameters) {
-  RwkvConfig config = read_rwkv(parameters);
-  config.block_k = parameters.integer("block_k", config.block_k);
-  config.block_n = parameters.integer("block_n", config.block_n);
-  parameters.candidates("block_k", {32, 128});
-  parameters.candidates("block_n", {32, 128});
-  parameters.candidates("split_k", {2, 4});
-  parameters.candidates("num_stages", {3, 4, 6});
-  return rwkv5_step(config);
-}
-
-TL_PROGRAM(rwkv5_step, "RWKV-5 time mixing of one token", from_parameters);
-
-}  // namespace
 }  // namespace tl::kernels

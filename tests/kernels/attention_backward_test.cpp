@@ -47,6 +47,19 @@ TEST_P(AttentionBackward, MasksAndLengths) {
   });
 }
 
+// Under the mask, most queries see nothing. The program must also serve more keys than it was made for.
+TEST_P(AttentionBackward, FewKeys) {
+  on_all_cores(4, [](int64_t form) {
+    expect_right({.attention = {.head_dim = form < 2 ? 40 : 128,
+                                .options = {.causal = form % 2 == 0 ? Causal::none : Causal::bottom_right},
+                                .arguments = {.grouped_heads = true,
+                                              .cu_seqlens = form == 1,
+                                              .key_lengths = form == 3}},
+                  .few_keys = true},
+                 {{2, 700, 77, 2, 1}, {1, 300, 129, 1, 1}, {1, 5, 0, 2, 2}, {1, 0, 5, 2, 2}});
+  });
+}
+
 TEST_P(AttentionBackward, MoreThan65535Heads) {
   if (!on_gpu()) GTEST_SKIP() << "too slow on a CPU";
   expect_right({{.head_dim = 16}}, {{1, 1, 2, 70'000}, {70'000, 1, 2, 1}});
@@ -88,6 +101,7 @@ TEST_P(AttentionBackward, SeededCombinations) {
                                    .d_bias = attention.arguments.bias.has_value(),
                                    .deterministic = draw.between(0, 3) == 0};
     config.attention.arguments.lse = true;
+    config.few_keys = draw.between(0, 2) == 0;
     EXPECT_EQ(error_of([&] { expect_right(config, {shape}, seed); }), "no error")
         << AttentionProblem(attention, shape, seed).describe();
   });

@@ -42,6 +42,7 @@ std::pair<kernels::AttentionConfig, AttentionShape> draw_serving(uint64_t seed) 
   has.v_scale = !has.latent && one_in(3);
   if (is_apart) shape.queries = draw.among<int64_t>({1, 4, 17, std::min<int64_t>(shape.queries, 90)});
   config.packed_heads = one_in(6) ? 0 : draw.among<int64_t>({shape.heads / shape.key_heads, 2, 64});
+  config.turn_values = seed % 4 != 0;
   config.few_rows = config.packed_heads > 0 && draw.flag();
   config.options.splits = draw.among({0, 0, 2, 5});
   return {config, shape};

@@ -81,6 +81,25 @@ TEST_P(Serving, EightBits) {
   }
 }
 
+TEST_P(Serving, EightBitsWithTurnedValues) {
+  on_all_cores(4, [](int64_t form) {
+    AttentionConfig config{.dtype = e4m3,
+                           .head_dim = form == 0   ? 256
+                                       : form == 1 ? 128
+                                                   : 72,
+                           .options = {.causal = form == 1 ? Causal::top_left : Causal::bottom_right,
+                                       .window_left = form < 2 ? -1 : 100},
+                           .arguments = {.grouped_heads = true,
+                                         .cu_seqlens = form == 2,
+                                         .key_lengths = form == 3,
+                                         .v_scale = true},
+                           .turn_values = true};
+    expect_right(config, {{form < 2 ? 1 : 3, 200, 270, 2, 1}, {1, 5, 0, 2, 1}});
+  });
+}
+
+TEST_P(Serving, HeadsOf72) { expect_right({.dtype = bf16, .head_dim = 72}, {{1, 200, 150, 2}}); }
+
 TEST_P(Serving, GradientsWithSinksAndChunks) {
   for (const bool cu_seqlens : {false, true}) {
     const kernels::AttentionBackwardConfig config{

@@ -32,6 +32,7 @@ def test_every_row_fits_its_program() -> None:
         # Whole tiles add work at ragged edges and on a causal diagonal.
         assert row.flops <= counted
         is_loose = row.name.startswith(("skinny/", "layers/", "gradients/", "f32/attention_backward"))
+        is_loose |= row.name.startswith(("cross/", "heads_of_"))
         assert is_loose or not row.flops or counted <= 1.25 * row.flops, row.name
 
 
@@ -107,9 +108,7 @@ def test_no_row_spills_or_serialises_its_products() -> None:
     # These are faster with a few spills than with the fewer or smaller blocks that would avoid them.
     worth_it = {"examples/top_k": 96, "sm_80/attention": 192, "backward/attention": 48, "gradients/bias": 8}
     worth_it |= {"bandwidth/layer_norm": 8, "bandwidth/group_norm": 8, "norm_gradients/rms_norm_backward": 16}
-    worth_it |= {"drafts/fp8_attention": 32}
-    # These are outside the loops.
-    worth_it |= {"serving/prefill": 8, "serving/mixed": 8}
+    worth_it |= {"drafts/fp8_attention": 32, "cross/backward": 40}
     # These must not get worse.
     worth_it |= {"f32/attention_backward": 512}
     worth_it |= {"drafts/top_p_sorted": 80}

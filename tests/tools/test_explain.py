@@ -96,7 +96,7 @@ def in_browser(script: str) -> Any:
 def test_attention() -> None:
     explanation = explain("attention")
     first, second, exponent = (
-        place_of(explanation, text) for text in ["gemm(q, ", "gemm(p, ", "softmax.weigh("]
+        place_of(explanation, text) for text in ["gemm(q(", "gemm(p, ", "softmax.weigh("]
     )
     for form, mark in [
         ("tile", "tl.gemm"),

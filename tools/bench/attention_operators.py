@@ -78,13 +78,17 @@ def is_kept(rate: float, matrix: int, i: Tensor, j: Tensor) -> Tensor:
     return (word >> 16 * (j % 2)) & 0xFFFF >= round(65536 * rate)
 
 
-def sequences(inputs: Tensors) -> list[slice]:
-    """The rows of each, once the batch is flattened."""
-    q = inputs["q"]
-    bounds = (
-        inputs["cu_seqlens_q"].tolist() if q.dim() == 3 else range(0, len(q) * q.shape[1] + 1, q.shape[1])
-    )
-    return [slice(start, end) for start, end in pairwise(bounds)]
+def sequences(inputs: Tensors) -> list[tuple[slice, ...]]:
+    """The rows of each in q and in k, once the batch is flattened."""
+
+    def rows(name: str) -> list[slice]:
+        x = inputs[name]
+        even = range(0, len(x) * x.shape[1] + 1, x.shape[1])
+        return [
+            slice(*ends) for ends in pairwise(inputs[f"cu_seqlens_{name}"].tolist() if x.dim() == 3 else even)
+        ]
+
+    return list(zip(rows("q"), rows("k"), strict=True))
 
 
 def attend(
@@ -106,9 +110,9 @@ def attention(row: Row, inputs: Tensors) -> Tensors:
     q, k, v = (inputs[name].flatten(0, -3).float() for name in "qkv")
     heads, group = q.shape[1], q.shape[1] // k.shape[1]
     o, lse = torch.empty_like(q), q.new_empty(q.shape[:2])
-    for (b, rows), h in product(enumerate(sequences(inputs)), range(heads)):
+    for (b, (rows, keys)), h in product(enumerate(sequences(inputs)), range(heads)):
         o[rows, h], lse[rows, h] = attend(
-            row, inputs, b, h, q[rows, h], k[rows, h // group], v[rows, h // group]
+            row, inputs, b, h, q[rows, h], k[keys, h // group], v[keys, h // group]
         )
     return {"o": o.view(inputs["q"].shape), "lse": lse.view(inputs["q"].shape[:-1]).mT}
 

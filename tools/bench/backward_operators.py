@@ -25,14 +25,14 @@ def attention_backward(row: Row, inputs: Tensors) -> Tensors:
     *qkv, given_o, d_o = (inputs[name].flatten(0, -3).float() for name in ("q", "k", "v", "o", "d_o"))
     sums = [torch.zeros_like(x) for x in qkv]
     heads = d_o.shape[1]
-    for (b, rows), h in product(enumerate(forward.sequences(inputs)), range(heads)):
-        leaves = [x[rows, h * x.shape[1] // heads].requires_grad_() for x in qkv]
+    for (b, (rows, keys)), h in product(enumerate(forward.sequences(inputs)), range(heads)):
+        places = [(own, h * x.shape[1] // heads) for own, x in zip((rows, keys, keys), qkv, strict=True)]
+        leaves = [x[place].requires_grad_() for x, place in zip(qkv, places, strict=True)]
         o, lse = forward.attend(row, inputs, b, h, *leaves)
         d_lse = (d_o[rows, h] * (o.detach() - given_o[rows, h])).sum(-1)
-        for total, part in zip(
-            sums, torch.autograd.grad((o, lse), leaves, (d_o[rows, h], d_lse)), strict=True
-        ):
-            total[rows, h * total.shape[1] // heads] += part
+        parts = torch.autograd.grad((o, lse), leaves, (d_o[rows, h], d_lse))
+        for total, place, part in zip(sums, places, parts, strict=True):
+            total[place] += part
     return {name: x.view(inputs[name[-1]].shape) for name, x in zip(GRADIENTS, sums, strict=True)}
 
 

@@ -40,8 +40,29 @@ def packed(dim: int) -> Row:
     )
 
 
+def cross(batch: int, queries: int, heads: int, dim: int) -> Row:
+    """Images that attend to a prompt of 77 tokens."""
+    inputs: dict[str, Spec] = dict.fromkeys(LIKE_Q, ("bf16", (batch, queries, heads, dim)))
+    inputs |= dict.fromkeys("kv", ("bf16", (batch, 77, heads, dim)))
+    return replace(
+        attention("cross", dim, False),
+        name=f"cross/backward-{batch}x{queries}x{heads}x{dim}",
+        inputs=inputs | {"lse": ("f32", (batch, heads, queries))},
+        flops=10 * batch * queries * heads * dim * 77,
+        floor=1,
+    )
+
+
 def all_rows() -> Iterator[Row]:
-    for dim, causal, length in product((64, 128), (False, True), (4096, 16384)):
+    for shape in ((8, 4096, 10, 64), (2, 4096, 8, 40), (16, 1024, 20, 64), (4, 4096, 16, 128)):
+        row = cross(*shape)
+        yield row
+        inputs = {name: row.inputs[name] for name in "qkv"}
+        name = row.name.replace("backward", "forward")
+        yield replace(
+            row, name=name, program="attention", inputs=inputs, flops=row.flops * 0.4, module="operators"
+        )
+    for dim, causal, length in product((64, 128), (False, True), (1024, 4096, 16384)):
         yield attention("backward/attention", dim, causal, length)
     for dim, causal in product((64, 128), (False, True)):
         yield attention("gradients/deterministic", dim, causal, deterministic="true")

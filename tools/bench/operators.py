@@ -40,7 +40,7 @@ def gemm(row: Row, inputs: Tensors) -> Tensors:
 
 def attention(row: Row, inputs: Tensors) -> Tensors:
     q, k, v = (inputs[name].float().transpose(1, 2) for name in "qkv")
-    o, lse = torch.empty_like(v), q.new_empty(q.shape[:3])
+    o, lse = v.new_empty(*q.shape[:3], v.shape[3]), q.new_empty(q.shape[:3])
     positions = torch.arange(q.shape[2], device=q.device)
     for group in head_groups(inputs["q"]):
         scores = (q[group] * q.shape[3] ** -0.5) @ k[group].mT

@@ -13,7 +13,14 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = "docs/examples"
 
 # The least geometric mean of a whole suite's ratios.
-MEAN_FLOORS = {"attention": 1.21, "skinny": 0.90, "backward": 0.95, "rows": 0.95, "norm_gradients": 0.88}
+MEAN_FLOORS = {
+    "attention": 1.21,
+    "skinny": 0.90,
+    "backward": 0.95,
+    "heads_of_72": 1.05,
+    "rows": 0.95,
+    "norm_gradients": 0.88,
+}
 MEAN_FLOORS |= {"textbook": 1.10, "flash": 0.98, "layers": 1.0}
 MEAN_FLOORS |= {"few_queries": 1.4, "e4m3_128": 1.40, "e4m3_256": 1.65}
 # Their rows have unlike peers, so a mean would say nothing.
@@ -132,6 +139,9 @@ def all_rows() -> Iterator[Row]:
 
     for dtype, dim, causal, length in product(("bf16", "f16"), (64, 128, 256), (False, True), (1, 4, 16)):
         yield attention("attention", dtype, dim, 1024 * length, causal, 1.12)
+
+    for dim, causal, length in product((72, 80, 96), (False, True), (1, 4)):
+        yield attention(f"heads_of_{dim}", "bf16", dim, 1024 * length, causal, None)
 
     for dim, causal, length in product((64, 128, 256), (False, True), (1, 4, 16)):
         base = attention("flash", "bf16", dim, 1024 * length, causal, None)

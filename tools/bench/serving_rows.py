@@ -59,4 +59,9 @@ def all_rows() -> Iterator[Row]:
     yield latent(16, 0.90)
 
     for dim, length, causal in product((128, 256), (1024, 4096, 16384), (False, True)):
-        yield replace(attention(f"e4m3_{dim}", "e4m3", dim, length, causal, None), module=MODULE)
+        row = attention(f"e4m3_{dim}", "e4m3", dim, length, causal, None)
+        sizes = {"q": HEADS, "k": KEY_HEADS, "v": KEY_HEADS}
+        inputs: dict[str, Spec] = {
+            name: ("e4m3", (16384 // length, length, heads, dim)) for name, heads in sizes.items()
+        }
+        yield replace(row, inputs=inputs, flops=row.flops * HEADS * dim / 2048, module=MODULE)

@@ -3,8 +3,9 @@
 // first factors of d_v = p^T d_o and d_k = scale d_s^T q. If the block also adds its share of
 // d_q = scale d_s k, the gradients go through a shared tile for that.
 #include "kernels/attention/backward/problem.h"
-#include "kernels/attention/configuration.h"
-#include "kernels/attention/key_tiling.h"
+#include "kernels/attention/host/configuration.h"
+#include "kernels/attention/tiling/key_tiling.h"
+#include "kernels/host/parameters.h"
 
 namespace tl::kernels {
 namespace {
@@ -21,6 +22,8 @@ struct KeyTile {
   Expr sequence;
   Expr first_key;
   Expr stored_keys;  // of the sequence, padding included
+  Expr part = 0;     // of the queries
+  Expr parts = 1;
 };
 
 // Packed sequences are dealt as their queries are, by a launch that finds the sequence of each tile.
@@ -46,14 +49,31 @@ class KeyTiles {
     const AttentionConfig& config = problem_.operands.config;
     const Expr bytes = 4 * (config.head_dim + config.value_dim) * max(sizes_.query_rows, 1);
     GridOptions options = problem_.config.schedule.grid;
-    // A warpgroup for each 64 keys keeps whole rows of scores, so no factor goes through shared memory.
-    if (options.threads == 0 && config.dtype != f32 && keys_ % 64 == 0)
-      options.threads = static_cast<int>(2 * keys_);
     // If the cache holds only a few heads, a wide band's even end is worth more than their reuse.
     const Expr band = if_then_else(kCachedBytes / bytes >= kNarrowestBand, kCachedBytes / bytes, kWideBand);
     if (!options.group) options.group.emplace(config.options.causal == Causal::none ? Expr(1) : band);
     auto [pair, index] = k.grid(problem_.tiles.batches() * heads, count_, options);
     return at(pair / heads, pair % heads, index);
+  }
+
+  // The number of parts of the queries with which the blocks end soonest. Each costs about two more steps.
+  [[nodiscard]] Expr best_parts() const {
+    constexpr int64_t kMostParts = 128;
+    const Expr tiles = problem_.tiles.batches() * sizes_.heads * count_;
+    const Expr steps = ceildiv(sizes_.query_rows, problem_.config.step_queries);
+    const int64_t at_once = multiprocessors(problem_.operands.config.arch);
+    std::vector<Expr> best;
+    for (const int64_t parts : {1, 2, 3, 4, 6, 8, 12, 16, 32, 64}) {
+      const Expr time = ceildiv(tiles * parts, at_once) * (ceildiv(steps, parts) + 2);
+      best.push_back(best.empty() ? time * kMostParts + parts : min(best.back(), time * kMostParts + parts));
+    }
+    return max(best.back() % kMostParts, 1);
+  }
+
+  [[nodiscard]] KeyTile launch_parts(Kernel& k, const Expr& parts) const {
+    auto [head, part, index, batch] =
+        k.grid(sizes_.heads, parts, count_, problem_.tiles.batches(), problem_.config.schedule.grid);
+    return at(batch, head, index, part, parts);
   }
 
   // For elementwise work.
@@ -67,11 +87,19 @@ class KeyTiles {
                        {problem_.tiles.batches(), sizes_.key_heads, count_ * keys_, tile_width(dim)});
   }
 
+  [[nodiscard]] Buffer declare_parts(Kernel& k, const std::string& name, const Expr& parts,
+                                     int64_t dim) const {
+    return k.workspace(name, f32,
+                       {problem_.tiles.batches(), sizes_.heads * parts,
+                        tiling_.bounds ? count_ * keys_ : sizes_.key_rows, tile_width(dim)});
+  }
+
  private:
-  [[nodiscard]] KeyTile at(const Expr& batch, const Expr& head, const Expr& index) const {
+  [[nodiscard]] KeyTile at(const Expr& batch, const Expr& head, const Expr& index, const Expr& part = 0,
+                           const Expr& parts = 1) const {
     const Expr b = owners_ ? max(cast(i64, (*owners_)(index)), 0) : batch;
     const auto [first_key, stored_keys] = tiling_.place(index, b);
-    return {batch, head, index, b, first_key, stored_keys};
+    return {batch, head, index, b, first_key, stored_keys, part, parts};
   }
 
   const BackwardProblem& problem_;
@@ -115,8 +143,16 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
   auto d_v = alloc_fragment(f32, values.shape(), "d_v");
 
   const auto [first, end] = problem.scoring.queries_seeing(sequence, at.first_key, block_keys);
-  const Expr first_step = first / step_queries;
-  const Expr steps = max(ceildiv(end, step_queries) - first_step, 0);
+  // The only tile of keys has all of d_q, and must also reach the queries that see nothing.
+  const bool wants_d_q = problem.d_q_sums || may_store_d_q(problem.config);
+  const Expr is_alone = problem.has_one_key_tile();
+  const Expr start = if_then_else(is_alone, 0, first) / step_queries;
+  const Expr all_steps = max(ceildiv(if_then_else(is_alone, sequence.queries, end), step_queries) - start, 0);
+  const Expr skipped =
+      problem.config.few_keys ? min(at.part * ceildiv(all_steps, at.parts), all_steps) : Expr(0);
+  const Expr first_step = start + skipped;
+  const Expr steps =
+      problem.config.few_keys ? min(ceildiv(all_steps, at.parts), all_steps - skipped) : all_steps;
 
   problem.seen_keys.load_keys(sequence, at.first_key, keys);
   if (wanted.d_k) {
@@ -146,12 +182,11 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
     }
     if (wanted.d_k) copy(products.d_scores.tile, d_s);
     if (wanted.d_v) gemm(p, d_o, d_v);
-    if (problem.d_q_sums) copy(d_s, shared_d_s);
+    if (wants_d_q) copy(d_s, shared_d_s);
     if (wanted.d_k) gemm(d_s, q, d_k);
-    if (problem.d_q_sums) {
-      gemm(shared_d_s, keys, d_q, {.transpose_a = true, .clear = true});
-      atomic_add(problem.sums_of(tile, step_queries), d_q);
-    }
+    if (wants_d_q) gemm(shared_d_s, keys, d_q, {.transpose_a = true, .clear = true});
+    if (problem.d_q_sums) atomic_add(problem.sums_of(tile, step_queries), d_q);
+    when(is_alone, [&] { store_d_q(problem, tile, d_q); });
   }
   return {d_k, d_v};
 }
@@ -210,11 +245,45 @@ void walk_by_heads(Kernel& k, const BackwardProblem& problem, const KeyTiles& ti
   store(problem, at, {d_k, d_v}, {.d_k = true, .d_v = false});
 }
 
+// Each head and each part of its queries has blocks of its own. A last launch adds them up in a fixed order.
+void walk_by_parts(Kernel& k, const BackwardProblem& problem, const KeyTiles& tiles) {
+  const AttentionConfig& config = problem.operands.config;
+  constexpr Wanted kBoth = {.d_k = true, .d_v = true};
+  const Expr parts = tiles.best_parts();
+  const Sums stored = {tiles.declare_parts(k, "d_k_parts", parts, config.head_dim),
+                       tiles.declare_parts(k, "d_v_parts", parts, config.value_dim)};
+  const auto part_of = [&](const Buffer& sums, const KeyTile& at, const Expr& number) {
+    return sums(at.batch, number, block(at.index, problem.config.block_keys), all);
+  };
+  {
+    const KeyTile at = tiles.launch_parts(k, parts);
+    const Sums own = walk(problem, at, problem.tiles.first_of(at.sequence, at.head), std::nullopt, kBoth);
+    copy(own.d_v, part_of(stored.d_v, at, at.head * parts + at.part));
+    copy(own.d_k, part_of(stored.d_k, at, at.head * parts + at.part));
+  }
+  const KeyTile at = tiles.launch_plainly(k);
+  const Expr count = problem.operands.group() * parts;
+  const auto total = [&](const Buffer& from) {
+    auto sum = alloc_fragment(f32, part_of(from, at, 0).shape(), "sum");
+    clear(sum);
+    for (const Expr n : serial(count)) {
+      const Buffer part = part_of(from, at, at.head * count + n);
+      for (auto [j, d] : parallel(sum.shape()[0], sum.shape()[1])) sum(j, d) += part(j, d);
+    }
+    return sum;
+  };
+  const Buffer d_v = total(stored.d_v);
+  store(problem, at, {d_v, d_v}, {.d_k = false, .d_v = true});
+  const Buffer d_k = total(stored.d_k);
+  store(problem, at, {d_k, d_k}, {.d_k = true, .d_v = false});
+}
+
 }  // namespace
 
 void walk_queries(Kernel& k, const BackwardProblem& problem) {
   const AttentionConfig& config = problem.operands.config;
   const KeyTiles tiles(k, problem);
+  if (problem.config.few_keys) return walk_by_parts(k, problem, tiles);
   if (problem.d_q_sums && config.arguments.grouped_heads) return walk_by_heads(k, problem, tiles);
   if (has_narrow_heads(config)) return walk_by_key_heads(k, problem, tiles, {.d_k = true, .d_v = true});
   walk_by_key_heads(k, problem, tiles, {.d_k = true, .d_v = false});

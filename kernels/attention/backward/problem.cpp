@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "kernels/attention/configuration.h"
+#include "kernels/attention/host/configuration.h"
 
 namespace tl::kernels {
 namespace {
@@ -82,6 +82,11 @@ Buffer BackwardProblem::alloc_terms(int64_t queries) const {
   return alloc_shared(f32, {kTerms, queries}, "terms_tile");
 }
 
+Expr BackwardProblem::has_one_key_tile() const {
+  const Expr keys = operands.sizes.key_rows;
+  return may_store_d_q(config) ? keys > 0 && keys <= config.block_keys : Expr(false);
+}
+
 Buffer BackwardProblem::terms_of(const QueryTile& tile, int64_t queries) const {
   const auto [batch, row] = place_of(tile, config.attention);
   return terms(batch, tile.head, all, range(row, queries));
@@ -106,8 +111,9 @@ std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr
   const AttentionConfig& forward = config.attention;
   // Read while the products still run.
   const Var has_tops = (bitcast(i32, terms(kShift, 0)) & 1) != 0;
-  const auto drawn =
-      scores.transposed ? dropout.draw_tile(tile, first_key, scores.queries(), scores.keys()) : nullptr;
+  const auto drawn = scores.transposed ? dropout.draw_tile(tile, first_key, scores.queries(), scores.keys(),
+                                                           config.schedule.grid.threads)
+                                       : nullptr;
   const bool capped = by == By::product && forward.options.softcap > 0;
   std::optional<PairTile> slopes;
   if (capped || forward.hooks.score) {
@@ -140,9 +146,8 @@ void BackwardProblem::differentiate(const Products& products, const std::optiona
   products.scores.for_each([&](const Expr& i, const Expr& j) {
     const Expr weight = products.scores(i, j);
     const Expr d_weight = products.d_scores(i, j);
-    const Expr d_score = drops
-                             ? abs(weight) * (if_then_else(weight > 0, d_weight * gain, 0) - terms(kDelta, i))
-                             : weight * (d_weight - terms(kDelta, i));
+    const Expr d_score = drops ? fma(max(weight, 0) * gain, d_weight, -abs(weight) * terms(kDelta, i))
+                               : weight * (d_weight - terms(kDelta, i));
     // A hook may say anything of a hidden pair.
     products.d_scores(i, j) = !slopes ? d_score
                               : config.attention.hooks.score

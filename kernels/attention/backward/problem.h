@@ -2,26 +2,30 @@
 // gradient of the scores.
 #pragma once
 
-#include "kernels/attention/dropout.h"
-#include "kernels/attention/query_tiles.h"
-#include "kernels/attention/scoring.h"
-#include "kernels/attention/seen_keys.h"
+#include "kernels/attention/options/dropout.h"
+#include "kernels/attention/options/scoring.h"
+#include "kernels/attention/options/seen_keys.h"
+#include "kernels/attention/tiling/query_tiles.h"
 #include "tl/kernels/attention_backward.h"
 
 namespace tl::kernels {
 
-// Valid, and with its tiles set.
-AttentionBackwardConfig completed(AttentionBackwardConfig config);
-
 // Whether a block's registers hold its d_k and d_v together.
 bool has_narrow_heads(const AttentionConfig& config);
 
-// Whether the walk over queries adds up d_q too, by atomics. A pair of tiles then takes five products, and
-// with a walk over keys seven. Fewer queries a step would not fill a wgmma, and other targets lack the
-// shared memory or TMA's sums.
-inline bool adds_up_d_q(const AttentionBackwardConfig& config) {
-  return !config.deterministic && has_narrow_heads(config.attention) && config.step_queries % 64 == 0 &&
+// Whether the walk over queries can find its share of d_q too. A pair of tiles then takes five products, and
+// with a walk over keys seven. Fewer queries a step would not fill a wgmma, and other targets lack the shared
+// memory or TMA's sums.
+inline bool can_find_d_q(const AttentionBackwardConfig& config) {
+  return has_narrow_heads(config.attention) && config.step_queries % 64 == 0 &&
          config.attention.arch == "sm_90a";
+}
+// The shares are added up by atomics; or a launch with one tile of keys stores its own, which is all of d_q.
+inline bool adds_up_d_q(const AttentionBackwardConfig& config) {
+  return can_find_d_q(config) && !config.deterministic && !config.few_keys;
+}
+inline bool may_store_d_q(const AttentionBackwardConfig& config) {
+  return can_find_d_q(config) && config.few_keys && !config.attention.arguments.cu_seqlens;
 }
 
 // The rows of a tile of terms, which has a column for each query.
@@ -45,6 +49,9 @@ struct BackwardProblem {
   [[nodiscard]] Buffer alloc_queries(int64_t rows, const std::string& name) const;
   [[nodiscard]] Buffer alloc_values(int64_t rows, const std::string& name) const;
   [[nodiscard]] Buffer alloc_terms(int64_t queries) const;
+
+  // Whether the walk over queries stores d_q in this launch.
+  [[nodiscard]] Expr has_one_key_tile() const;
 
   [[nodiscard]] Buffer terms_of(const QueryTile& tile, int64_t queries) const;
   [[nodiscard]] Buffer sums_of(const QueryTile& tile, int64_t queries) const;
@@ -72,6 +79,9 @@ struct BackwardProblem {
   const Buffer tops;                     // [batches, heads, tiles, block_m]
   const std::optional<Buffer> d_q_sums;  // [batches, heads, the queries of all tiles, columns]
 };
+
+// Scales the fragment, and stores it.
+void store_d_q(const BackwardProblem& problem, const QueryTile& tile, const Buffer& d_q);
 
 // The launches, in their order.
 void find_terms(Kernel& k, const BackwardProblem& problem);

@@ -1,20 +1,25 @@
 // The launches of attention's backward pass that give d_q. A block has a tile of queries.
 #include "kernels/attention/backward/problem.h"
-#include "kernels/attention/key_blocks.h"
+#include "kernels/attention/options/key_blocks.h"
 
 namespace tl::kernels {
+
+void store_d_q(const BackwardProblem& problem, const QueryTile& tile, const Buffer& d_q) {
+  for (auto [i, d] : parallel(d_q.shape()[0], d_q.shape()[1])) d_q(i, d) *= problem.scoring.scale();
+  problem.operands.store_rows(d_q, problem.d_qkv[0], tile.batch, tile.query_start + tile.first_query,
+                              tile.head, tile.queries - tile.first_query);
+}
 
 // Once every tile of keys has added its share.
 void round_d_q(Kernel& k, const BackwardProblem& problem) {
   const Operands& operands = problem.operands;
-  auto [h, index, b] = k.grid(operands.sizes.heads, problem.tiles.count(), problem.tiles.batches());
+  auto [h, index, from_end] = k.grid(operands.sizes.heads, problem.tiles.count(), problem.tiles.batches());
+  const Expr b = problem.tiles.batches() - 1 - from_end;  // the last sums are still in L2
   const QueryTile tile = problem.tiles.at(b, h, index);
   const Buffer sums = problem.d_q_sums.value()(b, h, block(index, operands.config.block_m), all);
   auto d_q = alloc_fragment(f32, sums.shape(), "d_q");
-  for (auto [i, d] : parallel(sums.shape()[0], sums.shape()[1]))
-    d_q(i, d) = sums(i, d) * problem.scoring.scale();
-  operands.store_rows(d_q, problem.d_qkv[0], tile.batch, tile.query_start + tile.first_query, h,
-                      tile.queries - tile.first_query);
+  copy(sums, d_q);
+  store_d_q(problem, tile, d_q);
 }
 
 // d_q = scale d_s k.
@@ -24,7 +29,7 @@ void walk_keys(Kernel& k, const BackwardProblem& problem) {
   const int64_t block_m = config.block_m;
   const int64_t block_n = config.block_n;
   const KeyBlocks key_blocks(k, operands, problem.tiles, problem.scoring);
-  const QueryTile tile = problem.tiles.launch(k);
+  const QueryTile tile = problem.tiles.launch(k, /*is_idle=*/problem.has_one_key_tile());
   const Expr first_row = tile.query_start + tile.first_query;
 
   auto q = problem.alloc_queries(block_m, "q_tile");
@@ -52,9 +57,7 @@ void walk_keys(Kernel& k, const BackwardProblem& problem) {
     copy(products.d_scores.tile, d_s);
     gemm(d_s, keys, d_q);
   }
-  for (auto [i, d] : parallel(block_m, d_q.shape()[1])) d_q(i, d) *= problem.scoring.scale();
-  operands.store_rows(d_q, problem.d_qkv[0], tile.batch, first_row, tile.head,
-                      tile.queries - tile.first_query);
+  store_d_q(problem, tile, d_q);
 }
 
 }  // namespace tl::kernels

@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "kernels/attention/backward/problem.h"
-#include "kernels/attention/configuration.h"
+#include "kernels/attention/host/configuration.h"
 
 namespace tl::kernels {
 namespace {

@@ -18,6 +18,7 @@ std::span<const std::pair<StringRef, Warp::Handler>> Warp::handlers() {
       {thread::UnpackOp::getOperationName(), &Warp::unpack},
       {thread::RoundPairOp::getOperationName(), &Warp::round_pair},
       {thread::RoundBytesOp::getOperationName(), &Warp::round_pair},
+      {thread::WidenBytesOp::getOperationName(), &Warp::widen_bytes},
       {thread::PickBytesOp::getOperationName(), &Warp::pick_bytes},
       {thread::PairOp::getOperationName(), &Warp::pair},
       {thread::ShuffleOp::getOperationName(), &Warp::shuffle},
@@ -293,11 +294,25 @@ void Warp::round_pair(const Instruction& at) {
   const auto round = [&](Element element) { return cpu::from_float(cpu::as_float(element.bits), format); };
   Lanes& word = result(at);
   for (const int lane : LanesOf{active()}) {
-    const Element low = operand(at, 0).get(lane);
-    const Element high = operand(at, 1).get(lane);
-    word.set(lane,
-             {round(low) | round(high) << (8 * bytes),
-              low.poison.spread().part(0, bytes) | high.poison.spread().part(0, bytes).moved_to(bytes)});
+    Element parts;
+    for (int part = 0; part < 4 / bytes; ++part) {
+      const Element real = operand(at, part).get(lane);
+      parts.bits |= round(real) << (8 * bytes * part);
+      parts.poison = parts.poison | real.poison.spread().part(0, bytes).moved_to(bytes * part);
+    }
+    word.set(lane, parts);
+  }
+}
+
+void Warp::widen_bytes(const Instruction& at) {
+  Lanes& word = result(at);
+  for (const int lane : LanesOf{active()}) {
+    const auto [bits, poison] = operand(at, 0).get(lane);
+    const auto half = [&](int byte) {
+      return cpu::from_float(cpu::to_float(bits >> (8 * byte) & 0xff, cpu::Format::E4M3), cpu::Format::F16);
+    };
+    word.set(lane, {half(0) | half(1) << 16, poison.part(0, 1).spread().part(0, 2) |
+                                                 poison.part(1, 1).spread().part(0, 2).moved_to(2)});
   }
 }
 

@@ -83,6 +83,7 @@ class Warp {
   void unpack(const Instruction& at);
   void pick_bytes(const Instruction& at);
   void round_pair(const Instruction& at);
+  void widen_bytes(const Instruction& at);
   void pair(const Instruction& at);
   void shuffle(const Instruction& at);
   void vote_any(const Instruction& at);

@@ -83,3 +83,36 @@ def test_one_graph_serves_changing_lengths(gpu: str) -> None:
         graph.replay()
         seen = torch.arange(3000, device=gpu) < lengths[:, None]
         assert_close(o, references.attention(q.double(), k.double(), v.double(), key_mask=seen)[0], 2**-7)
+
+
+def error_of(got: Tensor, want: Tensor) -> float:
+    return float((got.double() - want).norm() / want.norm())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("queries", [1, 4, 100])
+def test_errors_are_within_twice_those_of_pytorch(device: str, dtype: torch.dtype, queries: int) -> None:
+    q, k, v = (
+        fixed(2, *shape, 64, device=device).to(dtype) for shape in ((queries, 4), (1200, 1), (1200, 1))
+    )
+    want, _ = references.attention(q.double(), k.double(), v.double())
+    theirs = torch.nn.functional.scaled_dot_product_attention(
+        *(x.transpose(1, 2) for x in (q, k, v)), enable_gqa=True
+    )
+    table = torch.arange(2 * 1200 // PAGE, device=device).view(2, -1)
+    caches = (x.view(-1, PAGE, 1, 64) for x in (k, v))
+    ours, _ = ops.attention(q, *caches, page_table=table, key_lengths=torch.full((2,), 1200, device=device))
+    assert error_of(ours, want) <= 2 * error_of(theirs.transpose(1, 2), want)
+
+
+@pytest.mark.parametrize("queries", [4, 520])
+def test_errors_in_8_bits_are_those_of_rounding_the_inputs_and_the_weights(device: str, queries: int) -> None:
+    exact = [fixed(1, rows, 1, 64, device=device).double() for rows in (queries, 300, 300)]
+    want, _ = references.attention(*exact)
+    narrow = [x.float().to(torch.float8_e4m3fn) for x in exact]
+    q, k, v = (x.double()[0, :, 0] for x in narrow)
+    scores = q @ k.T / 8
+    weights = 448 * (scores - scores.amax(1, keepdim=True)).exp()
+    rounded = weights.float().to(torch.float8_e4m3fn).double() @ v / weights.sum(1, keepdim=True)
+    ours, _ = ops.attention(*narrow)
+    assert error_of(ours, want) <= 1.15 * error_of(rounded.view_as(want), want)

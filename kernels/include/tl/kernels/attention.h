@@ -109,6 +109,9 @@ struct AttentionConfig {
   // many.
   int64_t packed_heads = 0;
   bool few_rows = false;  // whether a sequence's queries times packed_heads are mostly 64 or fewer
+  // For e4m3 without packed_heads: a first launch copies v to a workspace, in the form that the products
+  // read.
+  bool turn_values = false;
 };
 Program attention(const AttentionConfig& config = {});
 

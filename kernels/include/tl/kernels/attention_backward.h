@@ -21,6 +21,9 @@ struct AttentionBackwardConfig {
   int64_t step_queries = 0;
   Schedule schedule = {};
   bool d_sinks = false;  // an output
+  // Blocks share the queries of a tile of keys where they would otherwise be too few, and a launch adds up
+  // their parts. It suits few keys, as in cross-attention, and is right for any.
+  bool few_keys = false;
 };
 Program attention_backward(const AttentionBackwardConfig& config = {});
 
