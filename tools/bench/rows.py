@@ -25,7 +25,7 @@ MEAN_FLOORS |= {"textbook": 1.10, "flash": 0.98, "layers": 1.0}
 MEAN_FLOORS |= {"few_queries": 1.4, "e4m3_128": 1.40, "e4m3_256": 1.65}
 # Their rows have unlike peers, so a mean would say nothing.
 MIXED_SUITES = {"core", "retention", "options", "decode", "sequence", "examples", "sm_80", "gradients"}
-MIXED_SUITES |= {"misaligned", "drafts", "f32", "serving"}
+MIXED_SUITES |= {"misaligned", "drafts", "f32", "serving", "linear"}
 # The peers that need another package and are tried in several configurations, and the module of each.
 WRITTEN_PEERS = {
     "Triton": "triton_retention",
@@ -43,6 +43,7 @@ ROW_MODULES = (
     "draft_rows",
     "layer_rows",
     "serving_rows",
+    "linear_rows",
 )
 
 

@@ -7,6 +7,7 @@
 #include "tl/kernels/attention_backward.h"
 #include "tl/kernels/decode.h"
 #include "tl/kernels/gemm.h"
+#include "tl/kernels/linear_attention.h"
 #include "tl/kernels/merge.h"
 #include "tl/kernels/norm.h"
 #include "tl/kernels/retention.h"

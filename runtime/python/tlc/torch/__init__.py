@@ -5,6 +5,7 @@ from tlc.torch._caches import append_cache, decode
 from tlc.torch._context_parallel import context_parallel_attention
 from tlc.torch._fusion import FusingBackend, fuse_attention
 from tlc.torch._layers import gemm, rwkv5
+from tlc.torch._linear import linear_attention, linear_attention_step
 from tlc.torch._merge import merge_state, merge_states
 from tlc.torch._norms import group_norm, layer_norm, rms_norm
 from tlc.torch._retention import retention, retention_with_decay
@@ -21,6 +22,8 @@ __all__ = [
     "gemm",
     "group_norm",
     "layer_norm",
+    "linear_attention",
+    "linear_attention_step",
     "merge_state",
     "merge_states",
     "register_with_transformers",

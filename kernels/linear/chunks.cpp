@@ -1,0 +1,49 @@
+#include "kernels/linear/chunks.h"
+
+namespace tl::kernels {
+
+Pieces::Pieces(Kernel& k, const LinearInputs& in, const std::string& name, const Expr& size)
+    : in_(in), size_(size) {
+  if (!in.cu_seqlens) return;
+  constexpr int64_t kAtOnce = 128;
+  const Buffer& owners = owners_.emplace(k.workspace(name, i32, {count()}));
+  const Expr part = k.grid(ceildiv(count(), kAtOnce));
+  for (const Expr i : parallel(kAtOnce)) {
+    const Expr number = part * kAtOnce + i;
+    owners(number) =
+        last_sequence(in.sequences, [&](const Expr& b) { return first_of(in.tokens_of(b)) <= number; });
+    in.check_bound(number);
+  }
+}
+
+Expr Pieces::count() const {
+  return in_.cu_seqlens ? in_.rows / size_ + in_.bounds : in_.sequences * of_each_sequence();
+}
+
+Expr Pieces::first_of(const Tokens& sequence) const {
+  return in_.cu_seqlens ? sequence.first_row / size_ + sequence.sequence
+                        : sequence.sequence * of_each_sequence();
+}
+
+std::pair<Tokens, Expr> Pieces::find(const Expr& number) const {
+  if (!owners_) return {in_.tokens_of(number / of_each_sequence()), number % of_each_sequence()};
+  const Tokens sequence = in_.tokens_of(clamp(cast(i64, (*owners_)(number)), 0, in_.bounds));
+  return {sequence, clamp(number - first_of(sequence), 0, in_.rows / size_ + 1)};
+}
+
+Chunk Chunks::at(const Tokens& sequence, const Expr& place, const Expr& head) const {
+  const Expr skipped = place * kChunk;
+  return {{sequence.sequence, sequence.first_row + skipped, clamp(sequence.rows - skipped, 0, kChunk),
+           clamp(sequence.count - skipped, 0, kChunk)},
+          first_of(sequence) + place,
+          head,
+          skipped + kChunk >= sequence.rows};
+}
+
+Chunk Chunks::launch(Kernel& k, const Expr& heads, const GridOptions& options) const {
+  auto [head, number] = k.grid(heads, count(), options);
+  const auto [sequence, place] = find(number);
+  return at(sequence, place, head);
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,140 @@
+// Linear attention, a chunk of tokens at a time. With the state R at the chunk's start, and decays left out:
+//
+//   u = v, or under the delta rule u = beta (I + A beta)^-1 (v - k R)      what the tokens write
+//   o = scale (q R + M u)                                                   M = q k^T, up to the diagonal
+//   R += k^T u                                                              A = k k^T, below it
+//
+// All of it is transposed here. Each left factor is then a result of the product before, and stays in
+// registers.
+#include "kernels/linear/host/configuration.h"
+#include "kernels/linear/scan.h"
+#include "kernels/linear/steps.h"
+
+namespace tl::kernels {
+namespace {
+
+using OfToken = std::function<Expr(const Expr& t)>;
+
+constexpr GemmOptions kTransposed = {.transpose_b = true};
+
+Buffer load_values(const LinearInputs& in, const Buffer& tensor, const Chunk& chunk, const Expr& column) {
+  auto tile = alloc_shared(in.config.dtype, {kChunk, in.config.block_values}, "v_tile");
+  in.load(tensor, chunk.tokens, chunk.head, column, tile);
+  return tile.transposed();
+}
+
+Buffer by_tokens(const Buffer& by_columns, DType dtype) {
+  auto tile = alloc_shared(dtype, {kChunk, by_columns.shape()[0]}, "result_tile");
+  copy(by_columns, tile.transposed());
+  return tile;
+}
+
+// state += values vectors
+void write(const Buffer& state, const Buffer& values, const Buffer& vectors, const OfToken& decay) {
+  const Buffer faded =
+      filled(state.shape()[0], kChunk, [&](const Expr& j, const Expr& t) { return values(j, t) * decay(t); });
+  add_product(rounded(faded, vectors.dtype()), vectors, state);
+}
+
+// A product, with the factors that its rows and columns still lack.
+Formula times(const Factor& a, const Buffer& b, GemmOptions options, const OfToken& factor = nullptr) {
+  const Buffer sums = product(a.values, b, options);
+  return
+      [=](const Expr& j, const Expr& t) { return sums(j, t) * (factor ? a.unit(j) * factor(t) : a.unit(j)); };
+}
+
+}  // namespace
+
+void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk, const Expr& column,
+                  const Buffer& state, const ForwardResults& results) {
+  const auto [columns, depth] = std::pair(state.shape()[0], state.shape()[1]);
+  ChunkTerms at(terms, chunk);
+  const auto from_start = [&](const Expr& t) { return at.from_start(t); };
+  const auto scores = results.o ? std::optional(at.scores()) : std::nullopt;
+  if (results.states) copy(state, (*results.states)(chunk.number, chunk.head, range(column, columns), all));
+  const auto past = results.o || in.beta ? std::optional(rounded(state, in.config.dtype)) : std::nullopt;
+
+  const Buffer v = load_values(in, in.v, chunk, column);
+  const Buffer u = alloc_fragment(f32, {columns, kChunk}, "written");
+  copy(v, u);
+  if (in.beta) {
+    const Formula known = times(past.value(), at.reading_keys(), kTransposed, from_start);
+    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) -= known(j, t);
+    const Formula errors = times(rounded(u, f16), at.inverse(), kTransposed);
+    if (results.errors)
+      copy(by_tokens(computed_like(u, errors), bf16),
+           (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
+    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = errors(j, t) * at.beta(t);
+  }
+
+  if (results.o) {
+    const Formula of_earlier = times(past.value(), at.queries(), kTransposed, from_start);
+    const Formula of_chunk = times(rounded(u, pair_type(in.config)), scores.value().values, kTransposed,
+                                   [&](const Expr& t) { return scores->unit(t); });
+    const Buffer o = computed_like(
+        u, [&](const Expr& j, const Expr& t) { return in.scale * (of_earlier(j, t) + of_chunk(j, t)); });
+    in.store(by_tokens(o, in.config.dtype), *results.o, chunk.tokens, chunk.head, column);
+  }
+
+  for (auto [j, d] : parallel(columns, depth)) state(j, d) *= at.whole(d);
+  const Buffer keys = at.writing_keys();
+  const auto to_end = [&](const Expr& t) { return at.to_end(t); };
+  write(state, u, keys, to_end);
+  if (!in.beta || keys.dtype() != bf16 || !in.config.state_out || !results.o) return;
+  // If keys are nearly parallel, what rounding took from u counts. A next chunk's errors make up for it; the
+  // last has none.
+  when(chunk.is_last, [&] {
+    for (auto [j, t] : parallel(columns, kChunk))
+      u(j, t) = u(j, t) * to_end(t) - cast(bf16, u(j, t) * to_end(t));
+    add_product(rounded(u, bf16), keys, state);
+  });
+}
+
+// The same with the roles of q and k swapped, and time reversed:
+//
+//   d_v = z = k d_R + scale M^T d_o, or under the delta rule d_v = (I + A beta)^-T beta z
+//   d_R += scale q^T d_o, and under the delta rule -= k^T d_v
+void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o, const Chunk& chunk,
+                   const Expr& column, const Buffer& d_state, const std::optional<BackwardResults>& results) {
+  const auto [columns, depth] = std::pair(d_state.shape()[0], d_state.shape()[1]);
+  ChunkTerms at(terms, chunk);
+  const Buffer given = load_values(in, d_o, chunk, column);
+  if (results) copy(d_state, results->d_states(chunk.number, chunk.head, range(column, columns), all));
+
+  const Buffer d_v = alloc_fragment(f32, {columns, kChunk}, "d_v");
+  if (results || in.beta) {
+    const Factor scores = at.scores();
+    const Buffer keys = at.writing_keys();
+    const Formula of_later =
+        times(rounded(d_state, keys.dtype()), keys, kTransposed, [&](const Expr& t) { return at.to_end(t); });
+    for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = given(j, t) * scores.unit(t);
+    const Formula of_chunk = times(rounded(d_v, pair_type(in.config)), scores.values, {});
+    for (auto [j, t] : parallel(columns, kChunk))
+      d_v(j, t) = (of_later(j, t) + in.scale * of_chunk(j, t)) * (in.beta ? at.beta(t) : Expr(1.0));
+    if (in.beta) copy(computed_like(d_v, times(rounded(d_v, f16), at.inverse(), {})), d_v);
+  }
+  if (results) in.store(by_tokens(d_v, in.config.dtype), results->d_v, chunk.tokens, chunk.head, column);
+
+  for (auto [j, d] : parallel(columns, depth)) d_state(j, d) *= at.whole(d);
+  write(d_state, given, at.queries(), [&](const Expr& t) { return in.scale * at.from_start(t); });
+  if (in.beta) write(d_state, d_v, at.reading_keys(), [&](const Expr& t) { return -at.from_start(t); });
+}
+
+Program linear_attention(const LinearAttentionConfig& config) {
+  Kernel k("linear_attention");
+  const LinearInputs in(k, completed("linear_attention", config), kUsualTokens);
+  const Buffer o = k.output("o", config.dtype, in.for_each_token({in.heads, config.value_dim}));
+  const auto new_state =
+      config.state_out ? std::optional(k.output("new_state", f32, in.shape_of_state())) : std::nullopt;
+  const Chunks chunks(k, in);
+  const Terms terms(k, in, chunks);
+  Scans(k, in, chunks)
+      .run(k, Direction::forward, in.state, new_state,
+           [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
+             step_forward(in, terms, chunk, column, state,
+                          {.o = wants_results ? std::optional(o) : std::nullopt});
+           });
+  return k.finish();
+}
+
+}  // namespace tl::kernels

@@ -1,0 +1,55 @@
+// Takes a state through the chunks of each sequence, forward or backward. A block holds the transposed state
+// for some columns of v, which are independent of the others.
+//
+// A long sequence is cut into segments. The state after one is a linear function of that before it, and
+// running the same steps on an identity matrix, as further columns whose values are zero, gives that
+// function's matrix. So one launch finds each segment's function, a second applies them in turn, and then all
+// segments start together from their true states.
+#pragma once
+
+#include "kernels/linear/chunks.h"
+
+namespace tl::kernels {
+
+// Updates `state` [columns, D] for the columns of v from `column` on, and stores the chunk's results if they
+// are wanted.
+using ScanStep =
+    std::function<void(const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results)>;
+
+enum class Direction : uint8_t { forward, backward };
+
+class Scans {
+ public:
+  Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks);
+
+  // From the state `first`, or zeros, to `last`.
+  void run(Kernel& k, Direction direction, const std::optional<Buffer>& first,
+           const std::optional<Buffer>& last, const ScanStep& step) const;
+
+ private:
+  struct Segment;
+
+  [[nodiscard]] Expr segments_of(const Tokens& sequence) const {
+    return max(ceildiv(sequence.rows, length_), 1);
+  }
+  [[nodiscard]] Expr cuts() const;
+  [[nodiscard]] Expr cut_after(const Tokens& sequence, const Expr& place) const;
+  [[nodiscard]] Segment segment_at(const Expr& number, Direction direction) const;
+  void walk(const Segment& segment, const Expr& is_wanted,
+            const std::function<void(const Expr& place)>& body) const;
+  void find_functions(Kernel& k, Direction direction, const ScanStep& step) const;
+  void apply_functions(Kernel& k, Direction direction, const std::optional<Buffer>& first) const;
+
+  const LinearInputs& in_;
+  const Chunks& chunks_;
+  int64_t columns_;
+  int64_t all_columns_;
+  int64_t depth_;
+  Expr length_;  // of a segment
+  Pieces segments_;
+  // For each cut between two segments. A function is its value for a state of zeros, and then its matrix.
+  Buffer functions_;
+  Buffer starts_;
+};
+
+}  // namespace tl::kernels
