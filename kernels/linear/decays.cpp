@@ -1,6 +1,5 @@
 #include "kernels/linear/decays.h"
 
-#include <bit>
 #include <numbers>
 
 namespace tl::kernels {
@@ -9,63 +8,61 @@ namespace {
 // 2 to this power is 0 in f32. Steeper gates would only take digits from the sums.
 constexpr double kSteepest = -150;
 
+// As in an accumulator, from which 16-bit tiles go to shared memory and back in wide accesses.
+TileLayout tokens_within_warps(int64_t channels) {
+  const int64_t turns = channels % 128 == 0 ? 2 : 1;
+  return make_fragment_layout({{2, 1, 1}, {2, 0, 8}, {8, 1, 8}, {turns, 0, channels / turns}},
+                              {{4, 1, 2}, {8, 0, 1}}, {{channels / turns / 16, 0, 16}});
+}
+
 }  // namespace
 
 Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_channel, int64_t channels,
-               bool checks)
-    : Decays(in, in.config.gating == Gating::channel ? alloc_shared(f32, {kChunk, channels}, "gate_sums")
+               Use use)
+    : Decays(in, in.config.gating == Gating::channel ? alloc_fragment(f32, {channels, kChunk}, "gate_sums")
                                                      : alloc_shared(f32, {kChunk}, "gate_sums")) {
-  const auto gate = [&](const Expr& t, const Expr& d) {
+  const bool by_channel = in.config.gating == Gating::channel;
+  const auto gate = [&](const Expr& d, const Expr& t) {
     return max(in.gate(chunk.tokens, t, chunk.head, first_channel + d) * std::numbers::log2e, kSteepest);
   };
-  if (by_channel()) {
-    for (auto [t, d] : parallel(kChunk, channels)) sums_(t, d) = gate(t, d);
+  auto gates = alloc_fragment(f32, sums_.shape(), "gates");
+  if (by_channel) {
+    if (use == Use::first) annotate_layout(gates, tokens_within_warps(channels));
+    for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = gate(d, t);
   } else {
-    for (const Expr t : parallel(kChunk)) sums_(t) = gate(t, 0);
+    for (const Expr t : parallel(kChunk)) gates(t) = gate(0, t);
   }
-  if (in.log_decay && checks) {
+  if (in.log_decay && use == Use::first) {
     auto greatest = alloc_fragment(f32, {1}, "greatest_gate");
-    reduce_max(sums_, greatest, by_channel() ? Axes{0, 1} : Axes{0});
+    reduce_max(gates, greatest, by_channel ? Axes{0, 1} : Axes{0});
     LinearInputs::check_gate(greatest(0));
   }
-  sum_along_tokens(sums_);
-}
-
-void sum_along_tokens(const Buffer& tile, bool reverse) {
-  if (tile.shape().size() == 1) return cumsum(tile, tile, 0, {.reverse = reverse});
-  for (const Expr d : parallel(tile.shape()[1])) {
-    Var sum(f32, 0);
-    for (int64_t step = 0; step < kChunk; ++step) {
-      const int64_t t = reverse ? kChunk - 1 - step : step;
-      sum += tile(t, d);
-      tile(t, d) = sum;
-    }
-  }
+  cumsum(gates, sums_, by_channel ? 1 : 0);
+  if (!by_channel) return;
+  const Buffer& totals = totals_.emplace(alloc_fragment(f32, {channels}, "gate_totals"));
+  reduce_min(sums_, totals, 1);
+  if (!reads_old_state_) return;
+  for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = min(sums_(d, t) - gates(d, t), 0);
+  sums_before_.emplace(gates);
 }
 
 // With a bonus, a token reads the state before its own gate.
-Expr Decays::sum_at_read(const Expr& t, const Expr& d) const {
-  return reads_old_state_ ? if_then_else(t > 0, sum(max(t - 1, 0), d), 0) : sum(t, d);
+Expr Decays::sum_at_read(const Expr& d, const Expr& t) const {
+  if (!reads_old_state_) return sum(d, t);
+  return sums_before_ ? Expr((*sums_before_)(d, t)) : if_then_else(t > 0, sums_(max(t - 1, 0)), 0);
 }
 
-void Decays::for_each_level(const std::function<void(const Level&)>& body) const {
-  if (!by_channel()) {
-    const auto pair = [&](const Expr& t, const Expr& s, const Expr& product) {
-      return if_then_else(s < t, product * between(t, s), 0);
-    };
-    return body({nullptr, pair});
-  }
-  for (const Expr level : serial(std::countr_zero<uint64_t>(kChunk))) {
-    const Expr half = 1 << cast(i32, level);
-    const auto factor = [&](const Expr& t, const Expr& d) {
-      const Expr token = cast(i32, t);
-      const Expr before_cut = ((token & -2 * half) + half - 1) & (kChunk - 1);
-      const Expr own = reads_old_state_ ? if_then_else((token & half) != 0, max(token - 1, 0), token) : token;
-      return exp2(-abs(sum(own, d) - sum(before_cut, d)));
-    };
-    body({factor, [&](const Expr& t, const Expr& s, const Expr& product) {
-            return if_then_else(s < t && cast(i32, t ^ s) >> cast(i32, level) == 1, product, 0);
-          }});
+void Decays::for_each_level(DType factors, const std::function<void(const Level&)>& body) const {
+  const int64_t channels = sums_.shape()[0];
+  for (int64_t half = 1; half < kChunk; half *= 2) {
+    const Level level = {half, alloc_fragment(factors, sums_.shape(), "factors")};
+    auto at_cut = alloc_fragment(f32, {channels, kChunk / (2 * half)}, "sums_at_cuts");
+    for (auto [d, n] : parallel(channels, at_cut.shape()[1]))
+      at_cut(d, n) = sums_(d, 2 * half * n + (half - 1));
+    for (auto [d, t] : parallel(channels, kChunk))
+      level.factors(d, t) = exp2(-abs(if_then_else(level.is_after_cut(t), sum_at_read(d, t), sum(d, t)) -
+                                      at_cut(d, t / (2 * half))));
+    body(level);
   }
 }
 

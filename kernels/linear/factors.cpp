@@ -36,6 +36,12 @@ void add_product(const Factor& a, const Buffer& b, const Buffer& sum) {
     for (auto [i, j] : parallel(rows, columns)) sum(i, j) *= a.unit(i);
 }
 
+Buffer by_tokens(const Buffer& fragment, DType dtype) {
+  auto tile = alloc_shared(dtype, {fragment.shape()[1], fragment.shape()[0]}, "by_tokens");
+  copy(fragment, tile.transposed());
+  return tile;
+}
+
 Buffer filled(int64_t rows, int64_t columns, const Formula& element) {
   auto tile = alloc_fragment(f32, {rows, columns}, "tile");
   for (auto [i, j] : parallel(rows, columns)) tile(i, j) = element(i, j);

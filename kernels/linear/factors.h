@@ -22,6 +22,9 @@ Buffer product(const Buffer& a, const Buffer& b, GemmOptions options = {});
 // sum += a b
 void add_product(const Factor& a, const Buffer& b, const Buffer& sum);
 
+// A new shared tile with the transpose of a fragment that has a column for each token.
+Buffer by_tokens(const Buffer& fragment, DType dtype);
+
 using Formula = std::function<Expr(const Expr& row, const Expr& column)>;
 // New fragments of f32, and a view of f32 that is stored nowhere.
 Buffer filled(int64_t rows, int64_t columns, const Formula& element);

@@ -23,12 +23,6 @@ Buffer load_values(const LinearInputs& in, const Buffer& tensor, const Chunk& ch
   return tile.transposed();
 }
 
-Buffer by_tokens(const Buffer& by_columns, DType dtype) {
-  auto tile = alloc_shared(dtype, {kChunk, by_columns.shape()[0]}, "result_tile");
-  copy(by_columns, tile.transposed());
-  return tile;
-}
-
 // state += values vectors
 void write(const Buffer& state, const Buffer& values, const Buffer& vectors, const OfToken& decay) {
   const Buffer faded =
@@ -50,37 +44,39 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
   const auto [columns, depth] = std::pair(state.shape()[0], state.shape()[1]);
   ChunkTerms at(terms, chunk);
   const auto from_start = [&](const Expr& t) { return at.from_start(t); };
-  const auto scores = results.o ? std::optional(at.scores()) : std::nullopt;
   if (results.states) copy(state, (*results.states)(chunk.number, chunk.head, range(column, columns), all));
+
+  // The products that need nothing of each other start together.
+  const auto scores = results.o ? at.start_scores() : nullptr;
   const auto past = results.o || in.beta ? std::optional(rounded(state, in.config.dtype)) : std::nullopt;
+  const Formula known = in.beta ? times(past.value(), at.reading_keys(), kTransposed, from_start) : nullptr;
+  const Formula of_earlier = results.o ? times(past.value(), at.queries(), kTransposed, from_start) : nullptr;
+  const auto weights = scores ? std::optional(scores()) : std::nullopt;
 
-  const Buffer v = load_values(in, in.v, chunk, column);
   const Buffer u = alloc_fragment(f32, {columns, kChunk}, "written");
-  copy(v, u);
-  if (in.beta) {
-    const Formula known = times(past.value(), at.reading_keys(), kTransposed, from_start);
+  copy(load_values(in, in.v, chunk, column), u);
+  if (known)
     for (auto [j, t] : parallel(columns, kChunk)) u(j, t) -= known(j, t);
-    const Formula errors = times(rounded(u, f16), at.inverse(), kTransposed);
-    if (results.errors)
-      copy(by_tokens(computed_like(u, errors), bf16),
-           (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
-    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = errors(j, t) * at.beta(t);
-  }
-
-  if (results.o) {
-    const Formula of_earlier = times(past.value(), at.queries(), kTransposed, from_start);
-    const Formula of_chunk = times(rounded(u, pair_type(in.config)), scores.value().values, kTransposed,
-                                   [&](const Expr& t) { return scores->unit(t); });
-    const Buffer o = computed_like(
-        u, [&](const Expr& j, const Expr& t) { return in.scale * (of_earlier(j, t) + of_chunk(j, t)); });
-    in.store(by_tokens(o, in.config.dtype), *results.o, chunk.tokens, chunk.head, column);
-  }
-
+  const Formula errors = known ? times(rounded(u, f16), at.inverse(), kTransposed) : nullptr;
   for (auto [j, d] : parallel(columns, depth)) state(j, d) *= at.whole(d);
+  if (results.errors)
+    copy(by_tokens(computed_like(u, errors), bf16),
+         (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
+  if (errors)
+    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = errors(j, t) * at.beta(t);
+
+  const Formula of_chunk = weights ? times(rounded(u, pair_type(in.config)), weights->values, kTransposed,
+                                           [&](const Expr& t) { return weights->unit(t); })
+                                   : nullptr;
   const Buffer keys = at.writing_keys();
   const auto to_end = [&](const Expr& t) { return at.to_end(t); };
   write(state, u, keys, to_end);
-  if (!in.beta || keys.dtype() != bf16 || !in.config.state_out || !results.o) return;
+  if (!results.o) return;
+  const Buffer o = computed_like(
+      u, [&](const Expr& j, const Expr& t) { return in.scale * (of_earlier(j, t) + of_chunk(j, t)); });
+  in.store(by_tokens(o, in.config.dtype), *results.o, chunk.tokens, chunk.head, column);
+
+  if (!in.beta || keys.dtype() != bf16 || !in.config.state_out) return;
   // If keys are nearly parallel, what rounding took from u counts. A next chunk's errors make up for it; the
   // last has none.
   when(chunk.is_last, [&] {
@@ -103,10 +99,11 @@ void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o
 
   const Buffer d_v = alloc_fragment(f32, {columns, kChunk}, "d_v");
   if (results || in.beta) {
-    const Factor scores = at.scores();
+    const auto started = at.start_scores();
     const Buffer keys = at.writing_keys();
     const Formula of_later =
         times(rounded(d_state, keys.dtype()), keys, kTransposed, [&](const Expr& t) { return at.to_end(t); });
+    const Factor scores = started();
     for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = given(j, t) * scores.unit(t);
     const Formula of_chunk = times(rounded(d_v, pair_type(in.config)), scores.values, {});
     for (auto [j, t] : parallel(columns, kChunk))

@@ -45,7 +45,8 @@ Scans::Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks)
       depth_(key_columns(in.config)),
       length_(segment_length(in, all_columns_ / columns_)),
       segments_(k, in, "segment_owners", length_),
-      functions_(k.workspace("segment_functions", f32, {cuts(), in.heads, all_columns_ + depth_, depth_})),
+      functions_(
+          k.workspace("segment_functions", f32, {cuts(), in.heads, all_columns_ + matrix_rows(), depth_})),
       starts_(k.workspace("segment_starts", f32, {cuts(), in.heads, all_columns_, depth_})) {}
 
 Expr Scans::cuts() const {
@@ -85,12 +86,12 @@ void Scans::find_functions(Kernel& k, Direction direction, const ScanStep& step)
   if (options.blocks_per_sm == 0 && options.threads == 0 && in_.config.arch == "sm_90a" &&
       columns_ * depth_ <= 64 * 128 && !in_.beta)
     options.blocks_per_sm = 2;
-  auto [part, head, number] = k.grid(ceildiv(all_columns_ + depth_, columns_), in_.heads,
+  auto [part, head, number] = k.grid(ceildiv(all_columns_ + matrix_rows(), columns_), in_.heads,
                                      if_then_else(cuts() > 0, segments_.count(), 0), options);
   const Segment segment = segment_at(number, direction);
   const Expr column = part * columns_;
   const Buffer state = filled(columns_, depth_, [&](const Expr& j, const Expr& d) {
-    return cast(f32, column + j == all_columns_ + d);
+    return cast(f32, column + j == all_columns_ + (in_.beta ? d : Expr(0)));
   });
   walk(segment, segment.exit >= 0,
        [&](const Expr& place) { step(chunks_.at(segment.sequence, place, head), column, state, false); });
@@ -113,9 +114,14 @@ void Scans::apply_functions(Kernel& k, Direction direction, const std::optional<
   for (const Expr n : serial(count)) {
     const Expr cut = max(cut_after(sequence, direction == Direction::forward ? n : count - 1 - n), 0);
     copy(functions_(cut, head, block(part, kColumns), all), after);
-    for (const Expr m : pipelined(depth_ / rows)) {
-      copy(functions_(cut, head, range(all_columns_ + m * rows, rows), all), matrix);
-      gemm(before(all, block(m, rows)), matrix, after);
+    if (in_.beta) {
+      for (const Expr m : pipelined(depth_ / rows)) {
+        copy(functions_(cut, head, range(all_columns_ + m * rows, rows), all), matrix);
+        gemm(before(all, block(m, rows)), matrix, after);
+      }
+    } else {
+      for (auto [j, d] : parallel(kColumns, depth_))
+        after(j, d) += before(j, d) * functions_(cut, head, all_columns_, d);
     }
     copy(after, before);
     copy(after, starts_(cut, head, block(part, kColumns), all));

@@ -32,6 +32,8 @@ class Scans {
   [[nodiscard]] Expr segments_of(const Tokens& sequence) const {
     return max(ceildiv(sequence.rows, length_), 1);
   }
+  // Without the delta rule the matrix is diagonal, and one row holds it.
+  [[nodiscard]] int64_t matrix_rows() const { return in_.beta ? depth_ : 1; }
   [[nodiscard]] Expr cuts() const;
   [[nodiscard]] Expr cut_after(const Tokens& sequence, const Expr& place) const;
   [[nodiscard]] Segment segment_at(const Expr& number, Direction direction) const;

@@ -19,44 +19,29 @@ Buffer load_keys(const LinearInputs& in, const Buffer& tensor, const Chunk& chun
   return tile;
 }
 
-// What each token's query, and under the delta rule its key, gets from each earlier key.
-struct Pairs {
-  std::optional<Buffer> of_queries, of_keys;
-};
-
-Pairs meet_in_levels(const LinearInputs& in, const Decays& decays, const Buffer& q, const Buffer& keys) {
-  const int64_t depth = keys.shape()[1];
-  const Buffer of_queries = zeros(kChunk, kChunk);
-  const auto of_keys = in.beta ? std::optional(zeros(kChunk, kChunk)) : std::nullopt;
-  const Factor queries =
-      rounded(filled(kChunk, depth, [&](const Expr& t, const Expr& d) { return Expr(q(t, d)); }),
-              pair_type(in.config));
-  auto faded_q = alloc_fragment(queries.values.dtype(), q.shape(), "faded_q");
-  auto faded_keys = alloc_shared(faded_q.dtype(), q.shape(), "faded_keys");
-  decays.for_each_level([&](const Level& level) {
-    for (auto [t, d] : parallel(kChunk, depth)) {
-      const Expr factor = level.factor(t, d);
-      faded_q(t, d) = queries.values(t, d) * factor;
-      faded_keys(t, d) = keys(t, d) * factor;
-    }
-    const auto add = [&](const Buffer& readers, const Buffer& sums) {
-      const Buffer all_pairs = product(readers, faded_keys, {.transpose_b = true});
-      for (auto [t, s] : parallel(kChunk, kChunk)) sums(t, s) += level.pair(t, s, all_pairs(t, s));
-    };
-    add(faded_q, of_queries);
-    if (of_keys) add(faded_keys, *of_keys);
-  });
-  if (queries.units)
-    for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= queries.unit(t);
-  return {of_queries, of_keys};
-}
-
 // For gates that all channels share. The diagonal stays as it is.
-Buffer meet_at_once(const Decays& decays, const Buffer& readers, const Buffer& keys) {
-  const Buffer pairs = product(readers, keys, {.transpose_b = true});
+void fade_pairs(const Decays& decays, const Buffer& pairs) {
   for (auto [t, s] : parallel(kChunk, kChunk))
     pairs(t, s) = if_then_else(s <= t, pairs(t, s) * decays.between(t, s), 0);
-  return pairs;
+}
+
+// What makes all of a tile fit f16.
+Expr unit_of_tile(const Buffer& tile, DType rounded_to) {
+  if (rounded_to == tile.dtype()) return cast(f32, 1);
+  auto greatest = alloc_fragment(f32, {1}, "greatest");
+  reduce_absmax(tile, greatest, {0, 1});
+  return max(greatest(0), 0x1p-40) * 0x1p-15;
+}
+
+Buffer load_beta(const LinearInputs& in, const Chunk& chunk, const Buffer& vectors) {
+  auto beta = alloc_shared(f32, {kChunk}, "beta");
+  if (!in.beta) return beta;
+  for (const Expr t : parallel(kChunk)) {
+    const Expr given = in.read(*in.beta, chunk.tokens, t, {chunk.head});
+    beta(t) = given;
+    vectors(kBeta, t) = given;
+  }
+  return beta;
 }
 
 // A token's own key reaches it without decay, and with the bonus.
@@ -76,58 +61,93 @@ Terms::Terms(Kernel& k, const LinearInputs& in, const Chunks& chunks)
     : in_(in), vectors_(k.workspace("vectors", f32, {chunks.count(), in.heads, kVectors, kChunk})) {
   const LinearAttentionConfig& config = in.config;
   const int64_t depth = key_columns(config);
-  const auto tiles = [&](const char* name, DType dtype, int64_t columns) {
-    return k.workspace(name, dtype, {chunks.count(), in.heads, kChunk, columns});
+  const auto tiles = [&](const char* name, DType dtype, int64_t rows, int64_t columns) {
+    return k.workspace(name, dtype, {chunks.count(), in.heads, rows, columns});
   };
-  if (config.beta) inverse_.emplace(tiles("inverses", f16, kChunk));
-  if (config.gating == Gating::channel) {
-    faded_.emplace(
-        Faded{tiles("faded_q", config.dtype, depth), tiles("writing_keys", pair_type(config), depth),
-              tiles("scores", pair_type(config), kChunk),
-              k.workspace("decays", f32, {chunks.count(), in.heads, 1, depth}),
-              config.beta ? std::optional(tiles("reading_keys", config.dtype, depth)) : std::nullopt});
+  if (config.beta) inverse_.emplace(tiles("inverses", f16, kChunk, kChunk));
+  if (config.gating != Gating::channel) {
+    const bool is_roomy = config.beta && config.arch == "sm_90a" && depth <= 128;
+    find_for_tokens(
+        chunks.launch(k, in.heads, {.threads = config.beta ? 128 : 32, .blocks_per_sm = is_roomy ? 6 : 0}));
+    return;
   }
-  find(chunks.launch(k, in.heads, {.threads = inverse_ || faded_ ? 0 : 32}));
+  faded_.emplace(Faded{
+      tiles("faded_q", config.dtype, depth, kChunk), tiles("writing_keys", pair_type(config), depth, kChunk),
+      tiles("scores", pair_type(config), kChunk, kChunk), tiles("decays", f32, 1, depth),
+      config.beta ? std::optional(tiles("reading_keys", config.dtype, depth, kChunk)) : std::nullopt});
+  find_for_channels(
+      chunks.launch(k, in.heads, {.blocks_per_sm = config.arch == "sm_90a" && depth <= 128 ? 2 : 0}));
 }
 
-void Terms::find(const Chunk& chunk) const {
-  const int64_t depth = key_columns(in_.config);
-  const auto own = [&](const Buffer& workspace) { return workspace(chunk.number, chunk.head, all, all); };
-  const Buffer vectors = own(vectors_);
-  const auto beta = [&](const Expr& t) { return in_.read(in_.beta.value(), chunk.tokens, t, {chunk.head}); };
-  const auto keys =
-      faded_ || inverse_ ? std::optional(load_keys(in_, in_.keys, chunk, "k_tile")) : std::nullopt;
-  const auto q = faded_ ? std::optional(load_keys(in_, in_.q, chunk, "q_tile")) : std::nullopt;
-  const Decays decays(in_, chunk, 0, depth, /*checks=*/true);
+void Terms::invert(const Chunk& chunk, const Buffer& pairs, const Buffer& beta) const {
+  for (auto [t, s] : parallel(kChunk, kChunk)) pairs(t, s) *= beta(s);
+  invert_triangular(pairs, inverse_.value()(chunk.number, chunk.head, all, all),
+                    {.unit_diagonal = true, .tf32 = true});
+}
+
+void Terms::find_for_tokens(const Chunk& chunk) const {
+  const Buffer vectors = vectors_(chunk.number, chunk.head, all, all);
+  const auto keys = inverse_ ? std::optional(load_keys(in_, in_.keys, chunk, "k_tile")) : std::nullopt;
+  const Buffer beta = load_beta(in_, chunk, vectors);
+  const Decays decays(in_, chunk, 0, 1, Decays::Use::first);
   for (const Expr t : parallel(kChunk)) {
-    if (!faded_) vectors(kSum, t) = decays.sum(t, 0);
-    vectors(kFromStart, t) = faded_ ? Expr(1.0) : decays.from_start(t, 0);
-    vectors(kToEnd, t) = faded_ ? Expr(1.0) : decays.to_end(t, 0);
-    vectors(kBeta, t) = in_.beta ? beta(t) : Expr(1.0);
+    vectors(kSum, t) = decays.sum(0, t);
+    vectors(kFromStart, t) = decays.from_start(0, t);
+    vectors(kToEnd, t) = decays.to_end(0, t);
   }
   if (!keys) return;
-  const Pairs pairs =
-      q ? meet_in_levels(in_, decays, *q, *keys) : Pairs{std::nullopt, meet_at_once(decays, *keys, *keys)};
-  if (faded_) {
-    set_diagonal(in_, chunk.head, q.value(), *keys, pairs.of_queries.value());
-    const Factor scores = rounded(*pairs.of_queries, faded_->scores.dtype());
-    copy(scores.values, own(faded_->scores));
-    for (const Expr t : parallel(kChunk)) vectors(kUnit, t) = scores.unit(t);
-    for (auto [t, d] : parallel(kChunk, depth)) {
-      const auto store = [&, t = t, d = d](const Buffer& workspace, const Expr& value) {
-        workspace(chunk.number, chunk.head, t, d) = value;
-      };
-      const Expr from_start = decays.from_start(t, d);
-      store(faded_->queries, (*q)(t, d) * from_start);
-      store(faded_->writing_keys, (*keys)(t, d) * decays.to_end(t, d));
-      if (faded_->reading_keys) store(*faded_->reading_keys, (*keys)(t, d) * from_start);
+  const Buffer pairs = product(*keys, *keys, {.transpose_b = true});
+  fade_pairs(decays, pairs);
+  invert(chunk, pairs, beta);
+}
+
+void Terms::find_for_channels(const Chunk& chunk) const {
+  const Faded& faded = faded_.value();
+  const int64_t depth = key_columns(in_.config);
+  const auto own = [&](const Buffer& workspace) { return workspace(chunk.number, chunk.head, all, all); };
+  const Buffer q_tile = load_keys(in_, in_.q, chunk, "q_tile");
+  const Buffer k_tile = load_keys(in_, in_.keys, chunk, "k_tile");
+  const Buffer beta = load_beta(in_, chunk, own(vectors_));
+  const Decays decays(in_, chunk, 0, depth, Decays::Use::first);
+  const Buffer q = q_tile.transposed();
+  const Buffer keys = k_tile.transposed();
+
+  const auto store = [&](const Buffer& workspace, const Formula& element) {
+    copy(filled(depth, kChunk, element), own(workspace));
+  };
+  store(faded.queries, [&](const Expr& d, const Expr& t) { return q(d, t) * decays.from_start(d, t); });
+  store(faded.writing_keys, [&](const Expr& d, const Expr& t) { return keys(d, t) * decays.to_end(d, t); });
+  if (faded.reading_keys)
+    store(*faded.reading_keys,
+          [&](const Expr& d, const Expr& t) { return keys(d, t) * decays.from_start(d, t); });
+  for (const Expr d : parallel(depth)) own(faded.whole)(0, d) = decays.whole(d);
+
+  const Buffer of_queries = zeros(kChunk, kChunk);
+  const auto of_keys = inverse_ ? std::optional(zeros(kChunk, kChunk)) : std::nullopt;
+  // A level has only the queries after its cuts and the keys before them, so one tile holds both.
+  auto mixed = alloc_shared(pair_type(in_.config), q.shape(), "faded_q_and_k");
+  auto faded_keys = alloc_shared(mixed.dtype(), q.shape(), "faded_keys");
+  const Expr unit = unit_of_tile(q_tile, mixed.dtype());
+  decays.for_each_level(f32, [&](const Level& level) {
+    for (auto [d, t] : parallel(depth, kChunk)) {
+      const Expr key = keys(d, t);
+      mixed(d, t) = if_then_else(level.is_after_cut(t), q(d, t) * (1 / unit), key) * level.factors(d, t);
+      if (of_keys) faded_keys(d, t) = key * level.factors(d, t);
     }
-    for (const Expr d : parallel(depth)) own(faded_->whole)(0, d) = decays.whole(d);
-  }
-  if (!inverse_) return;
-  const Buffer& system = pairs.of_keys.value();
-  for (auto [t, s] : parallel(kChunk, kChunk)) system(t, s) *= beta(s);
-  invert_triangular(system, own(*inverse_), {.unit_diagonal = true, .tf32 = true});
+    const auto meet = [&](const Buffer& tokens, const Buffer& pairs) {
+      const Buffer all_pairs = product(tokens, tokens, {.transpose_a = true});
+      for (auto [t, s] : parallel(kChunk, kChunk))
+        pairs(t, s) = if_then_else(level.parts(t, s), all_pairs(t, s), pairs(t, s));
+    };
+    meet(mixed, of_queries);
+    if (of_keys) meet(faded_keys, *of_keys);
+  });
+  for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= unit;
+  set_diagonal(in_, chunk.head, q_tile, k_tile, of_queries);
+  const Factor scores = rounded(of_queries, faded.scores.dtype());
+  copy(scores.values, own(faded.scores));
+  if (scores.units) copy(*scores.units, own(vectors_)(kUnit, all));
+  if (of_keys) invert(chunk, *of_keys, beta);
 }
 
 ChunkTerms::ChunkTerms(const Terms& terms, const Chunk& chunk)
@@ -147,16 +167,18 @@ Buffer ChunkTerms::plain(std::optional<Buffer>& tile, const Buffer& tensor, cons
 }
 
 Buffer ChunkTerms::queries() {
-  return terms_.faded_ ? loaded(terms_.faded_->queries, "q_tile") : plain(queries_, in_.q, "q_tile");
+  return terms_.faded_ ? loaded(terms_.faded_->queries, "q_tile").transposed()
+                       : plain(queries_, in_.q, "q_tile");
 }
 
 Buffer ChunkTerms::reading_keys() {
-  return terms_.faded_ ? loaded(terms_.faded_->reading_keys.value(), "k_tile")
+  return terms_.faded_ ? loaded(terms_.faded_->reading_keys.value(), "k_tile").transposed()
                        : plain(keys_, in_.keys, "k_tile");
 }
 
 Buffer ChunkTerms::writing_keys() {
-  return terms_.faded_ ? loaded(terms_.faded_->writing_keys, "k_tile") : plain(keys_, in_.keys, "k_tile");
+  return terms_.faded_ ? loaded(terms_.faded_->writing_keys, "k_tile").transposed()
+                       : plain(keys_, in_.keys, "k_tile");
 }
 
 Expr ChunkTerms::from_start(const Expr& t) const {
@@ -169,21 +191,27 @@ Expr ChunkTerms::whole(const Expr& d) const {
 }
 Buffer ChunkTerms::inverse() const { return loaded(terms_.inverse_.value(), "inverse"); }
 
-Factor ChunkTerms::scores() {
+std::function<Factor()> ChunkTerms::start_scores() {
   const bool has_units = pair_type(in_.config) == f16;
-  if (terms_.faded_)
-    return {loaded(terms_.faded_->scores, "scores"),
-            has_units ? std::optional(vectors_(kUnit, all)) : std::nullopt};
+  if (terms_.faded_) {
+    return [=, this] {
+      return Factor{loaded(terms_.faded_.value().scores, "scores"),
+                    has_units ? std::optional(vectors_(kUnit, all)) : std::nullopt};
+    };
+  }
   // One product costs less than to store and load its result.
   const Buffer q = queries();
   const Buffer keys = writing_keys();
-  const Buffer pairs = meet_at_once(Decays(in_, vectors_(kSum, all)), q, keys);
-  if (in_.bonus) set_diagonal(in_, chunk_.head, q, keys, pairs);
-  const Factor scores = rounded(pairs, alloc_shared(pair_type(in_.config), pairs.shape(), "scores"));
-  if (!scores.units) return scores;
-  auto units = alloc_shared(f32, {kChunk}, "score_units");
-  copy(*scores.units, units);
-  return {scores.values, units};
+  const Buffer pairs = product(q, keys, {.transpose_b = true});
+  return [=, this] {
+    fade_pairs(Decays(in_, vectors_(kSum, all)), pairs);
+    if (in_.bonus) set_diagonal(in_, chunk_.head, q, keys, pairs);
+    Factor scores = rounded(pairs, alloc_shared(pair_type(in_.config), pairs.shape(), "scores"));
+    if (!scores.units) return scores;
+    auto units = alloc_shared(f32, {kChunk}, "score_units");
+    copy(*scores.units, units);
+    return Factor{scores.values, units};
+  };
 }
 
 }  // namespace tl::kernels

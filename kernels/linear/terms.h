@@ -14,7 +14,9 @@ class Terms {
  private:
   friend class ChunkTerms;
 
-  void find(const Chunk& chunk) const;
+  void find_for_tokens(const Chunk& chunk) const;
+  void find_for_channels(const Chunk& chunk) const;
+  void invert(const Chunk& chunk, const Buffer& pairs, const Buffer& beta) const;
 
   const LinearInputs& in_;
   Buffer vectors_;
@@ -44,7 +46,8 @@ class ChunkTerms {
   [[nodiscard]] Expr beta(const Expr& t) const;
 
   // M: what query t gets of the value that token s writes.
-  [[nodiscard]] Factor scores();
+  // Other work may come between this call and that of its result.
+  [[nodiscard]] std::function<Factor()> start_scores();
   // (I + A beta)^-1, where A(t, s) is what key t reads of the value that an earlier token s writes.
   [[nodiscard]] Buffer inverse() const;
 
