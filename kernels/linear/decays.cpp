@@ -10,9 +10,8 @@ constexpr double kSteepest = -150;
 
 // As in an accumulator, from which 16-bit tiles go to shared memory and back in wide accesses.
 TileLayout tokens_within_warps(int64_t channels) {
-  const int64_t turns = channels % 128 == 0 ? 2 : 1;
-  return make_fragment_layout({{2, 1, 1}, {2, 0, 8}, {8, 1, 8}, {turns, 0, channels / turns}},
-                              {{4, 1, 2}, {8, 0, 1}}, {{channels / turns / 16, 0, 16}});
+  return make_fragment_layout({{2, 1, 1}, {2, 0, 8}, {8, 1, 8}}, {{4, 1, 2}, {8, 0, 1}},
+                              {{channels / 16, 0, 16}});
 }
 
 }  // namespace
@@ -39,6 +38,7 @@ Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_cha
   }
   cumsum(gates, sums_, by_channel ? 1 : 0);
   if (!by_channel) return;
+  tokens_.emplace(chunk.tokens.count);
   const Buffer& totals = totals_.emplace(alloc_fragment(f32, {channels}, "gate_totals"));
   reduce_min(sums_, totals, 1);
   if (!reads_old_state_) return;
@@ -55,14 +55,17 @@ Expr Decays::sum_at_read(const Expr& d, const Expr& t) const {
 void Decays::for_each_level(DType factors, const std::function<void(const Level&)>& body) const {
   const int64_t channels = sums_.shape()[0];
   for (int64_t half = 1; half < kChunk; half *= 2) {
-    const Level level = {half, alloc_fragment(factors, sums_.shape(), "factors")};
-    auto at_cut = alloc_fragment(f32, {channels, kChunk / (2 * half)}, "sums_at_cuts");
-    for (auto [d, n] : parallel(channels, at_cut.shape()[1]))
-      at_cut(d, n) = sums_(d, 2 * half * n + (half - 1));
-    for (auto [d, t] : parallel(channels, kChunk))
-      level.factors(d, t) = exp2(-abs(if_then_else(level.is_after_cut(t), sum_at_read(d, t), sum(d, t)) -
-                                      at_cut(d, t / (2 * half))));
-    body(level);
+    // The branch also keeps ptxas from starting several levels at once, for which it lacks the registers.
+    when(tokens_.value() > half, [&] {
+      const Level level = {half, alloc_fragment(factors, sums_.shape(), "factors")};
+      auto at_cut = alloc_fragment(f32, {channels, kChunk / (2 * half)}, "sums_at_cuts");
+      for (auto [d, n] : parallel(channels, at_cut.shape()[1]))
+        at_cut(d, n) = sums_(d, 2 * half * n + (half - 1));
+      for (auto [d, t] : parallel(channels, kChunk))
+        level.factors(d, t) = exp2(-abs(if_then_else(level.is_after_cut(t), sum_at_read(d, t), sum(d, t)) -
+                                        at_cut(d, t / (2 * half))));
+      body(level);
+    });
   }
 }
 

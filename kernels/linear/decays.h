@@ -53,8 +53,9 @@ class Decays {
   [[nodiscard]] Expr sum_at_read(const Expr& d, const Expr& t) const;
 
   bool reads_old_state_;
-  Buffer sums_;  // a shared vector; or a fragment [channels, kChunk], with the two below
+  Buffer sums_;  // a shared vector; or a fragment [channels, kChunk], with all below
   std::optional<Buffer> totals_, sums_before_;
+  std::optional<Expr> tokens_;
 };
 
 }  // namespace tl::kernels

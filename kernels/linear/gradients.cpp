@@ -199,12 +199,11 @@ class ChunkGradients {
     const Sums sums = through_states(first, decays, written);
     std::vector<Passage> passages = {{pairs_, q, written, sums.d_q, sums.d_write}};
     if (key_pairs_) passages.push_back({*key_pairs_, keys, written, sums.d_read, sums.d_write});
-    if (in_.config.gating == Gating::channel) {
-      decays.for_each_level(bf16, [&](const Level& level) {
-        for (const Passage& passage : passages) add_level(passage, level);
-      });
-    } else {
-      for (const Passage& passage : passages) add_at_once(passage, decays);
+    for (const Passage& passage : passages) {
+      if (in_.config.gating == Gating::channel)
+        decays.for_each_level(bf16, [&](const Level& level) { add_level(passage, level); });
+      else
+        add_at_once(passage, decays);
     }
     const auto read = [&](const Expr& d, const Expr& t) {
       return in_.beta ? q(d, t) * sums.d_q(d, t) + keys(d, t) * sums.d_read(d, t) : q(d, t) * sums.d_q(d, t);

@@ -144,7 +144,7 @@ bool can_pack_heads(const AttentionConfig& config) {
 bool wants_small_blocks(const AttentionConfig& config) {
   return config.arch == "sm_90a" && config.dtype != f32 && config.packed_heads == 0 && is_plain(config) &&
          config.short_sequences && config.options.causal != Causal::none &&
-         std::max(config.head_dim, config.value_dim) <= 64;
+         std::max(config.head_dim, config.value_dim) <= (config.turn_values ? 128 : 64);
 }
 
 AttentionConfig completed(AttentionConfig config) {
@@ -168,6 +168,9 @@ AttentionConfig completed(AttentionConfig config) {
   if (config.dtype == e4m3 && !config.turn_values && config.value_dim > 128 && config.block_n > 64 &&
       !grid.overlap)
     grid.overlap = false;
+  // Two warpgroups leave the tensor cores idle so long that a turn at them is only a wait.
+  if (config.turn_values && config.value_dim <= 128 && config.block_m == 128 && !grid.ping_pong)
+    grid.ping_pong = false;
   config.packed_heads = std::min(config.packed_heads, config.block_m);
   if (wants_small_blocks(config) && config.block_m == 64 && config.block_n == 64 && grid.threads == 0 &&
       grid.blocks_per_sm == 0 && config.schedule.num_stages == 0)
