@@ -10,7 +10,7 @@ Factor rounded(const Buffer& exact, const Buffer& values) {
   const int64_t rows = exact.shape()[0];
   auto units = alloc_fragment(f32, {rows}, "units");
   reduce_absmax(exact, units, 1);
-  for (const Expr i : parallel(rows)) units(i) = max(units(i), 0x1p-40) * 0x1p-15;
+  for (const Expr i : parallel(rows)) units(i) = max(units(i), 0x1p-40) * 0x1p-8;
   for (auto [i, j] : parallel(rows, exact.shape()[1])) values(i, j) = exact(i, j) * (1 / units(i));
   return {values, units};
 }

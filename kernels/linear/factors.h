@@ -13,7 +13,7 @@ struct Factor {
   std::optional<Buffer> units;
 };
 
-// Into `values`, or into a new fragment.
+// Into `values`, or into a new fragment. A row's unit leaves room for it to grow 256 times.
 Factor rounded(const Buffer& exact, const Buffer& values);
 Factor rounded(const Buffer& exact, DType dtype);
 

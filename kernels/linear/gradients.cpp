@@ -20,7 +20,12 @@
 namespace tl::kernels {
 namespace {
 
-constexpr int64_t kChannelsAtOnce = 64;
+// A warpgroup has 64 channels. With the most to hold, two of them share the work on the pairs, and so avoid
+// spills.
+int64_t channels_at_once(const LinearAttentionConfig& config) {
+  const bool holds_most = config.beta && config.gating == Gating::channel && config.arch == "sm_90a";
+  return std::gcd(key_columns(config), holds_most ? 128 : 64);
+}
 
 Buffer zero_vector(int64_t size, const char* name) {
   auto vector = alloc_fragment(f32, {size}, name);
@@ -31,10 +36,7 @@ Buffer zero_vector(int64_t size, const char* name) {
 class ChunkGradients {
  public:
   ChunkGradients(const LinearInputs& in, const GradientTensors& tensors, const Chunk& chunk)
-      : in_(in),
-        tensors_(tensors),
-        chunk_(chunk),
-        channels_(std::gcd(key_columns(in.config), kChannelsAtOnce)) {
+      : in_(in), tensors_(tensors), chunk_(chunk), channels_(channels_at_once(in.config)) {
     for (const Expr t : parallel(kChunk))
       beta_(t) = in.beta ? in.read(*in.beta, chunk.tokens, t, {chunk.head}) : Expr(1.0);
     find_pairs();
@@ -256,8 +258,10 @@ class ChunkGradients {
 
 void differentiate_chunks(Kernel& k, const LinearInputs& in, const Chunks& chunks,
                           const GradientTensors& tensors) {
-  const Chunk chunk =
-      chunks.launch(k, in.heads, {.threads = 128, .blocks_per_sm = in.config.arch == "sm_90a" ? 2 : 0});
+  const bool is_wide = channels_at_once(in.config) > 64;
+  const Chunk chunk = chunks.launch(
+      k, in.heads,
+      {.threads = is_wide ? 256 : 128, .blocks_per_sm = in.config.arch == "sm_90a" && !is_wide ? 2 : 0});
   // Some of the packed chunks have no rows, and no scan has stored anything for them.
   when(chunk.tokens.rows > 0, [&] { ChunkGradients(in, tensors, chunk).run(); });
 }

@@ -1,8 +1,8 @@
 // Linear attention, a chunk of tokens at a time. With the state R at the chunk's start, and decays left out:
 //
-//   u = v, or under the delta rule u = beta (I + A beta)^-1 (v - k R)      what the tokens write
-//   o = scale (q R + M u)                                                   M = q k^T, up to the diagonal
-//   R += k^T u                                                              A = k k^T, below it
+//   u = v, or under the delta rule u = (I + A beta)^-1 (v - k R)      A = k k^T, below the diagonal
+//   o = scale (q R + M u)                                              M = q k^T beta, up to the diagonal
+//   R += k^T beta u
 //
 // All of it is transposed here. Each left factor is then a result of the product before, and stays in
 // registers.
@@ -57,17 +57,19 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
   copy(load_values(in, in.v, chunk, column), u);
   if (known)
     for (auto [j, t] : parallel(columns, kChunk)) u(j, t) -= known(j, t);
-  const Formula errors = known ? times(rounded(u, f16), at.inverse(), kTransposed) : nullptr;
+  const Factor given = rounded(u, pair_type(in.config));
+  const auto errors = known ? std::optional(product(given.values, at.inverse(), kTransposed)) : std::nullopt;
   for (auto [j, d] : parallel(columns, depth)) state(j, d) *= at.whole(d);
+  if (errors) {
+    copy(*errors, given.values);
+    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = (*errors)(j, t) * given.unit(j);
+  }
   if (results.errors)
-    copy(by_tokens(computed_like(u, errors), bf16),
-         (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
-  if (errors)
-    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = errors(j, t) * at.beta(t);
+    copy(by_tokens(u, bf16), (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
 
-  const Formula of_chunk = weights ? times(rounded(u, pair_type(in.config)), weights->values, kTransposed,
-                                           [&](const Expr& t) { return weights->unit(t); })
-                                   : nullptr;
+  const Formula of_chunk =
+      weights ? times(given, weights->values, kTransposed, [&](const Expr& t) { return weights->unit(t); })
+              : nullptr;
   const Buffer keys = at.writing_keys();
   const auto to_end = [&](const Expr& t) { return at.to_end(t); };
   write(state, u, keys, to_end);
@@ -88,7 +90,7 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
 
 // The same with the roles of q and k swapped, and time reversed:
 //
-//   d_v = z = k d_R + scale M^T d_o, or under the delta rule d_v = (I + A beta)^-T beta z
+//   d_v = z = beta k d_R + scale M^T d_o, or under the delta rule d_v = (I + A beta)^-T z
 //   d_R += scale q^T d_o, and under the delta rule -= k^T d_v
 void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o, const Chunk& chunk,
                    const Expr& column, const Buffer& d_state, const std::optional<BackwardResults>& results) {
@@ -106,8 +108,7 @@ void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o
     const Factor scores = started();
     for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = given(j, t) * scores.unit(t);
     const Formula of_chunk = times(rounded(d_v, pair_type(in.config)), scores.values, {});
-    for (auto [j, t] : parallel(columns, kChunk))
-      d_v(j, t) = (of_later(j, t) + in.scale * of_chunk(j, t)) * (in.beta ? at.beta(t) : Expr(1.0));
+    for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = fma(in.scale, of_chunk(j, t), of_later(j, t));
     if (in.beta) copy(computed_like(d_v, times(rounded(d_v, f16), at.inverse(), {})), d_v);
   }
   if (results) in.store(by_tokens(d_v, in.config.dtype), results->d_v, chunk.tokens, chunk.head, column);

@@ -47,12 +47,17 @@ Buffer load_beta(const LinearInputs& in, const Chunk& chunk, const Buffer& vecto
 // A token's own key reaches it without decay, and with the bonus.
 void set_diagonal(const LinearInputs& in, const Expr& head, const Buffer& q, const Buffer& keys,
                   const Buffer& scores) {
-  const auto with_bonus = [&](const Expr& t, const Expr& d) { return q(t, d) * in.bonus.value()(head, d); };
-  const Factor queries =
-      in.bonus ? rounded(filled(kChunk, q.shape()[1], with_bonus), q.dtype()) : Factor{q, std::nullopt};
-  const Buffer own = product(queries.values, keys, {.transpose_b = true});
-  for (auto [t, s] : parallel(kChunk, kChunk))
-    scores(t, s) = if_then_else(s == t, own(t, s) * queries.unit(t), scores(t, s));
+  if (!in.bonus) {
+    const Buffer own = product(q, keys, {.transpose_b = true});
+    for (auto [t, s] : parallel(kChunk, kChunk)) scores(t, s) = if_then_else(s == t, own(t, s), scores(t, s));
+    return;
+  }
+  auto own = alloc_fragment(f32, {kChunk}, "own_scores");
+  const auto term = [&](const Expr& t, const Expr& d) {
+    return in.bonus.value()(head, d) * q(t, d) * keys(t, d);
+  };
+  reduce_sum(computed_like(q, term), own, 1);
+  for (auto [t, s] : parallel(kChunk, kChunk)) scores(t, s) = if_then_else(s == t, own(t), scores(t, s));
 }
 
 }  // namespace
@@ -93,7 +98,7 @@ void Terms::find_for_tokens(const Chunk& chunk) const {
   for (const Expr t : parallel(kChunk)) {
     vectors(kSum, t) = decays.sum(0, t);
     vectors(kFromStart, t) = decays.from_start(0, t);
-    vectors(kToEnd, t) = decays.to_end(0, t);
+    vectors(kToEnd, t) = in_.beta ? decays.to_end(0, t) * beta(t) : decays.to_end(0, t);
   }
   if (!keys) return;
   const Buffer pairs = product(*keys, *keys, {.transpose_b = true});
@@ -144,6 +149,8 @@ void Terms::find_for_channels(const Chunk& chunk) const {
   });
   for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= unit;
   set_diagonal(in_, chunk.head, q_tile, k_tile, of_queries);
+  if (in_.beta)
+    for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= beta(s);
   const Factor scores = rounded(of_queries, faded.scores.dtype());
   copy(scores.values, own(faded.scores));
   if (scores.units) copy(*scores.units, own(vectors_)(kUnit, all));
@@ -184,8 +191,10 @@ Buffer ChunkTerms::writing_keys() {
 Expr ChunkTerms::from_start(const Expr& t) const {
   return terms_.faded_ ? Expr(1.0) : vectors_(kFromStart, t);
 }
-Expr ChunkTerms::to_end(const Expr& t) const { return terms_.faded_ ? Expr(1.0) : vectors_(kToEnd, t); }
-Expr ChunkTerms::beta(const Expr& t) const { return vectors_(kBeta, t); }
+Expr ChunkTerms::to_end(const Expr& t) const {
+  if (!terms_.faded_) return vectors_(kToEnd, t);
+  return in_.beta ? Expr(vectors_(kBeta, t)) : Expr(1.0);
+}
 Expr ChunkTerms::whole(const Expr& d) const {
   return whole_ ? Expr((*whole_)(0, d)) : exp2(vectors_(kSum, kChunk - 1));
 }
@@ -206,6 +215,8 @@ std::function<Factor()> ChunkTerms::start_scores() {
   return [=, this] {
     fade_pairs(Decays(in_, vectors_(kSum, all)), pairs);
     if (in_.bonus) set_diagonal(in_, chunk_.head, q, keys, pairs);
+    if (in_.beta)
+      for (auto [t, s] : parallel(kChunk, kChunk)) pairs(t, s) *= vectors_(kBeta, s);
     Factor scores = rounded(pairs, alloc_shared(pair_type(in_.config), pairs.shape(), "scores"));
     if (!scores.units) return scores;
     auto units = alloc_shared(f32, {kChunk}, "score_units");

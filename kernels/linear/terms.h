@@ -39,13 +39,12 @@ class ChunkTerms {
   [[nodiscard]] Buffer queries();
   [[nodiscard]] Buffer reading_keys();
   [[nodiscard]] Expr from_start(const Expr& t) const;
-  // Keys write to the state of its end, times `to_end`.
+  // Keys write to the state of its end, times `to_end`, which includes beta.
   [[nodiscard]] Buffer writing_keys();
   [[nodiscard]] Expr to_end(const Expr& t) const;
   [[nodiscard]] Expr whole(const Expr& d) const;
-  [[nodiscard]] Expr beta(const Expr& t) const;
 
-  // M: what query t gets of the value that token s writes.
+  // M: what query t gets of the value that token s writes, beta included.
   // Other work may come between this call and that of its result.
   [[nodiscard]] std::function<Factor()> start_scores();
   // (I + A beta)^-1, where A(t, s) is what key t reads of the value that an earlier token s writes.

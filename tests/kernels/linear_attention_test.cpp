@@ -120,8 +120,9 @@ TEST_P(LinearAttention, NearlyParallelKeys) {
 }
 
 TEST_P(LinearAttention, HeadsOf256) {
-  on_all_cores(2, [](int64_t form) {
-    LinearAttentionConfig config = member(form == 0 ? 0 : 5, 256);
+  on_all_cores(3, [](int64_t form) {
+    LinearAttentionConfig config = member(form == 0 ? 0 : 3 + form, 256);
+    config.dtype = config.bonus ? f16 : bf16;
     config.value_dim = 64;
     config.segment_tokens = 64;
     const LinearProblem problem(config, {{100}, 1}, 1);

@@ -99,6 +99,12 @@ std::vector<Problem> largest_problems() {
                                  "retention_chunkwise", "retention_chunkwise_backward"})
     for (const std::string dim : {"256", "384", "512"})
       all.push_back({name, {{"key_dim", dim}, {"value_dim", dim}}});
+  for (const std::string name : {"linear_attention", "linear_attention_backward"}) {
+    for (const std::string gating : {"token", "channel"})
+      all.push_back({name, {{"gating", gating}, {"beta", "true"}, {"dtype", "f16"}, {"cu_seqlens", "true"}}});
+  }
+  all.push_back({"linear_attention", {{"gating", "channel"}, {"bonus", "true"}}});
+  all.push_back({"linear_attention_recurrent", {{"key_dim", "2048"}, {"beta", "true"}}});
   for (const std::string name : {"rwkv5_step", "rwkv5_sequence"}) {
     for (const auto& [heads, size] : {std::pair("128", "64"), {"256", "64"}, {"128", "128"}})
       all.push_back({name, {{"heads", heads}, {"head_size", size}, {"version", "5.2"}}});
