@@ -3,7 +3,6 @@
 // is added up, in a fixed order.
 #include "kernels/host/parameters.h"
 #include "kernels/linear/gradients.h"
-#include "kernels/linear/host/configuration.h"
 #include "kernels/linear/scan.h"
 #include "kernels/linear/steps.h"
 
@@ -18,11 +17,11 @@ void scan_both_ways(Kernel& k, const LinearInputs& in, const Chunks& chunks, con
   const Scans scans(k, in, chunks);
   const ForwardResults forward = {.states = tensors.states, .errors = tensors.errors};
   const std::optional backward = BackwardResults{tensors.d_v, tensors.d_states};
-  scans.run(k, Direction::forward, in.state, std::nullopt,
+  scans.run(k, Direction::forward, states_in(in.state), nullptr,
             [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
               step_forward(in, terms, chunk, column, state, wants_results ? forward : ForwardResults{});
             });
-  scans.run(k, Direction::backward, d_new_state, d_state,
+  scans.run(k, Direction::backward, states_in(d_new_state), states_in(d_state),
             [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
               step_backward(in, terms, tensors.d_o, chunk, column, state,
                             wants_results ? backward : std::nullopt);
@@ -30,7 +29,7 @@ void scan_both_ways(Kernel& k, const LinearInputs& in, const Chunks& chunks, con
 }
 
 void add_up_heads(Kernel& k, const LinearInputs& in, const Chunks& chunks, const GradientTensors& tensors) {
-  const int64_t depth = key_columns(in.config);
+  const int64_t depth = in.depth;
   const Chunk chunk = chunks.launch(k, in.key_heads, {});
   for (const auto& [from, to] :
        {std::pair(tensors.q_of_heads, tensors.d_q), std::pair(tensors.k_of_heads, tensors.d_k)}) {
@@ -57,7 +56,7 @@ void add_up_chunks(Kernel& k, const LinearInputs& in, const Chunks& chunks, cons
     tensors.d_gates.value()(head) = total(0);
   }
   if (!tensors.bonus_parts) return;
-  auto totals = alloc_fragment(f32, {key_columns(in.config)}, "d_bonus");
+  auto totals = alloc_fragment(f32, {in.depth}, "d_bonus");
   reduce_sum(sum_of(*tensors.bonus_parts, totals.shape()[0]), totals, 0);
   copy(totals, tensors.d_bonus.value()(head, range(0, totals.shape()[0])));
 }
@@ -75,28 +74,26 @@ GradientTensors::GradientTensors(Kernel& k, const LinearInputs& in, const Chunks
       k_of_heads(in.config.grouped_heads ? k.workspace("d_k_of_heads", in.config.dtype,
                                                        in.for_each_token({in.heads, in.config.key_dim}))
                                          : d_k),
-      states(k.workspace("states", bf16,
-                         {chunks.count(), in.heads, in.config.value_dim, key_columns(in.config)})),
-      d_states(k.workspace("d_states", bf16,
-                           {chunks.count(), in.heads, in.config.value_dim, key_columns(in.config)})) {
+      states(k.workspace("states", bf16, {chunks.count(), in.heads, in.config.value_dim, in.depth})),
+      d_states(k.workspace("d_states", bf16, {chunks.count(), in.heads, in.config.value_dim, in.depth})) {
   const auto parts = [&](const char* name, int64_t columns) {
     return k.workspace(name, f32, {chunks.count(), in.heads, columns}, {.zeroed = true});
   };
-  if (in.log_decay) d_gates.emplace(k.output("d_log_decay", f32, in.shape_of_gates()));
+  if (in.config.gating != Gating::none) d_gates.emplace(k.output("d_log_decay", f32, in.shape_of_gates()));
   if (in.config.gating == Gating::head) gate_parts.emplace(parts("d_log_decay_parts", kChunk));
-  if (in.beta) {
+  if (in.config.beta) {
     d_beta.emplace(k.output("d_beta", f32, in.for_each_token({in.heads})));
     errors.emplace(
         k.workspace("errors", bf16, {chunks.count(), in.heads, kChunk, round_up(in.config.value_dim, 8)}));
   }
   if (!in.bonus) return;
   d_bonus.emplace(k.output("d_bonus", f32, {in.heads, in.config.key_dim}));
-  bonus_parts.emplace(parts("d_bonus_parts", key_columns(in.config)));
+  bonus_parts.emplace(parts("d_bonus_parts", in.depth));
 }
 
 Program linear_attention_backward(const LinearAttentionConfig& config) {
   Kernel k("linear_attention_backward");
-  const LinearInputs in(k, completed("linear_attention_backward", config), kUsualTokens);
+  const auto in = LinearInputs::declare(k, completed("linear_attention_backward", config), kUsualTokens);
   const Chunks chunks(k, in);
   const GradientTensors tensors(k, in, chunks);
   scan_both_ways(k, in, chunks, tensors);

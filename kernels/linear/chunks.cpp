@@ -17,7 +17,7 @@ Pieces::Pieces(Kernel& k, const LinearInputs& in, const std::string& name, const
 }
 
 Expr Pieces::count() const {
-  return in_.cu_seqlens ? in_.rows / size_ + in_.bounds : in_.sequences * of_each_sequence();
+  return in_.cu_seqlens ? in_.rows / size_ + in_.all_sequences() : in_.sequences * of_each_sequence();
 }
 
 Expr Pieces::first_of(const Tokens& sequence) const {
@@ -27,17 +27,12 @@ Expr Pieces::first_of(const Tokens& sequence) const {
 
 std::pair<Tokens, Expr> Pieces::find(const Expr& number) const {
   if (!owners_) return {in_.tokens_of(number / of_each_sequence()), number % of_each_sequence()};
-  const Tokens sequence = in_.tokens_of(clamp(cast(i64, (*owners_)(number)), 0, in_.bounds));
+  const Tokens sequence = in_.tokens_of(clamp(cast(i64, (*owners_)(number)), 0, in_.all_sequences()));
   return {sequence, clamp(number - first_of(sequence), 0, in_.rows / size_ + 1)};
 }
 
 Chunk Chunks::at(const Tokens& sequence, const Expr& place, const Expr& head) const {
-  const Expr skipped = place * kChunk;
-  return {{sequence.sequence, sequence.first_row + skipped, clamp(sequence.rows - skipped, 0, kChunk),
-           clamp(sequence.count - skipped, 0, kChunk)},
-          first_of(sequence) + place,
-          head,
-          skipped + kChunk >= sequence.rows};
+  return {sequence.run(place, size_), first_of(sequence) + place, head, (place + 1) * size_ >= sequence.rows};
 }
 
 Chunk Chunks::launch(Kernel& k, const Expr& heads, const GridOptions& options) const {

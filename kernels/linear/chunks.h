@@ -6,8 +6,6 @@
 
 namespace tl::kernels {
 
-inline constexpr int64_t kChunk = 64;
-
 // The pieces of `size` tokens of all sequences, with a number for each. Packed sequence b has the numbers
 // from start / size + b on, which leaves each enough, and some without tokens.
 class Pieces {
@@ -37,11 +35,14 @@ struct Chunk {
 
 class Chunks : public Pieces {
  public:
-  Chunks(Kernel& k, const LinearInputs& in) : Pieces(k, in, "chunk_owners", kChunk) {}
+  Chunks(Kernel& k, const LinearInputs& in) : Pieces(k, in, "chunk_owners", in.chunk), size_(in.chunk) {}
 
   [[nodiscard]] Chunk at(const Tokens& sequence, const Expr& place, const Expr& head) const;
   // Begins a launch with a point for each chunk and head.
   [[nodiscard]] Chunk launch(Kernel& k, const Expr& heads, const GridOptions& options) const;
+
+ private:
+  int64_t size_;
 };
 
 }  // namespace tl::kernels

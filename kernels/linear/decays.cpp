@@ -8,6 +8,8 @@ namespace {
 // 2 to this power is 0 in f32. Steeper gates would only take digits from the sums.
 constexpr double kSteepest = -150;
 
+Expr in_base_2(const Expr& gate) { return max(gate * std::numbers::log2e, kSteepest); }
+
 // As in an accumulator, from which 16-bit tiles go to shared memory and back in wide accesses.
 TileLayout tokens_within_warps(int64_t channels) {
   return make_fragment_layout({{2, 1, 1}, {2, 0, 8}, {8, 1, 8}}, {{4, 1, 2}, {8, 0, 1}},
@@ -19,22 +21,22 @@ TileLayout tokens_within_warps(int64_t channels) {
 Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_channel, int64_t channels,
                Use use)
     : Decays(in, in.config.gating == Gating::channel ? alloc_fragment(f32, {channels, kChunk}, "gate_sums")
-                                                     : alloc_shared(f32, {kChunk}, "gate_sums")) {
+                                                     : alloc_shared(f32, {in.chunk}, "gate_sums")) {
   const bool by_channel = in.config.gating == Gating::channel;
   const auto gate = [&](const Expr& d, const Expr& t) {
-    return max(in.gate(chunk.tokens, t, chunk.head, first_channel + d) * std::numbers::log2e, kSteepest);
+    return in_base_2(in.gate(chunk.tokens, t, chunk.head, first_channel + d));
   };
   auto gates = alloc_fragment(f32, sums_.shape(), "gates");
   if (by_channel) {
     if (use == Use::first) annotate_layout(gates, tokens_within_warps(channels));
     for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = gate(d, t);
   } else {
-    for (const Expr t : parallel(kChunk)) gates(t) = gate(0, t);
+    for (const Expr t : parallel(in.chunk)) gates(t) = gate(0, t);
   }
-  if (in.log_decay && use == Use::first) {
+  if (in.config.gating > Gating::head && use == Use::first) {
     auto greatest = alloc_fragment(f32, {1}, "greatest_gate");
     reduce_max(gates, greatest, by_channel ? Axes{0, 1} : Axes{0});
-    LinearInputs::check_gate(greatest(0));
+    in.check_gate(greatest(0));
   }
   cumsum(gates, sums_, by_channel ? 1 : 0);
   if (!by_channel) return;
@@ -44,6 +46,19 @@ Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_cha
   if (!reads_old_state_) return;
   for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = min(sums_(d, t) - gates(d, t), 0);
   sums_before_.emplace(gates);
+}
+
+// The sums go on past the last token, where the keys are 0. So they are the same for each chunk.
+Decays::Decays(const LinearInputs& in, const Chunk& chunk)
+    : Decays(in, computed(f32, {in.chunk},
+                          [gate = in.steady_gate ? in_base_2(in.steady_gate(chunk.head, 0))
+                                                 : cast(f32, 0)](const Expr& t) { return gate * (t + 1); })) {
+  tokens_.emplace(chunk.tokens.count);
+}
+
+Expr Decays::total(const Expr& d) const {
+  if (totals_) return (*totals_)(d);
+  return sums_(tokens_ ? *tokens_ - 1 : Expr(sums_.shape()[0] - 1));
 }
 
 // With a bonus, a token reads the state before its own gate.

@@ -30,7 +30,9 @@ class Decays {
 
   // Sums the gates of `channels` channels from `first_channel` on.
   Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_channel, int64_t channels, Use use);
-  // Of sums [kChunk] that were stored.
+  // Of a gate that is the same for all tokens and channels, or of none.
+  Decays(const LinearInputs& in, const Chunk& chunk);
+  // Of sums that were stored.
   Decays(const LinearInputs& in, const Buffer& sums) : reads_old_state_(in.config.bonus), sums_(sums) {}
 
   // G, in base 2.
@@ -49,11 +51,11 @@ class Decays {
   void for_each_level(DType factors, const std::function<void(const Level&)>& body) const;
 
  private:
-  [[nodiscard]] Expr total(const Expr& d) const { return totals_ ? (*totals_)(d) : sums_(kChunk - 1); }
+  [[nodiscard]] Expr total(const Expr& d) const;
   [[nodiscard]] Expr sum_at_read(const Expr& d, const Expr& t) const;
 
   bool reads_old_state_;
-  Buffer sums_;  // a shared vector; or a fragment [channels, kChunk], with all below
+  Buffer sums_;  // a vector; or a fragment [channels, kChunk], with the two below
   std::optional<Buffer> totals_, sums_before_;
   std::optional<Expr> tokens_;
 };

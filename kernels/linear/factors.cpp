@@ -19,6 +19,12 @@ Factor rounded(const Buffer& exact, DType dtype) {
   return rounded(exact, alloc_fragment(dtype, exact.shape(), "rounded"));
 }
 
+Factor narrowed(const Buffer& exact, DType dtype) {
+  auto values = alloc_fragment(dtype, exact.shape(), "rounded");
+  copy(exact, values);
+  return {values, std::nullopt};
+}
+
 Buffer product(const Buffer& a, const Buffer& b, GemmOptions options) {
   auto result = alloc_fragment(
       f32, {a.shape()[options.transpose_a ? 1 : 0], b.shape()[options.transpose_b ? 0 : 1]}, "product");

@@ -16,6 +16,8 @@ struct Factor {
 // Into `values`, or into a new fragment. A row's unit leaves room for it to grow 256 times.
 Factor rounded(const Buffer& exact, const Buffer& values);
 Factor rounded(const Buffer& exact, DType dtype);
+// Without units, for numbers that are known to fit.
+Factor narrowed(const Buffer& exact, DType dtype);
 
 // A new fragment with a b, still in the units of a's rows.
 Buffer product(const Buffer& a, const Buffer& b, GemmOptions options = {});

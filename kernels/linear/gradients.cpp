@@ -15,7 +15,6 @@
 
 #include "kernels/linear/decays.h"
 #include "kernels/linear/factors.h"
-#include "kernels/linear/host/configuration.h"
 
 namespace tl::kernels {
 namespace {
@@ -37,13 +36,12 @@ class ChunkGradients {
  public:
   ChunkGradients(const LinearInputs& in, const GradientTensors& tensors, const Chunk& chunk)
       : in_(in), tensors_(tensors), chunk_(chunk), channels_(channels_at_once(in.config)) {
-    for (const Expr t : parallel(kChunk))
-      beta_(t) = in.beta ? in.read(*in.beta, chunk.tokens, t, {chunk.head}) : Expr(1.0);
+    for (const Expr t : parallel(kChunk)) beta_(t) = in.strength_of(chunk.tokens, t, chunk.head);
     find_pairs();
   }
 
   void run() const {
-    for (const Expr first : serial(0, key_columns(in_.config), channels_)) differentiate_channels(first);
+    for (const Expr first : serial(0, in_.depth, channels_)) differentiate_channels(first);
     if (tensors_.gate_parts || in_.config.gating == Gating::token)
       cumsum(balances_, balances_, 0, {.reverse = true});
     for (const Expr t : parallel(kChunk)) {
@@ -85,7 +83,7 @@ class ChunkGradients {
       if (tensors_.errors)
         copy((*tensors_.errors)(chunk_.number, chunk_.head, all, range(column, columns)), errors);
       body({column, of_head(tensors_.d_o), errors,
-            in_.beta ? std::optional(of_head(tensors_.d_v)) : std::nullopt});
+            in_.config.beta ? std::optional(of_head(tensors_.d_v)) : std::nullopt});
     }
   }
 
@@ -96,7 +94,7 @@ class ChunkGradients {
 
   void find_pairs() {
     const Buffer of_queries = zeros(kChunk, kChunk);
-    const auto of_keys = in_.beta ? std::optional(zeros(kChunk, kChunk)) : std::nullopt;
+    const auto of_keys = in_.config.beta ? std::optional(zeros(kChunk, kChunk)) : std::nullopt;
     for_each_block_of_values([&](const ValueTiles& tiles) {
       gemm(tiles.d_o, tiles.errors, of_queries, {.transpose_b = true});
       if (of_keys) gemm(tiles.d_v.value(), tiles.errors, *of_keys, {.transpose_b = true});
@@ -129,7 +127,7 @@ class ChunkGradients {
       const Expr from_start = decays.from_start(d, t);
       sums.d_q(d, t) *= in_.scale * from_start;
       sums.d_write(d, t) *= decays.to_end(d, t);
-      if (in_.beta) sums.d_read(d, t) *= -from_start;
+      if (in_.config.beta) sums.d_read(d, t) *= -from_start;
     }
     if (!tensors_.d_gates) return sums;
     for (const Expr d : parallel(channels_)) sums.passing(d) *= decays.whole(d);
@@ -194,8 +192,8 @@ class ChunkGradients {
     const Buffer q = load(in_.q, in_.key_head(chunk_.head), first, channels_).transposed();
     const Buffer keys = load(in_.keys, in_.key_head(chunk_.head), first, channels_).transposed();
     const Decays decays(in_, chunk_, first, channels_, Decays::Use::later);
-    const Buffer written = in_.beta ? alloc_shared(bf16, keys.shape(), "beta_k") : keys;
-    if (in_.beta)
+    const Buffer written = in_.config.beta ? alloc_shared(bf16, keys.shape(), "beta_k") : keys;
+    if (in_.config.beta)
       for (auto [d, t] : parallel(channels_, kChunk)) written(d, t) = keys(d, t) * beta_(t);
 
     const Sums sums = through_states(first, decays, written);
@@ -208,7 +206,8 @@ class ChunkGradients {
         add_at_once(passage, decays);
     }
     const auto read = [&](const Expr& d, const Expr& t) {
-      return in_.beta ? q(d, t) * sums.d_q(d, t) + keys(d, t) * sums.d_read(d, t) : q(d, t) * sums.d_q(d, t);
+      return in_.config.beta ? q(d, t) * sums.d_q(d, t) + keys(d, t) * sums.d_read(d, t)
+                             : q(d, t) * sums.d_q(d, t);
     };
     if (tensors_.d_gates)
       add_to_gates(
@@ -217,7 +216,7 @@ class ChunkGradients {
 
     // No gate fades what a token gets from itself.
     for (auto [d, t] : parallel(channels_, kChunk)) {
-      const Expr own = in_.bonus ? diagonal_(t) * (*in_.bonus)(chunk_.head, first + d) : Expr(diagonal_(t));
+      const Expr own = in_.bonus ? diagonal_(t) * in_.bonus(chunk_.head, first + d) : Expr(diagonal_(t));
       sums.d_q(d, t) += own * written(d, t);
       sums.d_write(d, t) += own * q(d, t);
     }
@@ -228,7 +227,7 @@ class ChunkGradients {
                  d_bonus, 1);
       copy(d_bonus, (*tensors_.bonus_parts)(chunk_.number, chunk_.head, range(first, channels_)));
     }
-    if (in_.beta) {
+    if (in_.config.beta) {
       reduce_sum(computed_like(sums.d_q,
                                [&](const Expr& d, const Expr& t) { return keys(d, t) * sums.d_write(d, t); }),
                  d_beta_, 0, {.clear = false});

@@ -6,8 +6,7 @@
 //
 // All of it is transposed here. Each left factor is then a result of the product before, and stays in
 // registers.
-#include "kernels/linear/host/configuration.h"
-#include "kernels/linear/scan.h"
+#include "kernels/linear/forms.h"
 #include "kernels/linear/steps.h"
 
 namespace tl::kernels {
@@ -18,16 +17,25 @@ using OfToken = std::function<Expr(const Expr& t)>;
 constexpr GemmOptions kTransposed = {.transpose_b = true};
 
 Buffer load_values(const LinearInputs& in, const Buffer& tensor, const Chunk& chunk, const Expr& column) {
-  auto tile = alloc_shared(in.config.dtype, {kChunk, in.config.block_values}, "v_tile");
+  auto tile = alloc_shared(in.config.dtype, {in.chunk, in.config.block_values}, "v_tile");
   in.load(tensor, chunk.tokens, chunk.head, column, tile);
   return tile.transposed();
 }
 
+// The registers have no room for a copy of a wide state.
+Factor rounded_state(const Buffer& state, DType dtype) {
+  return state.shape()[1] <= 128 ? rounded(state, dtype)
+                                 : rounded(state, alloc_shared(dtype, state.shape(), "rounded_state"));
+}
+
+Buffer faded(const Buffer& values, const OfToken& decay) {
+  return filled(values.shape()[0], values.shape()[1],
+                [&](const Expr& j, const Expr& t) { return values(j, t) * decay(t); });
+}
+
 // state += values vectors
 void write(const Buffer& state, const Buffer& values, const Buffer& vectors, const OfToken& decay) {
-  const Buffer faded =
-      filled(state.shape()[0], kChunk, [&](const Expr& j, const Expr& t) { return values(j, t) * decay(t); });
-  add_product(rounded(faded, vectors.dtype()), vectors, state);
+  add_product(rounded(faded(values, decay), vectors.dtype()), vectors, state);
 }
 
 // A product, with the factors that its rows and columns still lack.
@@ -48,21 +56,23 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
 
   // The products that need nothing of each other start together.
   const auto scores = results.o ? at.start_scores() : nullptr;
-  const auto past = results.o || in.beta ? std::optional(rounded(state, in.config.dtype)) : std::nullopt;
-  const Formula known = in.beta ? times(past.value(), at.reading_keys(), kTransposed, from_start) : nullptr;
+  const auto past =
+      results.o || in.config.beta ? std::optional(rounded_state(state, in.config.dtype)) : std::nullopt;
+  const Formula known =
+      in.config.beta ? times(past.value(), at.reading_keys(), kTransposed, from_start) : nullptr;
   const Formula of_earlier = results.o ? times(past.value(), at.queries(), kTransposed, from_start) : nullptr;
   const auto weights = scores ? std::optional(scores()) : std::nullopt;
 
-  const Buffer u = alloc_fragment(f32, {columns, kChunk}, "written");
+  const Buffer u = alloc_fragment(f32, {columns, in.chunk}, "written");
   copy(load_values(in, in.v, chunk, column), u);
   if (known)
-    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) -= known(j, t);
-  const Factor given = rounded(u, pair_type(in.config));
+    for (auto [j, t] : parallel(columns, in.chunk)) u(j, t) -= known(j, t);
+  const Factor given = known ? rounded(u, pair_type(in.config)) : narrowed(u, in.config.dtype);
   const auto errors = known ? std::optional(product(given.values, at.inverse(), kTransposed)) : std::nullopt;
   for (auto [j, d] : parallel(columns, depth)) state(j, d) *= at.whole(d);
   if (errors) {
     copy(*errors, given.values);
-    for (auto [j, t] : parallel(columns, kChunk)) u(j, t) = (*errors)(j, t) * given.unit(j);
+    for (auto [j, t] : parallel(columns, in.chunk)) u(j, t) = (*errors)(j, t) * given.unit(j);
   }
   if (results.errors)
     copy(by_tokens(u, bf16), (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
@@ -72,17 +82,20 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
               : nullptr;
   const Buffer keys = at.writing_keys();
   const auto to_end = [&](const Expr& t) { return at.to_end(t); };
-  write(state, u, keys, to_end);
+  if (in.strength)
+    write(state, u, keys, to_end);
+  else
+    add_product(narrowed(faded(u, to_end), keys.dtype()), keys, state);
   if (!results.o) return;
   const Buffer o = computed_like(
       u, [&](const Expr& j, const Expr& t) { return in.scale * (of_earlier(j, t) + of_chunk(j, t)); });
-  in.store(by_tokens(o, in.config.dtype), *results.o, chunk.tokens, chunk.head, column);
+  in.store(by_tokens(o, results.o->dtype()), *results.o, chunk.tokens, chunk.head, column);
 
-  if (!in.beta || keys.dtype() != bf16 || !in.config.state_out) return;
+  if (!in.config.beta || keys.dtype() != bf16 || !in.config.state_out) return;
   // If keys are nearly parallel, what rounding took from u counts. A next chunk's errors make up for it; the
   // last has none.
   when(chunk.is_last, [&] {
-    for (auto [j, t] : parallel(columns, kChunk))
+    for (auto [j, t] : parallel(columns, in.chunk))
       u(j, t) = u(j, t) * to_end(t) - cast(bf16, u(j, t) * to_end(t));
     add_product(rounded(u, bf16), keys, state);
   });
@@ -97,41 +110,60 @@ void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o
   const auto [columns, depth] = std::pair(d_state.shape()[0], d_state.shape()[1]);
   ChunkTerms at(terms, chunk);
   const Buffer given = load_values(in, d_o, chunk, column);
-  if (results) copy(d_state, results->d_states(chunk.number, chunk.head, range(column, columns), all));
+  if (results && results->d_states)
+    copy(d_state, (*results->d_states)(chunk.number, chunk.head, range(column, columns), all));
 
-  const Buffer d_v = alloc_fragment(f32, {columns, kChunk}, "d_v");
-  if (results || in.beta) {
+  const Buffer d_v = alloc_fragment(f32, {columns, in.chunk}, "d_v");
+  if (results || in.config.beta) {
     const auto started = at.start_scores();
     const Buffer keys = at.writing_keys();
-    const Formula of_later =
-        times(rounded(d_state, keys.dtype()), keys, kTransposed, [&](const Expr& t) { return at.to_end(t); });
+    const Formula of_later = times(rounded_state(d_state, keys.dtype()), keys, kTransposed,
+                                   [&](const Expr& t) { return at.to_end(t); });
     const Factor scores = started();
-    for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = given(j, t) * scores.unit(t);
+    for (auto [j, t] : parallel(columns, in.chunk)) d_v(j, t) = given(j, t) * scores.unit(t);
     const Formula of_chunk = times(rounded(d_v, pair_type(in.config)), scores.values, {});
-    for (auto [j, t] : parallel(columns, kChunk)) d_v(j, t) = fma(in.scale, of_chunk(j, t), of_later(j, t));
-    if (in.beta) copy(computed_like(d_v, times(rounded(d_v, f16), at.inverse(), {})), d_v);
+    for (auto [j, t] : parallel(columns, in.chunk)) d_v(j, t) = fma(in.scale, of_chunk(j, t), of_later(j, t));
+    if (in.config.beta) copy(computed_like(d_v, times(rounded(d_v, f16), at.inverse(), {})), d_v);
   }
   if (results) in.store(by_tokens(d_v, in.config.dtype), results->d_v, chunk.tokens, chunk.head, column);
 
   for (auto [j, d] : parallel(columns, depth)) d_state(j, d) *= at.whole(d);
   write(d_state, given, at.queries(), [&](const Expr& t) { return in.scale * at.from_start(t); });
-  if (in.beta) write(d_state, d_v, at.reading_keys(), [&](const Expr& t) { return -at.from_start(t); });
+  if (in.config.beta)
+    write(d_state, d_v, at.reading_keys(), [&](const Expr& t) { return -at.from_start(t); });
 }
 
-Program linear_attention(const LinearAttentionConfig& config) {
-  Kernel k("linear_attention");
-  const LinearInputs in(k, completed("linear_attention", config), kUsualTokens);
-  const Buffer o = k.output("o", config.dtype, in.for_each_token({in.heads, config.value_dim}));
-  const auto new_state =
-      config.state_out ? std::optional(k.output("new_state", f32, in.shape_of_state())) : std::nullopt;
+void attend_in_chunks(Kernel& k, const LinearInputs& in, const Buffer& o, const StateAt& first,
+                      const StateAt& last) {
   const Chunks chunks(k, in);
   const Terms terms(k, in, chunks);
   Scans(k, in, chunks)
-      .run(k, Direction::forward, in.state, new_state,
+      .run(k, Direction::forward, first, last,
            [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
              step_forward(in, terms, chunk, column, state,
                           {.o = wants_results ? std::optional(o) : std::nullopt});
            });
+}
+
+void differentiate_values(Kernel& k, const LinearInputs& in, const Buffer& d_o, const Buffer& d_v,
+                          const StateAt& d_last, const StateAt& d_first) {
+  const Chunks chunks(k, in);
+  const Terms terms(k, in, chunks);
+  Scans(k, in, chunks)
+      .run(k, Direction::backward, d_last, d_first,
+           [&](const Chunk& chunk, const Expr& column, const Buffer& d_state, bool wants_results) {
+             step_backward(in, terms, d_o, chunk, column, d_state,
+                           wants_results ? std::optional(BackwardResults{d_v}) : std::nullopt);
+           });
+}
+
+Program linear_attention(const LinearAttentionConfig& config) {
+  Kernel k("linear_attention");
+  const auto in = LinearInputs::declare(k, completed("linear_attention", config), kUsualTokens);
+  const Buffer o = k.output("o", config.dtype, in.for_each_token({in.heads, config.value_dim}));
+  const auto new_state =
+      config.state_out ? std::optional(k.output("new_state", f32, in.shape_of_state())) : std::nullopt;
+  attend_in_chunks(k, in, o, states_in(in.state), states_in(new_state));
   return k.finish();
 }
 

@@ -4,12 +4,11 @@
 
 #include "kernels/host/parameters.h"
 #include "kernels/linear/factors.h"
-#include "kernels/linear/host/configuration.h"
 
 namespace tl::kernels {
 namespace {
 
-constexpr int64_t kShortestSegment = 16 * kChunk;
+constexpr int64_t kShortestSegment = 1024;
 constexpr int64_t kFewestSegments = 3;  // that pay for the two launches before the last
 
 Expr segment_length(const LinearInputs& in, int64_t parts) {
@@ -22,10 +21,15 @@ Expr segment_length(const LinearInputs& in, int64_t parts) {
   const Expr length = in.cu_seqlens
                           ? if_then_else(room >= kFewestSegments, share, 2 * share)
                           : ceildiv(in.rows, if_then_else(room >= kFewestSegments, max(room, 1), 1));
-  return ceildiv(clamp(length, kShortestSegment, in.rows + kShortestSegment), kChunk) * kChunk;
+  return ceildiv(clamp(length, kShortestSegment, in.rows + kShortestSegment), in.chunk) * in.chunk;
 }
 
 }  // namespace
+
+StateAt states_in(const std::optional<Buffer>& tensor) {
+  if (!tensor) return nullptr;
+  return [states = *tensor](const auto&... indices) { return states(indices...); };
+}
 
 struct Scans::Segment {
   Tokens sequence;
@@ -42,12 +46,12 @@ Scans::Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks)
       chunks_(chunks),
       columns_(in.config.block_values),
       all_columns_(round_up(in.config.value_dim, columns_)),
-      depth_(key_columns(in.config)),
+      depth_(in.depth),
       length_(segment_length(in, all_columns_ / columns_)),
       segments_(k, in, "segment_owners", length_),
-      functions_(
-          k.workspace("segment_functions", f32, {cuts(), in.heads, all_columns_ + matrix_rows(), depth_})),
-      starts_(k.workspace("segment_starts", f32, {cuts(), in.heads, all_columns_, depth_})) {}
+      functions_(k.workspace(in.name + "segment_functions", f32,
+                             {cuts(), in.heads, all_columns_ + matrix_rows(), depth_})),
+      starts_(k.workspace(in.name + "segment_starts", f32, {cuts(), in.heads, all_columns_, depth_})) {}
 
 Expr Scans::cuts() const {
   const Expr in_all_rows = max(ceildiv(in_.rows, length_) - 1, 0);
@@ -73,9 +77,9 @@ Scans::Segment Scans::segment_at(const Expr& number, Direction direction) const 
 
 void Scans::walk(const Segment& segment, const Expr& is_wanted,
                  const std::function<void(const Expr& place)>& body) const {
-  const Expr all = ceildiv(segment.sequence.rows, kChunk);
-  const Expr first = min(segment.place * (length_ / kChunk), all);
-  const Expr steps = if_then_else(is_wanted, min(all - first, length_ / kChunk), 0);
+  const Expr all = ceildiv(segment.sequence.rows, in_.chunk);
+  const Expr first = min(segment.place * (length_ / in_.chunk), all);
+  const Expr steps = if_then_else(is_wanted, min(all - first, length_ / in_.chunk), 0);
   for (const Expr step : pipelined(steps, {.num_stages = in_.config.schedule.num_stages}))
     body(segment.direction == Direction::forward ? first + step : first + steps - 1 - step);
 }
@@ -84,14 +88,14 @@ void Scans::find_functions(Kernel& k, Direction direction, const ScanStep& step)
   // There are more blocks than in the last launch, and they have less to hold.
   GridOptions options = in_.config.schedule.grid;
   if (options.blocks_per_sm == 0 && options.threads == 0 && in_.config.arch == "sm_90a" &&
-      columns_ * depth_ <= 64 * 128 && !in_.beta)
+      columns_ * depth_ <= 64 * 128 && !in_.config.beta)
     options.blocks_per_sm = 2;
   auto [part, head, number] = k.grid(ceildiv(all_columns_ + matrix_rows(), columns_), in_.heads,
                                      if_then_else(cuts() > 0, segments_.count(), 0), options);
   const Segment segment = segment_at(number, direction);
   const Expr column = part * columns_;
   const Buffer state = filled(columns_, depth_, [&](const Expr& j, const Expr& d) {
-    return cast(f32, column + j == all_columns_ + (in_.beta ? d : Expr(0)));
+    return cast(f32, column + j == all_columns_ + (in_.config.beta ? d : Expr(0)));
   });
   walk(segment, segment.exit >= 0,
        [&](const Expr& place) { step(chunks_.at(segment.sequence, place, head), column, state, false); });
@@ -99,7 +103,7 @@ void Scans::find_functions(Kernel& k, Direction direction, const ScanStep& step)
        [&] { copy(state, functions_(max(segment.exit, 0), head, block(part, columns_), all)); });
 }
 
-void Scans::apply_functions(Kernel& k, Direction direction, const std::optional<Buffer>& first) const {
+void Scans::apply_functions(Kernel& k, Direction direction, const StateAt& first) const {
   constexpr int64_t kColumns = 16;
   const int64_t rows = std::gcd<int64_t>(depth_, depth_ > 128 ? 16 : 32);
   auto [part, head, b] =
@@ -110,11 +114,11 @@ void Scans::apply_functions(Kernel& k, Direction direction, const std::optional<
   auto matrix = alloc_shared(f32, {rows, depth_}, "matrix");
   auto after = alloc_fragment(f32, before.shape(), "state_after");
   for (auto [j, d] : parallel(kColumns, depth_))
-    before(j, d) = first ? Expr((*first)(b, head, d, part * kColumns + j)) : Expr(0.0);
+    before(j, d) = first ? Expr(first(b, head, d, part * kColumns + j)) : Expr(0.0);
   for (const Expr n : serial(count)) {
     const Expr cut = max(cut_after(sequence, direction == Direction::forward ? n : count - 1 - n), 0);
     copy(functions_(cut, head, block(part, kColumns), all), after);
-    if (in_.beta) {
+    if (in_.config.beta) {
       for (const Expr m : pipelined(depth_ / rows)) {
         copy(functions_(cut, head, range(all_columns_ + m * rows, rows), all), matrix);
         gemm(before(all, block(m, rows)), matrix, after);
@@ -128,8 +132,8 @@ void Scans::apply_functions(Kernel& k, Direction direction, const std::optional<
   }
 }
 
-void Scans::run(Kernel& k, Direction direction, const std::optional<Buffer>& first,
-                const std::optional<Buffer>& last, const ScanStep& step) const {
+void Scans::run(Kernel& k, Direction direction, const StateAt& first, const StateAt& last,
+                const ScanStep& step) const {
   find_functions(k, direction, step);
   apply_functions(k, direction, first);
 
@@ -138,16 +142,17 @@ void Scans::run(Kernel& k, Direction direction, const std::optional<Buffer>& fir
   const Segment segment = segment_at(number, direction);
   const Expr column = part * columns_;
   const Expr b = segment.sequence.sequence;
+  if (in_.config.gating == Gating::head) in_.check_gate(in_.steady_gate(head, 0));
   const Buffer state = filled(columns_, depth_, [&](const Expr& j, const Expr& d) {
     const Expr of_segment = starts_(segment.entrance, head, column + j, d);
-    return first ? of_segment + (*first)(if_then_else(segment.entrance < 0, b, -1), head, d, column + j)
+    return first ? of_segment + first(b, if_then_else(segment.entrance < 0, head, -1), d, column + j)
                  : of_segment;
   });
   walk(segment, true,
        [&](const Expr& place) { step(chunks_.at(segment.sequence, place, head), column, state, true); });
   if (!last) return;
   when(segment.exists && segment.exit < 0, [&] {
-    for (auto [j, d] : parallel(columns_, depth_)) (*last)(b, head, d, column + j) = state(j, d);
+    for (auto [j, d] : parallel(columns_, depth_)) last(b, head, d, column + j) = state(j, d);
   });
 }
 

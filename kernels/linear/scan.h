@@ -16,6 +16,11 @@ namespace tl::kernels {
 using ScanStep =
     std::function<void(const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results)>;
 
+// The element of a head's state for key channel d and column j of v. Null stands for no state.
+using StateAt = std::function<Element(const Expr& sequence, const Expr& head, const Expr& d, const Expr& j)>;
+// Of a tensor [B, H, D, Dv].
+StateAt states_in(const std::optional<Buffer>& tensor);
+
 enum class Direction : uint8_t { forward, backward };
 
 class Scans {
@@ -23,8 +28,8 @@ class Scans {
   Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks);
 
   // From the state `first`, or zeros, to `last`.
-  void run(Kernel& k, Direction direction, const std::optional<Buffer>& first,
-           const std::optional<Buffer>& last, const ScanStep& step) const;
+  void run(Kernel& k, Direction direction, const StateAt& first, const StateAt& last,
+           const ScanStep& step) const;
 
  private:
   struct Segment;
@@ -33,14 +38,14 @@ class Scans {
     return max(ceildiv(sequence.rows, length_), 1);
   }
   // Without the delta rule the matrix is diagonal, and one row holds it.
-  [[nodiscard]] int64_t matrix_rows() const { return in_.beta ? depth_ : 1; }
+  [[nodiscard]] int64_t matrix_rows() const { return in_.config.beta ? depth_ : 1; }
   [[nodiscard]] Expr cuts() const;
   [[nodiscard]] Expr cut_after(const Tokens& sequence, const Expr& place) const;
   [[nodiscard]] Segment segment_at(const Expr& number, Direction direction) const;
   void walk(const Segment& segment, const Expr& is_wanted,
             const std::function<void(const Expr& place)>& body) const;
   void find_functions(Kernel& k, Direction direction, const ScanStep& step) const;
-  void apply_functions(Kernel& k, Direction direction, const std::optional<Buffer>& first) const;
+  void apply_functions(Kernel& k, Direction direction, const StateAt& first) const;
 
   const LinearInputs& in_;
   const Chunks& chunks_;

@@ -18,7 +18,7 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
 
 struct BackwardResults {
   Buffer d_v;
-  Buffer d_states;  // at each chunk's end
+  std::optional<Buffer> d_states = std::nullopt;  // at each chunk's end
 };
 void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o, const Chunk& chunk,
                    const Expr& column, const Buffer& d_state, const std::optional<BackwardResults>& results);

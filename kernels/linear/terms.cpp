@@ -1,7 +1,5 @@
 #include "kernels/linear/terms.h"
 
-#include "kernels/linear/host/configuration.h"
-
 namespace tl::kernels {
 namespace {
 
@@ -10,18 +8,18 @@ constexpr int kSum = 0;
 constexpr int kUnit = 0;  // of the scores, if they are stored, in place of the sums
 constexpr int kFromStart = 1;
 constexpr int kToEnd = 2;
-constexpr int kBeta = 3;
+constexpr int kStrength = 3;
 constexpr int kVectors = 4;
 
 Buffer load_keys(const LinearInputs& in, const Buffer& tensor, const Chunk& chunk, const char* name) {
-  auto tile = alloc_shared(in.config.dtype, {kChunk, key_columns(in.config)}, name);
+  auto tile = alloc_shared(in.config.dtype, {in.chunk, in.depth}, name);
   in.load(tensor, chunk.tokens, in.key_head(chunk.head), 0, tile);
   return tile;
 }
 
 // For gates that all channels share. The diagonal stays as it is.
 void fade_pairs(const Decays& decays, const Buffer& pairs) {
-  for (auto [t, s] : parallel(kChunk, kChunk))
+  for (auto [t, s] : parallel(pairs.shape()[0], pairs.shape()[1]))
     pairs(t, s) = if_then_else(s <= t, pairs(t, s) * decays.between(t, s), 0);
 }
 
@@ -33,13 +31,13 @@ Expr unit_of_tile(const Buffer& tile, DType rounded_to) {
   return max(greatest(0), 0x1p-40) * 0x1p-15;
 }
 
-Buffer load_beta(const LinearInputs& in, const Chunk& chunk, const Buffer& vectors) {
-  auto beta = alloc_shared(f32, {kChunk}, "beta");
-  if (!in.beta) return beta;
+Buffer load_strengths(const LinearInputs& in, const Chunk& chunk, const Buffer& vectors) {
+  auto beta = alloc_shared(f32, {kChunk}, "strengths");
+  if (!in.strength) return beta;
   for (const Expr t : parallel(kChunk)) {
-    const Expr given = in.read(*in.beta, chunk.tokens, t, {chunk.head});
+    const Expr given = in.strength_of(chunk.tokens, t, chunk.head);
     beta(t) = given;
-    vectors(kBeta, t) = given;
+    vectors(kStrength, t) = given;
   }
   return beta;
 }
@@ -53,22 +51,21 @@ void set_diagonal(const LinearInputs& in, const Expr& head, const Buffer& q, con
     return;
   }
   auto own = alloc_fragment(f32, {kChunk}, "own_scores");
-  const auto term = [&](const Expr& t, const Expr& d) {
-    return in.bonus.value()(head, d) * q(t, d) * keys(t, d);
-  };
+  const auto term = [&](const Expr& t, const Expr& d) { return in.bonus(head, d) * q(t, d) * keys(t, d); };
   reduce_sum(computed_like(q, term), own, 1);
   for (auto [t, s] : parallel(kChunk, kChunk)) scores(t, s) = if_then_else(s == t, own(t), scores(t, s));
 }
 
 }  // namespace
 
-Terms::Terms(Kernel& k, const LinearInputs& in, const Chunks& chunks)
-    : in_(in), vectors_(k.workspace("vectors", f32, {chunks.count(), in.heads, kVectors, kChunk})) {
+Terms::Terms(Kernel& k, const LinearInputs& in, const Chunks& chunks) : in_(in) {
   const LinearAttentionConfig& config = in.config;
-  const int64_t depth = key_columns(config);
+  if (config.gating <= Gating::head && !in.strength) return;
+  const int64_t depth = in.depth;
   const auto tiles = [&](const char* name, DType dtype, int64_t rows, int64_t columns) {
     return k.workspace(name, dtype, {chunks.count(), in.heads, rows, columns});
   };
+  vectors_.emplace(tiles("vectors", f32, kVectors, kChunk));
   if (config.beta) inverse_.emplace(tiles("inverses", f16, kChunk, kChunk));
   if (config.gating != Gating::channel) {
     const bool is_roomy = config.beta && config.arch == "sm_90a" && depth <= 128;
@@ -91,14 +88,14 @@ void Terms::invert(const Chunk& chunk, const Buffer& pairs, const Buffer& beta) 
 }
 
 void Terms::find_for_tokens(const Chunk& chunk) const {
-  const Buffer vectors = vectors_(chunk.number, chunk.head, all, all);
+  const Buffer vectors = vectors_.value()(chunk.number, chunk.head, all, all);
   const auto keys = inverse_ ? std::optional(load_keys(in_, in_.keys, chunk, "k_tile")) : std::nullopt;
-  const Buffer beta = load_beta(in_, chunk, vectors);
+  const Buffer beta = load_strengths(in_, chunk, vectors);
   const Decays decays(in_, chunk, 0, 1, Decays::Use::first);
   for (const Expr t : parallel(kChunk)) {
     vectors(kSum, t) = decays.sum(0, t);
     vectors(kFromStart, t) = decays.from_start(0, t);
-    vectors(kToEnd, t) = in_.beta ? decays.to_end(0, t) * beta(t) : decays.to_end(0, t);
+    vectors(kToEnd, t) = in_.strength ? decays.to_end(0, t) * beta(t) : decays.to_end(0, t);
   }
   if (!keys) return;
   const Buffer pairs = product(*keys, *keys, {.transpose_b = true});
@@ -108,11 +105,11 @@ void Terms::find_for_tokens(const Chunk& chunk) const {
 
 void Terms::find_for_channels(const Chunk& chunk) const {
   const Faded& faded = faded_.value();
-  const int64_t depth = key_columns(in_.config);
+  const int64_t depth = in_.depth;
   const auto own = [&](const Buffer& workspace) { return workspace(chunk.number, chunk.head, all, all); };
   const Buffer q_tile = load_keys(in_, in_.q, chunk, "q_tile");
   const Buffer k_tile = load_keys(in_, in_.keys, chunk, "k_tile");
-  const Buffer beta = load_beta(in_, chunk, own(vectors_));
+  const Buffer beta = load_strengths(in_, chunk, own(vectors_.value()));
   const Decays decays(in_, chunk, 0, depth, Decays::Use::first);
   const Buffer q = q_tile.transposed();
   const Buffer keys = k_tile.transposed();
@@ -149,18 +146,21 @@ void Terms::find_for_channels(const Chunk& chunk) const {
   });
   for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= unit;
   set_diagonal(in_, chunk.head, q_tile, k_tile, of_queries);
-  if (in_.beta)
+  if (in_.strength)
     for (auto [t, s] : parallel(kChunk, kChunk)) of_queries(t, s) *= beta(s);
   const Factor scores = rounded(of_queries, faded.scores.dtype());
   copy(scores.values, own(faded.scores));
-  if (scores.units) copy(*scores.units, own(vectors_)(kUnit, all));
+  if (scores.units) copy(*scores.units, own(vectors_.value())(kUnit, all));
   if (of_keys) invert(chunk, *of_keys, beta);
 }
 
 ChunkTerms::ChunkTerms(const Terms& terms, const Chunk& chunk)
-    : terms_(terms), in_(terms.in_), chunk_(chunk), vectors_(loaded(terms.vectors_, "vectors")) {
-  if (terms.faded_) whole_.emplace(loaded(terms.faded_->whole, "decays"));
-}
+    : terms_(terms),
+      in_(terms.in_),
+      chunk_(chunk),
+      vectors_(terms.vectors_ ? std::optional(loaded(*terms.vectors_, "vectors")) : std::nullopt),
+      whole_(terms.faded_ ? std::optional(loaded(terms.faded_->whole, "decays")) : std::nullopt),
+      decays_(vectors_ ? Decays(in_, vector(kSum)) : Decays(in_, chunk)) {}
 
 Buffer ChunkTerms::loaded(const Buffer& workspace, const char* name) const {
   const Buffer own = workspace(chunk_.number, chunk_.head, all, all);
@@ -189,15 +189,17 @@ Buffer ChunkTerms::writing_keys() {
 }
 
 Expr ChunkTerms::from_start(const Expr& t) const {
-  return terms_.faded_ ? Expr(1.0) : vectors_(kFromStart, t);
+  if (terms_.faded_) return 1.0;
+  return vectors_ ? vector(kFromStart)(t) : decays_.from_start(0, t);
 }
+
 Expr ChunkTerms::to_end(const Expr& t) const {
-  if (!terms_.faded_) return vectors_(kToEnd, t);
-  return in_.beta ? Expr(vectors_(kBeta, t)) : Expr(1.0);
+  if (terms_.faded_) return in_.strength ? Expr(vector(kStrength)(t)) : Expr(1.0);
+  return vectors_ ? vector(kToEnd)(t) : decays_.to_end(0, t);
 }
-Expr ChunkTerms::whole(const Expr& d) const {
-  return whole_ ? Expr((*whole_)(0, d)) : exp2(vectors_(kSum, kChunk - 1));
-}
+
+Expr ChunkTerms::whole(const Expr& d) const { return whole_ ? Expr((*whole_)(0, d)) : decays_.whole(0); }
+
 Buffer ChunkTerms::inverse() const { return loaded(terms_.inverse_.value(), "inverse"); }
 
 std::function<Factor()> ChunkTerms::start_scores() {
@@ -205,7 +207,7 @@ std::function<Factor()> ChunkTerms::start_scores() {
   if (terms_.faded_) {
     return [=, this] {
       return Factor{loaded(terms_.faded_.value().scores, "scores"),
-                    has_units ? std::optional(vectors_(kUnit, all)) : std::nullopt};
+                    has_units ? std::optional(vector(kUnit)) : std::nullopt};
     };
   }
   // One product costs less than to store and load its result.
@@ -213,13 +215,13 @@ std::function<Factor()> ChunkTerms::start_scores() {
   const Buffer keys = writing_keys();
   const Buffer pairs = product(q, keys, {.transpose_b = true});
   return [=, this] {
-    fade_pairs(Decays(in_, vectors_(kSum, all)), pairs);
+    fade_pairs(decays_, pairs);
     if (in_.bonus) set_diagonal(in_, chunk_.head, q, keys, pairs);
-    if (in_.beta)
-      for (auto [t, s] : parallel(kChunk, kChunk)) pairs(t, s) *= vectors_(kBeta, s);
+    if (in_.strength)
+      for (auto [t, s] : parallel(kChunk, kChunk)) pairs(t, s) *= vector(kStrength)(s);
     Factor scores = rounded(pairs, alloc_shared(pair_type(in_.config), pairs.shape(), "scores"));
     if (!scores.units) return scores;
-    auto units = alloc_shared(f32, {kChunk}, "score_units");
+    auto units = alloc_shared(f32, {in_.chunk}, "score_units");
     copy(*scores.units, units);
     return Factor{scores.values, units};
   };

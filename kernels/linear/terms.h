@@ -19,7 +19,8 @@ class Terms {
   void invert(const Chunk& chunk, const Buffer& pairs, const Buffer& beta) const;
 
   const LinearInputs& in_;
-  Buffer vectors_;
+  // A decay that never changes needs neither these nor the launch.
+  std::optional<Buffer> vectors_;
   std::optional<Buffer> inverse_;
   // With gates for each channel, q and k take their decays here, since no factor of a row could stand for
   // them.
@@ -39,26 +40,27 @@ class ChunkTerms {
   [[nodiscard]] Buffer queries();
   [[nodiscard]] Buffer reading_keys();
   [[nodiscard]] Expr from_start(const Expr& t) const;
-  // Keys write to the state of its end, times `to_end`, which includes beta.
+  // Keys write to the state of its end, times `to_end`, which includes their strength.
   [[nodiscard]] Buffer writing_keys();
   [[nodiscard]] Expr to_end(const Expr& t) const;
   [[nodiscard]] Expr whole(const Expr& d) const;
 
-  // M: what query t gets of the value that token s writes, beta included.
+  // M: what query t gets of the value that token s writes, its strength included.
   // Other work may come between this call and that of its result.
   [[nodiscard]] std::function<Factor()> start_scores();
   // (I + A beta)^-1, where A(t, s) is what key t reads of the value that an earlier token s writes.
   [[nodiscard]] Buffer inverse() const;
 
  private:
+  [[nodiscard]] Buffer vector(int row) const { return vectors_.value()(row, all); }
   [[nodiscard]] Buffer loaded(const Buffer& workspace, const char* name) const;
   [[nodiscard]] Buffer plain(std::optional<Buffer>& tile, const Buffer& tensor, const char* name) const;
 
   const Terms& terms_;
   const LinearInputs& in_;
   Chunk chunk_;
-  Buffer vectors_;
-  std::optional<Buffer> whole_, queries_, keys_;
+  std::optional<Buffer> vectors_, whole_, queries_, keys_;
+  Decays decays_;  // unless each channel has its own
 };
 
 // The type of the matrices between tokens. If keys are nearly parallel, the delta rule's terms cancel, and

@@ -4,23 +4,11 @@
 //   d_q_i = sum_j w_ij (d_o_i . v_j) k_j
 //   d_k_j = sum_i w_ij (v_j . d_o_i) q_i
 //   d_v_j = sum_i w_ij (k_j . q_i) d_o_i
-#include <cmath>
-
 #include "kernels/host/parameters.h"
-#include "kernels/retention/chunkwise.h"
 #include "kernels/retention/host/setup.h"
 #include "kernels/retention/quadratic.h"
 
 namespace tl::kernels {
-namespace {
-
-template <class Config>
-Config with_dims_swapped(Config config) {
-  std::swap(config.key_dim, config.value_dim);
-  return config;
-}
-
-}  // namespace
 
 Program retention_backward(const RetentionConfig& config) {
   demand_valid("retention_backward", config);
@@ -81,39 +69,6 @@ Program retention_backward(const RetentionConfig& config) {
   gradient({dO, V, K, dQ}, with_dims_swapped(config), false);
   gradient({V, dO, Q, dK}, with_dims_swapped(config), true);
   gradient({K, Q, dO, dV}, config, true);
-  return k.finish();
-}
-
-Program retention_chunkwise_backward(const DecayConfig& config) {
-  demand_valid("retention_chunkwise_backward", DecayForm::chunkwise, config);
-  if (std::max(config.key_dim, config.value_dim) > kLongestChunkKey)
-    throw Error("retention_chunkwise_backward: key_dim and value_dim must be at most 512");
-
-  Kernel k("retention_chunkwise_backward");
-  auto [B, S, H] = k.dims(Size{"B", 4}, Size{"S", 8192}, Size{"H", 16});
-  const std::vector<Operand> like_q = {B, S, H, config.key_dim};
-  const std::vector<Operand> like_v = {B, S, H, config.value_dim};
-  const std::vector<Operand> like_state = {B, H, config.key_dim, config.value_dim};
-  auto Q = k.input("q", config.dtype, like_q);
-  auto K = k.input("k", config.dtype, like_q);
-  auto V = k.input("v", config.dtype, like_v);
-  auto dO = k.input("d_o", config.dtype, like_v);
-  auto dQ = k.output("d_q", config.dtype, like_q);
-  auto dK = k.output("d_k", config.dtype, like_q);
-  auto dV = k.output("d_v", config.dtype, like_v);
-  auto LogDecay = config.given_decay ? std::optional(k.input("log_decay", f32, {H})) : std::nullopt;
-  auto State = config.state_in ? std::optional(k.input("state", f32, like_state)) : std::nullopt;
-  auto dNewState = config.state_out ? std::optional(k.input("d_new_state", f32, like_state)) : std::nullopt;
-  auto dState = config.state_in ? std::optional(k.output("d_state", f32, like_state)) : std::nullopt;
-  const Expr scale = k.scalar("scale", f32, 1 / std::sqrt(config.key_dim));
-
-  const DecayConfig swapped = with_dims_swapped(config);
-  scan_chunks(k, {B, S, H, dO, V, K, dQ, LogDecay, State, std::nullopt, scale, /*transposed_state=*/true},
-              swapped);
-  scan_chunks(k, {B, S, H, V, dO, Q, dK, LogDecay, dNewState, std::nullopt, scale, true, /*backwards=*/true},
-              swapped);
-  scan_chunks(k, {B, S, H, K, Q, dO, dV, LogDecay, dNewState, dState, scale, false, /*backwards=*/true},
-              config);
   return k.finish();
 }
 

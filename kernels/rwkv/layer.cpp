@@ -11,19 +11,25 @@ constexpr double kLayerNormEps = 1e-5;
 
 }  // namespace
 
-RwkvLayer RwkvLayer::declare(Kernel& k, const RwkvConfig& config, const std::optional<Expr>& tokens) {
+RwkvLayer RwkvLayer::declare(Kernel& k, const RwkvConfig& config, const std::optional<Expr>& batch,
+                             const std::optional<Expr>& tokens) {
   using Shape = std::vector<Operand>;
   const int64_t H = config.heads;
   const int64_t N = config.head_size;
   const int64_t C = H * N;
-  const Shape of_x = tokens ? Shape{*tokens, C} : Shape{C};
+  const auto for_batch = [&](const Shape& extents) {
+    Shape shape = batch ? Shape{*batch} : Shape{};
+    for (const Operand& extent : extents) shape.push_back(extent);
+    return shape;
+  };
+  const Shape of_x = for_batch(tokens ? Shape{*tokens, C} : Shape{C});
   const Shape of_decay = config.version == RwkvVersion::v5_2 ? Shape{H, N} : Shape{H};
   const auto vector = [&](const char* name) { return k.input(name, config.dtype, {C}); };
   const auto matrix = [&](const char* name) { return k.input(name, config.dtype, {C, C}); };
 
   const Buffer x = k.input("x", config.dtype, of_x);
-  const Buffer sx = vector("sx");
-  const Buffer state = k.input("state", f32, {H, N, N});
+  const Buffer sx = k.input("sx", config.dtype, for_batch({C}));
+  const Buffer state = k.input("state", f32, for_batch({H, N, N}));
   const std::array norms = {vector("ln_w"), vector("ln_b"), k.input("gn_w", f32, {C}),
                             k.input("gn_b", f32, {C})};
   const std::array mixes = {vector("mix_k"), vector("mix_v"), vector("mix_r")};
@@ -45,16 +51,9 @@ RwkvLayer RwkvLayer::declare(Kernel& k, const RwkvConfig& config, const std::opt
           rest[1],
           rest[2],
           k.output("out", config.dtype, of_x),
-          k.output("xx", config.dtype, {C}),
-          k.output("new_state", f32, {H, N, N}),
+          k.output("xx", config.dtype, for_batch({C})),
+          k.output("new_state", f32, for_batch({H, N, N})),
           eps};
-}
-
-Buffer RwkvLayer::for_keys(const Buffer& values, const Expr& head) const {
-  const int64_t N = State.shape()[1];
-  auto of_keys = alloc_fragment(f32, {N}, "of_keys");
-  for (const Expr i : parallel(N)) of_keys(i) = values.shape().size() == 1 ? values(head) : values(head, i);
-  return of_keys;
 }
 
 Buffer RwkvLayer::layer_norm(const Buffer& token) const {
@@ -75,6 +74,10 @@ Expr RwkvLayer::mixed(size_t projection, const Expr& c, const Expr& now, const E
 Expr RwkvLayer::gated(const Expr& normal, const std::optional<Expr>& gate) const {
   const Expr y = cast(X.dtype(), normal);
   return gate ? y * (*gate * sigmoid(*gate)) : y;
+}
+
+Expr of_key(const Buffer& values, const Expr& head, const Expr& channel) {
+  return values.shape().size() == 1 ? values(head) : values(head, channel);
 }
 
 void standardize(const Buffer& rows, const Expr& eps) {

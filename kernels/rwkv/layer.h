@@ -15,12 +15,12 @@ struct RwkvLayer {
     Buffer mix, weights;
   };
 
-  // `tokens` is the first extent of x and out, if they have two.
-  static RwkvLayer declare(Kernel& k, const RwkvConfig& config, const std::optional<Expr>& tokens);
+  // The extents that x and out have before C. The states and their results share the first.
+  static RwkvLayer declare(Kernel& k, const RwkvConfig& config,
+                           const std::optional<Expr>& batch = std::nullopt,
+                           const std::optional<Expr>& tokens = std::nullopt);
 
   [[nodiscard]] bool is_gated() const { return projections.size() > kGate; }
-  // A fragment with Decay or Bonus for each key channel of a head.
-  [[nodiscard]] Buffer for_keys(const Buffer& values, const Expr& head) const;
 
   // A fragment with the layer norm of one token.
   [[nodiscard]] Buffer layer_norm(const Buffer& token) const;
@@ -34,6 +34,9 @@ struct RwkvLayer {
   Buffer Wo, Decay, Bonus, Out, Xx, NewState;
   Expr eps;
 };
+
+// Of Decay or Bonus, for a key channel of a head.
+Expr of_key(const Buffer& values, const Expr& head, const Expr& channel);
 
 // Gives each row of an f32 fragment the mean 0 and the variance 1.
 void standardize(const Buffer& rows, const Expr& eps);

@@ -1,126 +1,190 @@
-// RWKV-5 time mixing of a sequence. The products take all tokens at once, and the state takes them in turn,
-// in f32 as in rwkv5_step.
+// RWKV-5 time mixing of sequences. The products take the tokens of all sequences as one matrix, and the state
+// is that of linear attention, with steady gates and a bonus.
 #include <algorithm>
 
 #include "kernels/host/parameters.h"
+#include "kernels/linear/factors.h"
+#include "kernels/linear/forms.h"
 #include "kernels/rwkv/layer.h"
 #include "tl/kernels/gemm.h"
 
 namespace tl::kernels {
 namespace {
 
-using Buffers = std::vector<Buffer>;
-
-// Point t mixes token t with the one before. Point T has only that one, and it is xx.
-void mix_tokens(Kernel& k, const RwkvLayer& layer, const Expr& T, const Buffers& inputs) {
-  const Expr t = k.grid(T + 1, rounding_each_step({}));
-  const Buffer before = layer.layer_norm(layer.X(t - 1, all));
-  const Buffer now = layer.layer_norm(layer.X(t, all));
-  when(t == 0, [&] { copy(layer.Sx, before); });
-  when(t == T, [&] { copy(before, layer.Xx); });
-  for (size_t z = 0; z < inputs.size(); ++z)
-    for (const Expr c : parallel(now.shape()[0])) inputs[z](t, c) = layer.mixed(z, c, now(c), before(c));
-}
-
-// result = input weights, rounded and added to `residual` if there is one.
-void project(Kernel& k, const RwkvConfig& config, const Expr& T, const Buffer& input, const Buffer& weights,
-             const Buffer& result, const std::optional<Buffer>& residual = std::nullopt) {
-  const int64_t C = config.heads * config.head_size;
-  const auto [rows, columns, depth] = gemm_tiles(config.dtype, config.tokens, C);
-  auto [m, n] = k.grid(ceildiv(T, rows), ceildiv(C, columns), config.schedule.grid);
-  auto a = alloc_shared(config.dtype, {rows, depth}, "input_tile");
-  auto b = alloc_shared(config.dtype, {depth, columns}, "weight_tile");
-  auto acc = alloc_fragment(f32, {rows, columns}, "acc");
-  auto addend = alloc_shared(config.dtype, {rows, columns}, "residual_tile");
-  if (residual) copy((*residual)(block(m, rows), block(n, columns)), addend);
-  clear(acc);
-  for (const Expr step : pipelined(ceildiv(C, depth), {.num_stages = config.schedule.num_stages})) {
-    copy(input(block(m, rows), block(step, depth)), a);
-    copy(weights(block(step, depth), block(n, columns)), b);
-    gemm(a, b, acc);
+// A projection, [rows, H, N]. In f16 each head of a token has a unit that makes it fit.
+struct Heads {
+  [[nodiscard]] Expr unit(const Expr& row, const Expr& head) const {
+    return units ? Expr((*units)(head, row)) : Expr(1.0);
   }
-  if (residual)
-    for (auto [i, j] : parallel(rows, columns)) acc(i, j) = addend(i, j) + cast(config.dtype, acc(i, j));
-  copy(acc, result(block(m, rows), block(n, columns)));
-}
 
-// The value channels of a head are independent, so each warp takes a few, and needs no barrier.
-void recur(Kernel& k, const RwkvLayer& layer, const RwkvConfig& config, const Expr& T, const Buffers& z,
-           const Buffer& Y) {
-  constexpr int64_t kSteps = 16;
-  const int64_t N = config.head_size;
-  int64_t columns = 8;
-  while (N % columns != 0) columns /= 2;
-  auto [part, h] = k.grid(N / columns, config.heads, {.threads = 32, .blocks_per_sm = 4});
+  Buffer values;
+  std::optional<Buffer> units;
+};
 
-  auto keys = alloc_shared(f32, {kSteps, N}, "keys");
-  auto receptances = alloc_shared(f32, {kSteps, N}, "receptances");
-  auto values = alloc_shared(f32, {kSteps, columns}, "values");
-  auto state = alloc_fragment(f32, {N, columns}, "state");
-  auto terms = alloc_fragment(f32, {N, columns}, "terms");
-  const Buffer decay = layer.for_keys(layer.Decay, h);
-  const Buffer bonus = layer.for_keys(layer.Bonus, h);
-  auto y = alloc_fragment(f32, {columns}, "y");
+class Sequences {
+ public:
+  Sequences(Kernel& k, const RwkvConfig& config)
+      : k_(k),
+        config_(config),
+        batch_(config.batched ? k.dims(Size{"B", 1}) : Expr(1)),
+        length_(k.dims(Size{"T", config.tokens})),
+        layer_(
+            RwkvLayer::declare(k, config, config.batched ? std::optional(batch_) : std::nullopt, length_)) {}
 
-  copy(layer.State(h, all, block(part, columns)), state);
+  void run() const {
+    std::vector<Buffer> inputs;
+    for (const char letter : std::string(kLetters, layer_.projections.size()))
+      inputs.push_back(k_.workspace({letter, 'x'}, config_.dtype, {rows_, channels_}));
+    mix_tokens(inputs);
+    std::vector<Heads> z;
+    for (size_t index = 0; index < inputs.size(); ++index) z.push_back(project(index, inputs[index]));
+    const Buffer& gated = inputs.front();  // whose first use is over
+    normalize_heads(z, attend(z), gated);
+    add_to_input(gated);
+  }
 
-  const Range channels = range(h * N + part * columns, columns);
-  for (const Expr n : pipelined(ceildiv(T, kSteps), {.num_stages = 2})) {
-    copy(z[kKey](block(n, kSteps), block(h, N)), keys);
-    copy(z[kReceptance](block(n, kSteps), block(h, N)), receptances);
-    copy(z[kValue](block(n, kSteps), channels), values);
-    for (const Expr t : serial(min(T - n * kSteps, kSteps))) {
-      for (auto [i, j] : parallel(N, columns)) {
-        const Expr a = keys(t, i) * values(t, j);
-        terms(i, j) = receptances(t, i) * fma(bonus(i), a, state(i, j));
-        state(i, j) = fma(decay(i), state(i, j), a);
-      }
-      reduce_sum(terms, y, 0);
-      copy(y, Y(n * kSteps + t, channels));
+ private:
+  static constexpr const char* kLetters = "kvrg";
+
+  template <class... Indices>
+  [[nodiscard]] auto of_sequence(const Buffer& tensor, const Expr& b, const Indices&... indices) const {
+    return config_.batched ? tensor(b, indices...) : tensor(indices...);
+  }
+
+  // Point t mixes token t with the one before. Point T has only that one, and it is xx.
+  void mix_tokens(const std::vector<Buffer>& inputs) const {
+    auto [t, b] = k_.grid(length_ + 1, batch_, rounding_each_step({}));
+    const Buffer before = layer_.layer_norm(of_sequence(layer_.X, b, t - 1, all));
+    const Buffer now = layer_.layer_norm(of_sequence(layer_.X, b, t, all));
+    when(t == 0, [&] { copy(of_sequence(layer_.Sx, b, all), before); });
+    when(t == length_, [&] { copy(before, of_sequence(layer_.Xx, b, all)); });
+    const Expr row = if_then_else(t < length_, b * length_ + t, -1);
+    for (size_t z = 0; z < inputs.size(); ++z)
+      for (const Expr c : parallel(channels_)) inputs[z](row, c) = layer_.mixed(z, c, now(c), before(c));
+  }
+
+  // A tile of input weights.
+  [[nodiscard]] Buffer multiply(const Buffer& input, const Buffer& weights, const Range& rows,
+                                const Range& columns) const {
+    const int64_t depth = tiles_.k;
+    auto a = alloc_shared(config_.dtype, {rows.size.value(), depth}, "input_tile");
+    auto b = alloc_shared(config_.dtype, {depth, columns.size.value()}, "weight_tile");
+    auto sums = alloc_fragment(f32, {a.shape()[0], b.shape()[1]}, "sums");
+    clear(sums);
+    for (const Expr step :
+         pipelined(ceildiv(channels_, depth), {.num_stages = config_.schedule.num_stages})) {
+      copy(input(rows, block(step, depth)), a);
+      copy(weights(block(step, depth), columns), b);
+      gemm(a, b, sums);
+    }
+    return sums;
+  }
+
+  // A tile has whole heads.
+  [[nodiscard]] Heads project(size_t index, const Buffer& input) const {
+    const int64_t size = config_.head_size;
+    const int64_t rows = tiles_.m;
+    const int64_t heads = std::clamp<int64_t>(tiles_.n / size, 1, config_.heads);
+    const std::string name(1, kLetters[index]);
+    Heads z = {k_.workspace(name, config_.dtype, {rows_, config_.heads, size}),
+               config_.dtype == f16
+                   ? std::optional(k_.workspace(name + "_units", f32, {config_.heads, rows_}))
+                   : std::nullopt};
+    auto [m, n] = k_.grid(ceildiv(rows_, rows), ceildiv(config_.heads, heads), config_.schedule.grid);
+    const Buffer sums = multiply(input, layer_.projections[index].weights, block(m, rows),
+                                 range(n * heads * size, round_up(heads * size, 16)));
+    for (int64_t h = 0; h < heads; ++h) {
+      const Factor head = rounded(sums(all, block(h, size)), config_.dtype);
+      copy(head.values, z.values(block(m, rows), n * heads + h, all));
+      if (head.units) copy(*head.units, z.units.value()(n * heads + h, block(m, rows)));
+    }
+    return z;
+  }
+
+  // y, but for the unit of r.
+  [[nodiscard]] Buffer attend(const std::vector<Heads>& z) const {
+    const LinearAttentionConfig linear = {
+        .dtype = config_.dtype,
+        .key_dim = config_.head_size,
+        .gating = config_.version == RwkvVersion::v5_2 ? Gating::channel : Gating::head,
+        .bonus = true,
+        .arch = config_.arch};
+    LinearInputs in = {
+        .config = completed("rwkv5_sequence", linear),
+        .sequences = batch_,
+        .rows = length_,
+        .heads = config_.heads,
+        .q = z[kReceptance].values,
+        .keys = z[kKey].values,
+        .v = z[kValue].values,
+        .steady_gate = [&](const Expr& head, const Expr& d) { return log(of_key(layer_.Decay, head, d)); },
+        .gate_error = "each of 'decay' must be from 0 to 1",
+        .bonus = [&](const Expr& head, const Expr& d) { return of_key(layer_.Bonus, head, d); },
+        .scale = cast(f32, 1)};
+    if (z[kKey].units) {
+      in.strength = [&](const LinearInputs&, const Tokens& tokens, const Expr& t, const Expr& head) {
+        const Expr row = if_then_else(t < tokens.count, tokens.first_row + t, -1);
+        return z[kKey].unit(row, head) * z[kValue].unit(row, head);
+      };
+    }
+    const auto in_tensor = [&](const Buffer& states) -> StateAt {
+      return [&](const Expr& b, const auto&... rest) { return of_sequence(states, b, rest...); };
+    };
+    Buffer y = k_.workspace("y", f32, {rows_, config_.heads, config_.head_size});
+    attend_in_chunks(k_, in, y, in_tensor(layer_.State), in_tensor(layer_.NewState));
+    return y;
+  }
+
+  void normalize_heads(const std::vector<Heads>& z, const Buffer& Y, const Buffer& result) const {
+    constexpr int64_t kTokens = 32;
+    const int64_t size = config_.head_size;
+    auto [h, m] = k_.grid(config_.heads, ceildiv(rows_, kTokens));
+    const Buffer y = filled(kTokens, size, [&](const Expr& i, const Expr& j) {
+      return Y(m * kTokens + i, h, j) * z[kReceptance].unit(m * kTokens + i, h);
+    });
+    standardize(y, layer_.eps);
+    for (auto [i, j] : parallel(kTokens, size)) {
+      const Expr row = m * kTokens + i;
+      const Expr c = h * size + j;
+      const auto gate = layer_.is_gated()
+                            ? std::optional(cast(f32, z[kGate].values(row, h, j)) * z[kGate].unit(row, h))
+                            : std::nullopt;
+      result(row, c) = layer_.gated(y(i, j) * layer_.GnW(c) + layer_.GnB(c), gate);
     }
   }
-  copy(state, layer.NewState(h, all, block(part, columns)));
-}
 
-void normalize_heads(Kernel& k, const RwkvLayer& layer, const RwkvConfig& config, const Expr& T,
-                     const Buffers& z, const Buffer& Y, const Buffer& result) {
-  constexpr int64_t kTokens = 32;
-  const int64_t N = config.head_size;
-  auto [h, m] = k.grid(config.heads, ceildiv(T, kTokens));
-  auto y = alloc_fragment(f32, {kTokens, N}, "y");
-  copy(Y(block(m, kTokens), block(h, N)), y);
-  standardize(y, layer.eps);
-  for (auto [i, j] : parallel(kTokens, N)) {
-    const Expr t = m * kTokens + i;
-    const Expr c = h * N + j;
-    result(t, c) = layer.gated(y(i, j) * layer.GnW(c) + layer.GnB(c),
-                               layer.is_gated() ? std::optional<Expr>(z[kGate](t, c)) : std::nullopt);
+  // out = x + y wo, with the product rounded first.
+  void add_to_input(const Buffer& y) const {
+    const auto [rows, columns, depth] = tiles_;
+    auto [m, n] = k_.grid(ceildiv(rows_, rows), ceildiv(channels_, columns), config_.schedule.grid);
+    const auto at = [&](const Buffer& tensor, const Expr& i, const Expr& j) {
+      const Expr row = m * rows + i;
+      const Expr length = max(length_, 1);
+      return config_.batched ? tensor(row / length, row % length, n * columns + j)
+                             : tensor(row, n * columns + j);
+    };
+    auto x = alloc_shared(config_.dtype, {rows, columns}, "x_tile");
+    for (auto [i, j] : parallel(rows, columns)) x(i, j) = at(layer_.X, i, j);
+    const Buffer sums = multiply(y, layer_.Wo, block(m, rows), block(n, columns));
+    for (auto [i, j] : parallel(rows, columns)) sums(i, j) = x(i, j) + cast(config_.dtype, sums(i, j));
+    for (auto [i, j] : parallel(rows, columns)) at(layer_.Out, i, j) = sums(i, j);
   }
-}
+
+  Kernel& k_;
+  const RwkvConfig& config_;
+  Expr batch_, length_;
+  RwkvLayer layer_;
+  Expr rows_ = batch_ * length_;
+  int64_t channels_ = config_.heads * config_.head_size;
+  GemmTiles tiles_ = gemm_tiles(config_.dtype, config_.tokens, channels_);
+};
 
 }  // namespace
 
 Program rwkv5_sequence(const RwkvConfig& config) {
   demand_valid("rwkv5_sequence", config);
-  const int64_t C = config.heads * config.head_size;
   Kernel k("rwkv5_sequence");
-  const Expr T = k.dims(Size{"T", config.tokens});
-  const RwkvLayer layer = RwkvLayer::declare(k, config, T);
-  Buffers inputs;
-  Buffers z;
-  for (const char letter : std::string("kvrg", layer.projections.size())) {
-    inputs.push_back(k.workspace({letter, 'x'}, config.dtype, {T, C}));
-    z.push_back(k.workspace({letter}, f32, {T, C}));
-  }
-  const Buffer Y = k.workspace("y", f32, {T, C});
-
-  mix_tokens(k, layer, T, inputs);
-  for (size_t index = 0; index < z.size(); ++index)
-    project(k, config, T, inputs[index], layer.projections[index].weights, z[index]);
-  recur(k, layer, config, T, z, Y);
-  const Buffer& gated = inputs.front();  // whose first use is over
-  normalize_heads(k, layer, config, T, z, Y, gated);
-  project(k, config, T, gated, layer.Wo, layer.Out, layer.X);
+  Sequences(k, config).run();
   return k.finish();
 }
 

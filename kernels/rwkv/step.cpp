@@ -99,8 +99,10 @@ void mix_heads(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCon
   copy(layer.State(h, all, all), state);
   copy(layer.GnW(block(h, N)), gamma);
   copy(layer.GnB(block(h, N)), beta);
-  const Buffer decay = layer.for_keys(layer.Decay, h);
-  const Buffer bonus = layer.for_keys(layer.Bonus, h);
+  auto decay = alloc_fragment(f32, {N}, "decay");
+  auto bonus = alloc_fragment(f32, {N}, "bonus");
+  for (const Expr i : parallel(N)) decay(i) = of_key(layer.Decay, h, i);
+  for (const Expr i : parallel(N)) bonus(i) = of_key(layer.Bonus, h, i);
 
   std::vector<Buffer> matrices;
   for (const RwkvLayer::Matrix& projection : layer.projections) matrices.push_back(projection.weights);
@@ -144,7 +146,7 @@ void add_output(Kernel& k, const RwkvLayer& layer, const Buffer& Y, const RwkvCo
 Program rwkv5_step(const RwkvConfig& config) {
   demand_valid("rwkv5_step", config);
   Kernel k("rwkv5_step");
-  const RwkvLayer layer = RwkvLayer::declare(k, config, std::nullopt);
+  const RwkvLayer layer = RwkvLayer::declare(k, config);
   const Buffer Y = k.workspace("y", config.dtype, {config.heads * config.head_size});
   mix_heads(k, layer, Y, config);
   add_output(k, layer, Y, config);

@@ -142,12 +142,15 @@ class Rwkv : public Calling {
     return got;
   }
 
-  // Now and then xx rounds the other way, so even the f32 state is good only to a part of the type's
-  // tolerance.
+  // Now and then xx rounds the other way, so even a step's f32 state is good only to a part of the type's
+  // tolerance. A sequence also rounds k and v for the tensor cores.
   static void expect_same(const Result& got, const Result& want) {
     EXPECT_TRUE(agrees(got.out, want.out)) << got.out.describe();
     EXPECT_TRUE(agrees(got.xx, want.xx)) << got.out.describe();
-    EXPECT_TRUE(agrees(got.state, want.state, default_tolerance(got.out.dtype()) / 4)) << got.out.describe();
+    const double tolerance = default_tolerance(got.out.dtype());
+    EXPECT_TRUE(agrees(got.state, want.state, got.out.rank() == 1 ? tolerance / 4 : tolerance))
+        << got.out.describe();
+    EXPECT_LT(compare(got.state, want.state).relative_error, tolerance / 8) << got.out.describe();
   }
 
   void expect_right(const Layer& layer, std::vector<int64_t> tokens = {}) {
@@ -211,6 +214,37 @@ TEST_P(Rwkv, ASequenceEqualsItsSteps) {
     layer.tensors["state"] = step.state;
   }
   expect_same(whole, {{f32, {5, 128}, outs}, layer.tensors["sx"], layer.tensors["state"]});
+}
+
+TEST_P(Rwkv, ABatchEqualsItsSequences) {
+  for (const auto& [dtype, size, version, length] : {std::tuple(f16, 64, RwkvVersion::v5_2, 70),
+                                                     {bf16, 20, RwkvVersion::v5, 3},
+                                                     {f16, 16, RwkvVersion::v5_1, 0}}) {
+    Layer layer(dtype, 2, size, version);
+    const HostTensor x = HostTensor::random(dtype, {3, length, layer.C}, 99);
+    const HostTensor sx = layer.tensors["sx"] = HostTensor::random(dtype, {3, layer.C}, 98);
+    const HostTensor state = layer.tensors["state"] = HostTensor::random(f32, {3, 2, size, size}, 97);
+    const Result got = run(layer, x);
+    for (int64_t b = 0; b < 3; ++b) {
+      const auto own = [&](const HostTensor& tensor) {
+        return HostTensor(tensor.dtype(), {tensor.shape().begin() + 1, tensor.shape().end()},
+                          tensor.slice(0, b, 1).values());
+      };
+      layer.tensors["sx"] = own(sx);
+      layer.tensors["state"] = own(state);
+      expect_same({own(got.out), own(got.xx), own(got.state)}, layer.solve(own(x)));
+    }
+  }
+}
+
+TEST_P(Rwkv, ALongSequenceIsSplitAmongBlocks) { expect_right({f16, 2, 32, RwkvVersion::v5_2}, {2100}); }
+
+TEST_P(Rwkv, ADecayOutsideItsRangeIsAnError) {
+  for (const auto& [version, decay] : {std::pair(RwkvVersion::v5, -0.5), {RwkvVersion::v5_2, 1.5}}) {
+    Layer layer(f16, 2, 16, version);
+    layer.tensors["decay"].fill(decay);
+    EXPECT_TRUE(contains(error_of([&] { run(layer, HostTensor::random(f16, {3, 32}, 99)); }), "'decay'"));
+  }
 }
 
 TEST_P(Rwkv, NoTokenChangesNothing) {

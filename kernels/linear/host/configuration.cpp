@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "kernels/host/parameters.h"
-#include "kernels/linear/chunks.h"
 
 namespace tl::kernels {
 namespace {
@@ -35,17 +34,18 @@ LinearAttentionConfig completed(const char* program, LinearAttentionConfig confi
   return config;
 }
 
-LinearAttentionConfig completed_recurrent(LinearAttentionConfig config) {
-  constexpr const char* kProgram = "linear_attention_recurrent";
+LinearAttentionConfig completed_recurrent(const char* program, LinearAttentionConfig config) {
   constexpr int64_t kLongestKey = 2048;
   constexpr int64_t kElements = 8192;  // of the state in a block
-  demand_float(kProgram, config.dtype, true);
-  demand_valid(kProgram, config, kLongestKey);
-  demand(kProgram, !config.state_indices || !(config.state_in || config.state_out),
+  demand_float(program, config.dtype, true);
+  demand_valid(program, config, kLongestKey);
+  demand(program, !config.state_indices || !(config.state_in || config.state_out),
          "'states' takes the place of both 'state' and 'new_state'");
   if (config.block_values == 0) config.block_values = power_of_two_for(32, kElements / config.key_dim);
   return config;
 }
+
+int64_t tokens_in_a_load(int64_t key_dim) { return power_of_two_for(8, 2048 / key_dim); }
 
 int64_t key_columns(const LinearAttentionConfig& config) {
   return round_up(config.key_dim, config.key_dim <= 32 ? 32 : 64);

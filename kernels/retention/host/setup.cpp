@@ -5,6 +5,7 @@
 
 #include "kernels/host/one_call.h"
 #include "kernels/host/parameters.h"
+#include "kernels/linear/host/configuration.h"
 
 namespace tl::kernels {
 namespace {
@@ -14,6 +15,16 @@ Expr checked_batch(Kernel& k, DecayForm form, const DecayConfig& config) {
   constexpr std::array kNames = {"retention_parallel", "retention_chunkwise", "retention_recurrent"};
   demand_valid(kNames.at(static_cast<size_t>(form)), form, config);
   return k.dims(Size{"B", 4});
+}
+
+LinearAttentionConfig as_linear_attention(const DecayConfig& config) {
+  return {.dtype = config.dtype,
+          .key_dim = config.key_dim,
+          .value_dim = config.value_dim,
+          .gating = Gating::head,
+          .block_values = config.block_values,
+          .schedule = config.schedule,
+          .arch = config.arch};
 }
 
 }  // namespace
@@ -61,6 +72,25 @@ RetentionConfig read_retention(Parameters& parameters, RetentionConfig config) {
   config.schedule = read_schedule(parameters);
   config.arch = parameters.arch();
   return config;
+}
+
+// Tokens of a chunk and columns of a block: 64 each, or less if q, k and the state would not fit.
+LinearTiles chunkwise_tiles(const DecayConfig& config) {
+  constexpr int64_t kOtherBytes = 10 << 10;
+  if (config.key_dim > kLongestChunkKey)
+    throw Error("retention_chunkwise: key_dim is over 512; the parallel form takes it");
+  int64_t chunk = kChunk;
+  int64_t columns = kChunk;
+  while (2 * (2 * chunk + columns) * padded(config.key_dim) + kOtherBytes > max_shared_bytes(config.arch))
+    (chunk < columns ? columns : chunk) /= 2;
+  LinearTiles tiles = {as_linear_attention(config), config.block_tokens != 0 ? config.block_tokens : chunk};
+  if (config.block_values == 0) tiles.config.block_values = columns;
+  return tiles;
+}
+
+LinearTiles recurrent_tiles(const DecayConfig& config) {
+  return {completed_recurrent("retention_recurrent", as_linear_attention(config)),
+          config.block_tokens != 0 ? config.block_tokens : tokens_in_a_load(config.key_dim)};
 }
 
 DecayArguments::DecayArguments(Kernel& k, DecayForm form, const DecayConfig& config)

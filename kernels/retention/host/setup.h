@@ -1,6 +1,7 @@
 // What the forms of retention share: their tensors, checks and parameters.
 #pragma once
 
+#include "tl/kernels/linear_attention.h"
 #include "tl/kernels/retention.h"
 
 namespace tl::kernels {
@@ -12,6 +13,12 @@ void demand_valid(const char* program, const RetentionConfig& config);
 // `config` has the defaults.
 RetentionConfig read_retention(Parameters& parameters, RetentionConfig config = {});
 
+template <class Config>
+Config with_dims_swapped(Config config) {
+  std::swap(config.key_dim, config.value_dim);
+  return config;
+}
+
 // ln g of a head. It is finite even for g = 0, so that g^0 is 1.
 Expr log_decay_of(const std::optional<Buffer>& given, const Expr& head);
 
@@ -22,6 +29,15 @@ void demand_valid(const char* program, DecayForm form, const DecayConfig& config
 void demand_supported(const char* program, DecayForm form, const DecayConfig& config);
 // That a call's q and v have a dimension for the width of a head.
 void demand_heads(const char* program, const TensorView& q, const TensorView& v);
+
+// A form in linear time, as linear attention. These check the limits of key_dim.
+struct LinearTiles {
+  LinearAttentionConfig config;
+  int64_t tokens;
+};
+LinearTiles chunkwise_tiles(const DecayConfig& config);
+LinearTiles recurrent_tiles(const DecayConfig& config);
+inline constexpr int64_t kLongestChunkKey = 512;
 
 // The arguments of a form with decay. Making them checks the configuration.
 struct DecayArguments {

@@ -8,7 +8,7 @@ namespace {
 void mix(const char* name, const TensorView& x, const TensorView& sx, const TensorView& state,
          const RwkvWeights& w, const TensorView& out, const TensorView& xx, const TensorView& new_state,
          const RwkvOptions& options, const Where& where) {
-  demand_rank(name, "state", state, 3);
+  demand_rank(name, "state", state, x.rank() == 3 ? 4 : 3);
   launch(name, {},
          ArgumentList({{"x", x},
                        {"sx", sx},
@@ -37,8 +37,9 @@ void mix(const char* name, const TensorView& x, const TensorView& sx, const Tens
 RwkvConfig read_rwkv(Parameters& parameters) {
   RwkvConfig config;
   config.dtype = parameters.dtype("dtype", config.dtype, "x");
-  config.heads = parameters.extent("heads", config.heads, "state", 0);
-  config.head_size = parameters.extent("head_size", config.head_size, "state", 1);
+  const int heads = parameters.rank("state") == 4 ? 1 : 0;
+  config.heads = parameters.extent("heads", config.heads, "state", heads);
+  config.head_size = parameters.extent("head_size", config.head_size, "state", heads + 1);
   const bool is_gated = parameters.has("wg") || parameters.has("mix_g");
   const char* implied = parameters.rank("decay") == 2 ? "5.2" : is_gated ? "5.1" : "5";
   const std::string version = parameters.choice("version", {"5", "5.1", "5.2"}, implied);
@@ -63,13 +64,15 @@ Program step_form(Parameters& parameters) {
 
 Program sequence_form(Parameters& parameters) {
   RwkvConfig config = read_rwkv(parameters);
-  config.tokens =
-      parameters.read([usual = config.tokens, rounds = parameters.is_for_cache()](const CallInfo& call) {
-        // From here on, the products have the same tiles.
-        constexpr int64_t kManyTokens = 4096;
-        const int64_t tokens = call.size("T", "x", 0).value_or(usual);
-        return rounds ? power_of_two_for(std::max(tokens, usual), kManyTokens) : tokens;
-      });
+  config.batched = parameters.flag("batched", parameters.rank("x") == 3);
+  config.tokens = parameters.read([usual = config.tokens, batched = config.batched,
+                                   rounds = parameters.is_for_cache()](const CallInfo& call) {
+    // From here on, the products have the same tiles.
+    constexpr int64_t kManyTokens = 4096;
+    const int64_t tokens = call.size("T", "x", batched ? 1 : 0).value_or(usual) *
+                           (batched ? call.size("B", "x", 0).value_or(1) : 1);
+    return rounds ? power_of_two_for(std::max(tokens, usual), kManyTokens) : tokens;
+  });
   parameters.candidates("cluster", {1, 2});
   return rwkv5_sequence(config);
 }

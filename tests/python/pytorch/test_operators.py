@@ -228,6 +228,10 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
             *ops.merge_states(fixed, s.detach(), base="2"),
             *ops.decode(fixed[:, 0], fixed, fixed),
             ops.append_cache(fixed, fixed.clone(), lengths, cos=angles, sin=angles, q=fixed),
+            *ops.linear_attention(q, k, v, log_decay=-s.abs(), beta=s.sigmoid()),
+            ops.linear_attention_step(
+                fixed, fixed, fixed, torch.ones(3, 2, 16, 16, device=device), lengths.cumsum(0) // 16
+            ),
             *ops.rwkv5(fixed.view(16, 64), weights["ln_b"], state, weights),
         ]
 

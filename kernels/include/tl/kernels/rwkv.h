@@ -25,12 +25,13 @@ struct RwkvConfig {
   int64_t block_n = 64;
   // Of rwkv5_sequence: a typical number of tokens, which picks the tiles. A launch may have any.
   int64_t tokens = 16;
+  bool batched = false;         // of rwkv5_sequence: x, sx, state and the outputs have a first axis B
   Schedule schedule = {};       // of the products
   std::string arch = "sm_90a";  // the target that the tiles must fit
 };
 // x and out are [C].
 Program rwkv5_step(const RwkvConfig& config = {});
-// x and out are [T, C], and xx is that of the last token.
+// x and out are [T, C] or [B, T, C], and xx is that of the last token.
 Program rwkv5_sequence(const RwkvConfig& config = {});
 
 // The version follows from what is given.

@@ -62,7 +62,7 @@ define(
 def rwkv5(
     x: Tensor, sx: Tensor, state: Tensor, weights: Mapping[str, Tensor], *, eps: float = 64e-5
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """out, xx and the new state, of one token x [C] or a sequence [T, C]. docs/rwkv.md names the weights."""
+    """out, xx and the new state, of x [C], [T, C] or [B, T, C]. docs/rwkv.md names the weights."""
     out, xx, new_state = torch.ops.tlc.rwkv5(
         x, sx, state, " ".join(weights.keys()), list(weights.values()), eps
     )
