@@ -13,18 +13,16 @@ void scan_both_ways(Kernel& k, const LinearInputs& in, const Chunks& chunks, con
   const auto d_new_state =
       in.config.state_out ? std::optional(k.input("d_new_state", f32, in.shape_of_state())) : std::nullopt;
   const auto d_state = in.state ? std::optional(k.output("d_state", f32, in.shape_of_state())) : std::nullopt;
-  const Terms terms(k, in, chunks);
   const Scans scans(k, in, chunks);
   const ForwardResults forward = {.states = tensors.states, .errors = tensors.errors};
   const std::optional backward = BackwardResults{tensors.d_v, tensors.d_states};
   scans.run(k, Direction::forward, states_in(in.state), nullptr,
-            [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
-              step_forward(in, terms, chunk, column, state, wants_results ? forward : ForwardResults{});
+            [&](ChunkTerms& at, const Expr& column, const Buffer& state, bool wants_results) {
+              step_forward(in, at, column, state, wants_results ? forward : ForwardResults{});
             });
   scans.run(k, Direction::backward, states_in(d_new_state), states_in(d_state),
-            [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
-              step_backward(in, terms, tensors.d_o, chunk, column, state,
-                            wants_results ? backward : std::nullopt);
+            [&](ChunkTerms& at, const Expr& column, const Buffer& state, bool wants_results) {
+              step_backward(in, at, tensors.d_o, column, state, wants_results ? backward : std::nullopt);
             });
 }
 

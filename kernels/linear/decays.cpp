@@ -21,7 +21,7 @@ TileLayout tokens_within_warps(int64_t channels) {
 Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_channel, int64_t channels,
                Use use)
     : Decays(in, in.config.gating == Gating::channel ? alloc_fragment(f32, {channels, kChunk}, "gate_sums")
-                                                     : alloc_shared(f32, {in.chunk}, "gate_sums")) {
+                                                     : alloc_shared(f32, {kChunk}, "gate_sums")) {
   const bool by_channel = in.config.gating == Gating::channel;
   const auto gate = [&](const Expr& d, const Expr& t) {
     return in_base_2(in.gate(chunk.tokens, t, chunk.head, first_channel + d));
@@ -31,7 +31,7 @@ Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_cha
     if (use == Use::first) annotate_layout(gates, tokens_within_warps(channels));
     for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = gate(d, t);
   } else {
-    for (const Expr t : parallel(in.chunk)) gates(t) = gate(0, t);
+    for (const Expr t : parallel(kChunk)) gates(t) = gate(0, t);
   }
   if (in.config.gating > Gating::head && use == Use::first) {
     auto greatest = alloc_fragment(f32, {1}, "greatest_gate");
@@ -46,19 +46,6 @@ Decays::Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_cha
   if (!reads_old_state_) return;
   for (auto [d, t] : parallel(channels, kChunk)) gates(d, t) = min(sums_(d, t) - gates(d, t), 0);
   sums_before_.emplace(gates);
-}
-
-// The sums go on past the last token, where the keys are 0. So they are the same for each chunk.
-Decays::Decays(const LinearInputs& in, const Chunk& chunk)
-    : Decays(in, computed(f32, {in.chunk},
-                          [gate = in.steady_gate ? in_base_2(in.steady_gate(chunk.head, 0))
-                                                 : cast(f32, 0)](const Expr& t) { return gate * (t + 1); })) {
-  tokens_.emplace(chunk.tokens.count);
-}
-
-Expr Decays::total(const Expr& d) const {
-  if (totals_) return (*totals_)(d);
-  return sums_(tokens_ ? *tokens_ - 1 : Expr(sums_.shape()[0] - 1));
 }
 
 // With a bonus, a token reads the state before its own gate.
@@ -82,6 +69,23 @@ void Decays::for_each_level(DType factors, const std::function<void(const Level&
       body(level);
     });
   }
+}
+
+SteadyDecays::SteadyDecays(const LinearInputs& in, const Expr& head)
+    : gate_(in.steady_gate ? in_base_2(in.steady_gate(head, 0)) : cast(f32, 0)),
+      from_start_(alloc_shared(f32, {in.chunk}, "from_start")),
+      to_end_(alloc_shared(f32, {2 * in.chunk}, "to_end")),
+      mask_(alloc_fragment(f32, {in.chunk, in.chunk}, "mask")) {
+  const int64_t own_gate = in.config.bonus ? 0 : 1;
+  for (const Expr t : parallel(in.chunk)) from_start_(t) = after(t + own_gate);
+  for (const Expr t : parallel(2 * in.chunk)) to_end_(t) = after(max(in.chunk - 1 - t, 0));
+  for (auto [t, s] : parallel(in.chunk, in.chunk))
+    mask_(t, s) = if_then_else(s <= t, after(max(t - s - 1 + own_gate, 0)), 0);
+}
+
+Expr SteadyDecays::to_end(const Expr& t, const Expr& count) const {
+  const int64_t chunk = from_start_.shape()[0];
+  return to_end_(range(chunk - count, chunk))(t);
 }
 
 }  // namespace tl::kernels

@@ -30,8 +30,6 @@ class Decays {
 
   // Sums the gates of `channels` channels from `first_channel` on.
   Decays(const LinearInputs& in, const Chunk& chunk, const Expr& first_channel, int64_t channels, Use use);
-  // Of a gate that is the same for all tokens and channels, or of none.
-  Decays(const LinearInputs& in, const Chunk& chunk);
   // Of sums that were stored.
   Decays(const LinearInputs& in, const Buffer& sums) : reads_old_state_(in.config.bonus), sums_(sums) {}
 
@@ -51,13 +49,30 @@ class Decays {
   void for_each_level(DType factors, const std::function<void(const Level&)>& body) const;
 
  private:
-  [[nodiscard]] Expr total(const Expr& d) const;
+  [[nodiscard]] Expr total(const Expr& d) const { return totals_ ? (*totals_)(d) : sums_(kChunk - 1); }
   [[nodiscard]] Expr sum_at_read(const Expr& d, const Expr& t) const;
 
   bool reads_old_state_;
-  Buffer sums_;  // a vector; or a fragment [channels, kChunk], with the two below
+  Buffer sums_;  // a shared vector; or a fragment [channels, kChunk], with all below
   std::optional<Buffer> totals_, sums_before_;
   std::optional<Expr> tokens_;
+};
+
+// The same for a gate that all of a head's tokens and channels share, found once for all its chunks. A chunk
+// has `count` tokens.
+class SteadyDecays {
+ public:
+  SteadyDecays(const LinearInputs& in, const Expr& head);
+
+  [[nodiscard]] Expr from_start(const Expr& t) const { return from_start_(t); }
+  [[nodiscard]] Expr to_end(const Expr& t, const Expr& count) const;
+  [[nodiscard]] Expr after(const Expr& tokens) const { return exp2(gate_ * tokens); }
+  // It is 0 for s > t.
+  [[nodiscard]] Expr between(const Expr& t, const Expr& s) const { return mask_(t, s); }
+
+ private:
+  Expr gate_;
+  Buffer from_start_, to_end_, mask_;
 };
 
 }  // namespace tl::kernels

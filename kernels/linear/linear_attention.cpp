@@ -22,10 +22,12 @@ Buffer load_values(const LinearInputs& in, const Buffer& tensor, const Chunk& ch
   return tile.transposed();
 }
 
-// The registers have no room for a copy of a wide state.
+// It takes half of a warpgroup's registers, or more.
+bool is_wide(const Buffer& state) { return state.shape()[1] > 128; }
+
 Factor rounded_state(const Buffer& state, DType dtype) {
-  return state.shape()[1] <= 128 ? rounded(state, dtype)
-                                 : rounded(state, alloc_shared(dtype, state.shape(), "rounded_state"));
+  return is_wide(state) ? rounded(state, alloc_shared(dtype, state.shape(), "rounded_state"))
+                        : rounded(state, dtype);
 }
 
 Buffer faded(const Buffer& values, const OfToken& decay) {
@@ -45,12 +47,25 @@ Formula times(const Factor& a, const Buffer& b, GemmOptions options, const OfTok
       [=](const Expr& j, const Expr& t) { return sums(j, t) * (factor ? a.unit(j) * factor(t) : a.unit(j)); };
 }
 
+// sum + a b^T. To save registers the product can go on from the sum, unless dividing that by two units might
+// overflow.
+Formula plus_product(const Formula& sum, const Factor& a, const Factor& b, bool saves_registers) {
+  if (a.units || !saves_registers) {
+    const Formula term = times(a, b.values, kTransposed, [b](const Expr& t) { return b.unit(t); });
+    return [=](const Expr& j, const Expr& t) { return sum(j, t) + term(j, t); };
+  }
+  const Buffer sums = filled(a.values.shape()[0], b.values.shape()[0],
+                             [&](const Expr& j, const Expr& t) { return sum(j, t) * (1 / b.unit(t)); });
+  gemm(a.values, b.values, sums, kTransposed);
+  return [=](const Expr& j, const Expr& t) { return sums(j, t) * b.unit(t); };
+}
+
 }  // namespace
 
-void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk, const Expr& column,
-                  const Buffer& state, const ForwardResults& results) {
+void step_forward(const LinearInputs& in, ChunkTerms& at, const Expr& column, const Buffer& state,
+                  const ForwardResults& results) {
   const auto [columns, depth] = std::pair(state.shape()[0], state.shape()[1]);
-  ChunkTerms at(terms, chunk);
+  const Chunk& chunk = at.chunk();
   const auto from_start = [&](const Expr& t) { return at.from_start(t); };
   if (results.states) copy(state, (*results.states)(chunk.number, chunk.head, range(column, columns), all));
 
@@ -77,9 +92,7 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
   if (results.errors)
     copy(by_tokens(u, bf16), (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
 
-  const Formula of_chunk =
-      weights ? times(given, weights->values, kTransposed, [&](const Expr& t) { return weights->unit(t); })
-              : nullptr;
+  const Formula of_all = weights ? plus_product(of_earlier, given, *weights, is_wide(state)) : nullptr;
   const Buffer keys = at.writing_keys();
   const auto to_end = [&](const Expr& t) { return at.to_end(t); };
   if (in.strength)
@@ -87,8 +100,7 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
   else
     add_product(narrowed(faded(u, to_end), keys.dtype()), keys, state);
   if (!results.o) return;
-  const Buffer o = computed_like(
-      u, [&](const Expr& j, const Expr& t) { return in.scale * (of_earlier(j, t) + of_chunk(j, t)); });
+  const Buffer o = computed_like(u, [&](const Expr& j, const Expr& t) { return in.scale * of_all(j, t); });
   in.store(by_tokens(o, results.o->dtype()), *results.o, chunk.tokens, chunk.head, column);
 
   if (!in.config.beta || keys.dtype() != bf16 || !in.config.state_out) return;
@@ -105,10 +117,10 @@ void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk
 //
 //   d_v = z = beta k d_R + scale M^T d_o, or under the delta rule d_v = (I + A beta)^-T z
 //   d_R += scale q^T d_o, and under the delta rule -= k^T d_v
-void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o, const Chunk& chunk,
-                   const Expr& column, const Buffer& d_state, const std::optional<BackwardResults>& results) {
+void step_backward(const LinearInputs& in, ChunkTerms& at, const Buffer& d_o, const Expr& column,
+                   const Buffer& d_state, const std::optional<BackwardResults>& results) {
   const auto [columns, depth] = std::pair(d_state.shape()[0], d_state.shape()[1]);
-  ChunkTerms at(terms, chunk);
+  const Chunk& chunk = at.chunk();
   const Buffer given = load_values(in, d_o, chunk, column);
   if (results && results->d_states)
     copy(d_state, (*results->d_states)(chunk.number, chunk.head, range(column, columns), all));
@@ -136,23 +148,20 @@ void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o
 void attend_in_chunks(Kernel& k, const LinearInputs& in, const Buffer& o, const StateAt& first,
                       const StateAt& last) {
   const Chunks chunks(k, in);
-  const Terms terms(k, in, chunks);
   Scans(k, in, chunks)
       .run(k, Direction::forward, first, last,
-           [&](const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results) {
-             step_forward(in, terms, chunk, column, state,
-                          {.o = wants_results ? std::optional(o) : std::nullopt});
+           [&](ChunkTerms& at, const Expr& column, const Buffer& state, bool wants_results) {
+             step_forward(in, at, column, state, {.o = wants_results ? std::optional(o) : std::nullopt});
            });
 }
 
 void differentiate_values(Kernel& k, const LinearInputs& in, const Buffer& d_o, const Buffer& d_v,
                           const StateAt& d_last, const StateAt& d_first) {
   const Chunks chunks(k, in);
-  const Terms terms(k, in, chunks);
   Scans(k, in, chunks)
       .run(k, Direction::backward, d_last, d_first,
-           [&](const Chunk& chunk, const Expr& column, const Buffer& d_state, bool wants_results) {
-             step_backward(in, terms, d_o, chunk, column, d_state,
+           [&](ChunkTerms& at, const Expr& column, const Buffer& d_state, bool wants_results) {
+             step_backward(in, at, d_o, column, d_state,
                            wants_results ? std::optional(BackwardResults{d_v}) : std::nullopt);
            });
 }

@@ -44,6 +44,7 @@ struct Scans::Segment {
 Scans::Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks)
     : in_(in),
       chunks_(chunks),
+      terms_(k, in, chunks),
       columns_(in.config.block_values),
       all_columns_(round_up(in.config.value_dim, columns_)),
       depth_(in.depth),
@@ -75,13 +76,17 @@ Scans::Segment Scans::segment_at(const Expr& number, Direction direction) const 
           cut_after(sequence, is_forward ? place : place - 1)};
 }
 
-void Scans::walk(const Segment& segment, const Expr& is_wanted,
-                 const std::function<void(const Expr& place)>& body) const {
+void Scans::walk(const Segment& segment, const Expr& head, const Expr& is_wanted,
+                 const std::function<void(ChunkTerms&)>& body) const {
+  const std::optional<SteadyDecays> steady = terms_.steady_decays(head);
   const Expr all = ceildiv(segment.sequence.rows, in_.chunk);
   const Expr first = min(segment.place * (length_ / in_.chunk), all);
   const Expr steps = if_then_else(is_wanted, min(all - first, length_ / in_.chunk), 0);
-  for (const Expr step : pipelined(steps, {.num_stages = in_.config.schedule.num_stages}))
-    body(segment.direction == Direction::forward ? first + step : first + steps - 1 - step);
+  for (const Expr step : pipelined(steps, {.num_stages = in_.config.schedule.num_stages})) {
+    const Expr place = segment.direction == Direction::forward ? first + step : first + steps - 1 - step;
+    ChunkTerms at(terms_, steady, chunks_.at(segment.sequence, place, head));
+    body(at);
+  }
 }
 
 void Scans::find_functions(Kernel& k, Direction direction, const ScanStep& step) const {
@@ -97,8 +102,7 @@ void Scans::find_functions(Kernel& k, Direction direction, const ScanStep& step)
   const Buffer state = filled(columns_, depth_, [&](const Expr& j, const Expr& d) {
     return cast(f32, column + j == all_columns_ + (in_.config.beta ? d : Expr(0)));
   });
-  walk(segment, segment.exit >= 0,
-       [&](const Expr& place) { step(chunks_.at(segment.sequence, place, head), column, state, false); });
+  walk(segment, head, segment.exit >= 0, [&](ChunkTerms& at) { step(at, column, state, false); });
   when(segment.exit >= 0,
        [&] { copy(state, functions_(max(segment.exit, 0), head, block(part, columns_), all)); });
 }
@@ -137,8 +141,11 @@ void Scans::run(Kernel& k, Direction direction, const StateAt& first, const Stat
   find_functions(k, direction, step);
   apply_functions(k, direction, first);
 
-  auto [part, head, number] =
-      k.grid(all_columns_ / columns_, in_.heads, segments_.count(), in_.config.schedule.grid);
+  // A second warpgroup would repeat the products between tokens, or wait for them.
+  GridOptions options = in_.config.schedule.grid;
+  if (options.threads == 0 && in_.config.arch == "sm_90a" && columns_ == 64 && depth_ <= 256 && !in_.strength)
+    options.threads = 128;
+  auto [part, head, number] = k.grid(all_columns_ / columns_, in_.heads, segments_.count(), options);
   const Segment segment = segment_at(number, direction);
   const Expr column = part * columns_;
   const Expr b = segment.sequence.sequence;
@@ -148,8 +155,7 @@ void Scans::run(Kernel& k, Direction direction, const StateAt& first, const Stat
     return first ? of_segment + first(b, if_then_else(segment.entrance < 0, head, -1), d, column + j)
                  : of_segment;
   });
-  walk(segment, true,
-       [&](const Expr& place) { step(chunks_.at(segment.sequence, place, head), column, state, true); });
+  walk(segment, head, true, [&](ChunkTerms& at) { step(at, column, state, true); });
   if (!last) return;
   when(segment.exists && segment.exit < 0, [&] {
     for (auto [j, d] : parallel(columns_, depth_)) last(b, head, d, column + j) = state(j, d);

@@ -7,14 +7,14 @@
 // segments start together from their true states.
 #pragma once
 
-#include "kernels/linear/chunks.h"
+#include "kernels/linear/terms.h"
 
 namespace tl::kernels {
 
 // Updates `state` [columns, D] for the columns of v from `column` on, and stores the chunk's results if they
 // are wanted.
 using ScanStep =
-    std::function<void(const Chunk& chunk, const Expr& column, const Buffer& state, bool wants_results)>;
+    std::function<void(ChunkTerms& at, const Expr& column, const Buffer& state, bool wants_results)>;
 
 // The element of a head's state for key channel d and column j of v. Null stands for no state.
 using StateAt = std::function<Element(const Expr& sequence, const Expr& head, const Expr& d, const Expr& j)>;
@@ -25,6 +25,7 @@ enum class Direction : uint8_t { forward, backward };
 
 class Scans {
  public:
+  // This adds the launch of the terms.
   Scans(Kernel& k, const LinearInputs& in, const Chunks& chunks);
 
   // From the state `first`, or zeros, to `last`.
@@ -42,13 +43,14 @@ class Scans {
   [[nodiscard]] Expr cuts() const;
   [[nodiscard]] Expr cut_after(const Tokens& sequence, const Expr& place) const;
   [[nodiscard]] Segment segment_at(const Expr& number, Direction direction) const;
-  void walk(const Segment& segment, const Expr& is_wanted,
-            const std::function<void(const Expr& place)>& body) const;
+  void walk(const Segment& segment, const Expr& head, const Expr& is_wanted,
+            const std::function<void(ChunkTerms&)>& body) const;
   void find_functions(Kernel& k, Direction direction, const ScanStep& step) const;
   void apply_functions(Kernel& k, Direction direction, const StateAt& first) const;
 
   const LinearInputs& in_;
   const Chunks& chunks_;
+  Terms terms_;
   int64_t columns_;
   int64_t all_columns_;
   int64_t depth_;

@@ -13,14 +13,14 @@ struct ForwardResults {
   std::optional<Buffer> states = std::nullopt;
   std::optional<Buffer> errors = std::nullopt;
 };
-void step_forward(const LinearInputs& in, const Terms& terms, const Chunk& chunk, const Expr& column,
-                  const Buffer& state, const ForwardResults& results);
+void step_forward(const LinearInputs& in, ChunkTerms& at, const Expr& column, const Buffer& state,
+                  const ForwardResults& results);
 
 struct BackwardResults {
   Buffer d_v;
   std::optional<Buffer> d_states = std::nullopt;  // at each chunk's end
 };
-void step_backward(const LinearInputs& in, const Terms& terms, const Buffer& d_o, const Chunk& chunk,
-                   const Expr& column, const Buffer& d_state, const std::optional<BackwardResults>& results);
+void step_backward(const LinearInputs& in, ChunkTerms& at, const Buffer& d_o, const Expr& column,
+                   const Buffer& d_state, const std::optional<BackwardResults>& results);
 
 }  // namespace tl::kernels

@@ -19,7 +19,7 @@ Buffer load_keys(const LinearInputs& in, const Buffer& tensor, const Chunk& chun
 
 // For gates that all channels share. The diagonal stays as it is.
 void fade_pairs(const Decays& decays, const Buffer& pairs) {
-  for (auto [t, s] : parallel(pairs.shape()[0], pairs.shape()[1]))
+  for (auto [t, s] : parallel(kChunk, kChunk))
     pairs(t, s) = if_then_else(s <= t, pairs(t, s) * decays.between(t, s), 0);
 }
 
@@ -154,13 +154,11 @@ void Terms::find_for_channels(const Chunk& chunk) const {
   if (of_keys) invert(chunk, *of_keys, beta);
 }
 
-ChunkTerms::ChunkTerms(const Terms& terms, const Chunk& chunk)
-    : terms_(terms),
-      in_(terms.in_),
-      chunk_(chunk),
-      vectors_(terms.vectors_ ? std::optional(loaded(*terms.vectors_, "vectors")) : std::nullopt),
-      whole_(terms.faded_ ? std::optional(loaded(terms.faded_->whole, "decays")) : std::nullopt),
-      decays_(vectors_ ? Decays(in_, vector(kSum)) : Decays(in_, chunk)) {}
+ChunkTerms::ChunkTerms(const Terms& terms, const std::optional<SteadyDecays>& steady, const Chunk& chunk)
+    : terms_(terms), in_(terms.in_), steady_(steady), chunk_(chunk) {
+  if (terms.vectors_) vectors_.emplace(loaded(*terms.vectors_, "vectors"));
+  if (terms.faded_) whole_.emplace(loaded(terms.faded_->whole, "decays"));
+}
 
 Buffer ChunkTerms::loaded(const Buffer& workspace, const char* name) const {
   const Buffer own = workspace(chunk_.number, chunk_.head, all, all);
@@ -190,15 +188,18 @@ Buffer ChunkTerms::writing_keys() {
 
 Expr ChunkTerms::from_start(const Expr& t) const {
   if (terms_.faded_) return 1.0;
-  return vectors_ ? vector(kFromStart)(t) : decays_.from_start(0, t);
+  return steady_ ? steady_->from_start(t) : vector(kFromStart)(t);
 }
 
 Expr ChunkTerms::to_end(const Expr& t) const {
   if (terms_.faded_) return in_.strength ? Expr(vector(kStrength)(t)) : Expr(1.0);
-  return vectors_ ? vector(kToEnd)(t) : decays_.to_end(0, t);
+  return steady_ ? steady_->to_end(t, chunk_.tokens.count) : vector(kToEnd)(t);
 }
 
-Expr ChunkTerms::whole(const Expr& d) const { return whole_ ? Expr((*whole_)(0, d)) : decays_.whole(0); }
+Expr ChunkTerms::whole(const Expr& d) const {
+  if (steady_) return steady_->after(chunk_.tokens.count);
+  return whole_ ? Expr((*whole_)(0, d)) : exp2(vector(kSum)(kChunk - 1));
+}
 
 Buffer ChunkTerms::inverse() const { return loaded(terms_.inverse_.value(), "inverse"); }
 
@@ -215,7 +216,10 @@ std::function<Factor()> ChunkTerms::start_scores() {
   const Buffer keys = writing_keys();
   const Buffer pairs = product(q, keys, {.transpose_b = true});
   return [=, this] {
-    fade_pairs(decays_, pairs);
+    if (steady_)
+      for (auto [t, s] : parallel(in_.chunk, in_.chunk)) pairs(t, s) *= steady_->between(t, s);
+    else
+      fade_pairs(Decays(in_, vector(kSum)), pairs);
     if (in_.bonus) set_diagonal(in_, chunk_.head, q, keys, pairs);
     if (in_.strength)
       for (auto [t, s] : parallel(kChunk, kChunk)) pairs(t, s) *= vector(kStrength)(s);

@@ -1,5 +1,6 @@
 // All that a chunk needs and that does not depend on the state. One launch finds it for all chunks at once,
-// so that the scans, which take the chunks in turn, have little left to do.
+// so that the scans, which take the chunks in turn, have little left to do. A decay that never changes needs
+// none.
 #pragma once
 
 #include "kernels/linear/decays.h"
@@ -11,6 +12,11 @@ class Terms {
  public:
   Terms(Kernel& k, const LinearInputs& in, const Chunks& chunks);
 
+  // Those that take the place of the launch, if there is none.
+  [[nodiscard]] std::optional<SteadyDecays> steady_decays(const Expr& head) const {
+    return vectors_ ? std::nullopt : std::optional(SteadyDecays(in_, head));
+  }
+
  private:
   friend class ChunkTerms;
 
@@ -19,7 +25,6 @@ class Terms {
   void invert(const Chunk& chunk, const Buffer& pairs, const Buffer& beta) const;
 
   const LinearInputs& in_;
-  // A decay that never changes needs neither these nor the launch.
   std::optional<Buffer> vectors_;
   std::optional<Buffer> inverse_;
   // With gates for each channel, q and k take their decays here, since no factor of a row could stand for
@@ -34,7 +39,9 @@ class Terms {
 // A chunk's terms in a scan. The functions that give tiles load them.
 class ChunkTerms {
  public:
-  ChunkTerms(const Terms& terms, const Chunk& chunk);
+  ChunkTerms(const Terms& terms, const std::optional<SteadyDecays>& steady, const Chunk& chunk);
+
+  [[nodiscard]] const Chunk& chunk() const { return chunk_; }
 
   // Queries and the delta rule's keys read the state of the chunk's start, times `from_start`.
   [[nodiscard]] Buffer queries();
@@ -58,9 +65,9 @@ class ChunkTerms {
 
   const Terms& terms_;
   const LinearInputs& in_;
+  const std::optional<SteadyDecays>& steady_;
   Chunk chunk_;
   std::optional<Buffer> vectors_, whole_, queries_, keys_;
-  Decays decays_;  // unless each channel has its own
 };
 
 // The type of the matrices between tokens. If keys are nearly parallel, the delta rule's terms cancel, and

@@ -11,7 +11,7 @@
 namespace tl::kernels {
 namespace {
 
-// A projection, [rows, H, N]. In f16 each head of a token has a unit that makes it fit.
+// A projection. In f16 each head of a token has a unit that makes it fit.
 struct Heads {
   [[nodiscard]] Expr unit(const Expr& row, const Expr& head) const {
     return units ? Expr((*units)(head, row)) : Expr(1.0);
@@ -51,9 +51,22 @@ class Sequences {
     return config_.batched ? tensor(b, indices...) : tensor(indices...);
   }
 
+  // A workspace [rows, H, N]. A single sequence has a batch axis instead, which spares its copies a mask.
+  [[nodiscard]] Buffer by_heads(const std::string& name, DType dtype) const {
+    return config_.batched ? k_.workspace(name, dtype, {rows_, config_.heads, config_.head_size})
+                           : k_.workspace(name, dtype, {1, rows_, config_.heads, config_.head_size});
+  }
+
+  template <class... Indices>
+  [[nodiscard]] auto of_rows(const Buffer& workspace, const Indices&... indices) const {
+    return config_.batched ? workspace(indices...) : workspace(0, indices...);
+  }
+
   // Point t mixes token t with the one before. Point T has only that one, and it is xx.
   void mix_tokens(const std::vector<Buffer>& inputs) const {
-    auto [t, b] = k_.grid(length_ + 1, batch_, rounding_each_step({}));
+    auto [t, b] = k_.grid(length_ + 1, batch_,
+                          rounding_each_step({.threads = static_cast<int>(std::max<int64_t>(
+                                                  power_of_two_for(channels_ / 16, 1024), 32))}));
     const Buffer before = layer_.layer_norm(of_sequence(layer_.X, b, t - 1, all));
     const Buffer now = layer_.layer_norm(of_sequence(layer_.X, b, t, all));
     when(t == 0, [&] { copy(of_sequence(layer_.Sx, b, all), before); });
@@ -86,7 +99,7 @@ class Sequences {
     const int64_t rows = tiles_.m;
     const int64_t heads = std::clamp<int64_t>(tiles_.n / size, 1, config_.heads);
     const std::string name(1, kLetters[index]);
-    Heads z = {k_.workspace(name, config_.dtype, {rows_, config_.heads, size}),
+    Heads z = {by_heads(name, config_.dtype),
                config_.dtype == f16
                    ? std::optional(k_.workspace(name + "_units", f32, {config_.heads, rows_}))
                    : std::nullopt};
@@ -95,7 +108,7 @@ class Sequences {
                                  range(n * heads * size, round_up(heads * size, 16)));
     for (int64_t h = 0; h < heads; ++h) {
       const Factor head = rounded(sums(all, block(h, size)), config_.dtype);
-      copy(head.values, z.values(block(m, rows), n * heads + h, all));
+      copy(head.values, of_rows(z.values, block(m, rows), n * heads + h, all));
       if (head.units) copy(*head.units, z.units.value()(n * heads + h, block(m, rows)));
     }
     return z;
@@ -130,7 +143,7 @@ class Sequences {
     const auto in_tensor = [&](const Buffer& states) -> StateAt {
       return [&](const Expr& b, const auto&... rest) { return of_sequence(states, b, rest...); };
     };
-    Buffer y = k_.workspace("y", f32, {rows_, config_.heads, config_.head_size});
+    Buffer y = by_heads("y", f32);
     attend_in_chunks(k_, in, y, in_tensor(layer_.State), in_tensor(layer_.NewState));
     return y;
   }
@@ -140,15 +153,16 @@ class Sequences {
     const int64_t size = config_.head_size;
     auto [h, m] = k_.grid(config_.heads, ceildiv(rows_, kTokens));
     const Buffer y = filled(kTokens, size, [&](const Expr& i, const Expr& j) {
-      return Y(m * kTokens + i, h, j) * z[kReceptance].unit(m * kTokens + i, h);
+      return of_rows(Y, m * kTokens + i, h, j) * z[kReceptance].unit(m * kTokens + i, h);
     });
     standardize(y, layer_.eps);
     for (auto [i, j] : parallel(kTokens, size)) {
       const Expr row = m * kTokens + i;
       const Expr c = h * size + j;
-      const auto gate = layer_.is_gated()
-                            ? std::optional(cast(f32, z[kGate].values(row, h, j)) * z[kGate].unit(row, h))
-                            : std::nullopt;
+      const auto gate =
+          layer_.is_gated()
+              ? std::optional(cast(f32, of_rows(z[kGate].values, row, h, j)) * z[kGate].unit(row, h))
+              : std::nullopt;
       result(row, c) = layer_.gated(y(i, j) * layer_.GnW(c) + layer_.GnB(c), gate);
     }
   }
@@ -157,17 +171,22 @@ class Sequences {
   void add_to_input(const Buffer& y) const {
     const auto [rows, columns, depth] = tiles_;
     auto [m, n] = k_.grid(ceildiv(rows_, rows), ceildiv(channels_, columns), config_.schedule.grid);
-    const auto at = [&](const Buffer& tensor, const Expr& i, const Expr& j) {
+    // A tile of a batch may have rows of several sequences.
+    const auto in_batch = [&](const Buffer& tensor, const Expr& i, const Expr& j) {
       const Expr row = m * rows + i;
-      const Expr length = max(length_, 1);
-      return config_.batched ? tensor(row / length, row % length, n * columns + j)
-                             : tensor(row, n * columns + j);
+      return tensor(row / max(length_, 1), row % max(length_, 1), n * columns + j);
     };
     auto x = alloc_shared(config_.dtype, {rows, columns}, "x_tile");
-    for (auto [i, j] : parallel(rows, columns)) x(i, j) = at(layer_.X, i, j);
+    if (config_.batched)
+      for (auto [i, j] : parallel(rows, columns)) x(i, j) = in_batch(layer_.X, i, j);
+    else
+      copy(layer_.X(block(m, rows), block(n, columns)), x);
     const Buffer sums = multiply(y, layer_.Wo, block(m, rows), block(n, columns));
     for (auto [i, j] : parallel(rows, columns)) sums(i, j) = x(i, j) + cast(config_.dtype, sums(i, j));
-    for (auto [i, j] : parallel(rows, columns)) at(layer_.Out, i, j) = sums(i, j);
+    if (config_.batched)
+      for (auto [i, j] : parallel(rows, columns)) in_batch(layer_.Out, i, j) = sums(i, j);
+    else
+      copy(sums, layer_.Out(block(m, rows), block(n, columns)));
   }
 
   Kernel& k_;

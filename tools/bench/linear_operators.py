@@ -1,6 +1,7 @@
 """Linear attention in PyTorch: a float32 reference in short chunks, with its gradients by autograd."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from operators import Peer, Tensors
@@ -44,6 +45,28 @@ def linear_attention_backward(row: Row, inputs: Tensors) -> Tensors:
         linear_attention(row, leaves)["o"], list(leaves.values()), inputs["d_o"].float()
     )
     return {f"d_{name}": x for name, x in zip(leaves, gradients, strict=True)}
+
+
+def as_peer(kernel: Callable[..., Any], inputs: Tensors, gates: str = "g", **options: int) -> Peer:
+    """Of a function with fla-core's arguments. If the inputs have d_o, it runs the backward pass alone."""
+    tensors = {name: x.detach() for name, x in inputs.items() if name != "d_o"}
+
+    def forward() -> Tensors:
+        named = {gates if name == "log_decay" else name: x for name, x in tensors.items()}
+        o, state = kernel(**named, output_final_state=True, **options)
+        return {"o": o, "new_state": state}
+
+    if "d_o" not in inputs:
+        return forward
+    # It has no gradient for a head's one gate.
+    leaves = {f"d_{name}": x.requires_grad_() for name, x in tensors.items() if x.dim() > 1}
+    o = forward()["o"]
+
+    def backward() -> Tensors:
+        gradients = torch.autograd.grad(o, list(leaves.values()), inputs["d_o"], retain_graph=True)
+        return dict(zip(leaves, gradients, strict=True))
+
+    return backward
 
 
 REFERENCES: dict[str, Callable[[Row, Tensors], Tensors]] = {

@@ -10,6 +10,8 @@ MODULE = "linear_operators"
 # Whether the gates are for each channel, and whether the delta rule applies.
 FORMS = {"mamba2": (False, False), "gated_delta": (False, True), "gla": (True, False), "kda": (True, True)}
 
+FLOORS = {"gated_delta": 3.0, "gla": 2.5, "kda": 2.0}
+
 
 def forward(form: str, shape: tuple[int, ...] = (4, 8192, 16, 128)) -> Row:
     by_channel, delta = FORMS.get(form, (False, False))
@@ -23,7 +25,7 @@ def forward(form: str, shape: tuple[int, ...] = (4, 8192, 16, 128)) -> Row:
 
 def all_rows() -> Iterator[Row]:
     for form in ("retention", *FORMS):
-        row = forward(form)
+        row = replace(forward(form), peer="FLA", floor=FLOORS.get(form))
         yield row
         inputs = row.inputs | {"d_o": row.inputs["v"]}
         yield replace(
@@ -31,6 +33,7 @@ def all_rows() -> Iterator[Row]:
             name=f"linear/backward-{form}",
             program="linear_attention_backward",
             inputs=inputs,
+            floor=2.0,
             bytes=2 * row.bytes,
         )
     for form in ("retention", "gated_delta"):

@@ -30,7 +30,7 @@ MIXED_SUITES |= {"misaligned", "drafts", "f32", "serving", "linear"}
 WRITTEN_PEERS = {
     "Triton": "triton_retention",
     "TileLang": "tilelang_retention",
-    "FLA": "fla_retention",
+    "FLA": "fla_linear",
     "Triton fp8": "triton_block_gemm",
     "Triton grouped": "triton_grouped_gemm",
 }

@@ -139,7 +139,7 @@ def rwkvs() -> Iterator[Row]:
     inputs = rwkv_inputs((2048,), "5.2")
     flops = 5 * 2 * 2048 * 4096**2
     yield Row(
-        "sequence/rwkv5_sequence-5.2", "rwkv5_sequence", inputs, "its GEMMs", None, flops, module=MODULE
+        "sequence/rwkv5_sequence-5.2", "rwkv5_sequence", inputs, "its GEMMs", 0.72, flops, module=MODULE
     )
 
 

@@ -45,8 +45,6 @@ LinearAttentionConfig completed_recurrent(const char* program, LinearAttentionCo
   return config;
 }
 
-int64_t tokens_in_a_load(int64_t key_dim) { return power_of_two_for(8, 2048 / key_dim); }
-
 int64_t key_columns(const LinearAttentionConfig& config) {
   return round_up(config.key_dim, config.key_dim <= 32 ? 32 : 64);
 }

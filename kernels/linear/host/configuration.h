@@ -12,8 +12,6 @@ inline constexpr int64_t kUsualTokens = 8192;
 LinearAttentionConfig completed(const char* program, LinearAttentionConfig config);
 LinearAttentionConfig completed_recurrent(const char* program, LinearAttentionConfig config);
 
-// Of the recurrent form.
-int64_t tokens_in_a_load(int64_t key_dim);
 // Of the tiles of q and k. Those beyond key_dim read as zeros.
 int64_t key_columns(const LinearAttentionConfig& config);
 

@@ -90,7 +90,7 @@ LinearTiles chunkwise_tiles(const DecayConfig& config) {
 
 LinearTiles recurrent_tiles(const DecayConfig& config) {
   return {completed_recurrent("retention_recurrent", as_linear_attention(config)),
-          config.block_tokens != 0 ? config.block_tokens : tokens_in_a_load(config.key_dim)};
+          config.block_tokens != 0 ? config.block_tokens : power_of_two_for(8, 2048 / config.key_dim)};
 }
 
 DecayArguments::DecayArguments(Kernel& k, DecayForm form, const DecayConfig& config)
