@@ -143,6 +143,10 @@ bool Parameters::flag(const std::string& name, bool fallback) {
   return false;
 }
 
+std::string Parameters::text(const std::string& name, const std::string& fallback) {
+  return ask(name, "text", fallback).value;
+}
+
 std::string Parameters::choice(const std::string& name, const std::vector<std::string>& options,
                                const std::optional<std::string>& fallback) {
   const Request request = ask(name, fmt::to_string(fmt::join(options, "|")), fallback.value_or(""));

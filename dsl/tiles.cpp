@@ -90,6 +90,17 @@ Range block(const Operand& index, Extent size) {
 DType Buffer::dtype() const { return node_->dtype; }
 const std::vector<int64_t>& Buffer::shape() const { return node_->shape; }
 
+Expr Buffer::extent(size_t dim, SourceLocation where) const {
+  if (dim >= shape().size()) fail(where, fmt::format("{} has no dimension {}", label(*this, where), dim));
+  if (shape()[dim] != kDynamic) return cast(i64, {shape()[dim], where});
+  auto tensor = node_->value ? node_->value.getDefiningOp<tile::TensorOp>() : nullptr;
+  if (!tensor)
+    fail(where, fmt::format("the extent of {} is known only for a whole tensor", label(*this, where)));
+  const auto before =
+      std::ranges::count(shape().begin(), shape().begin() + static_cast<int64_t>(dim), kDynamic);
+  return Expr(Builder::bind(i64, where, tensor.getExtents()[before], node_->scope));
+}
+
 Element Buffer::element(const std::vector<Operand>& indices, SourceLocation where) const {
   if (indices.empty() && !shape().empty())
     fail(where, fmt::format("an element of {} needs indices", label(*this, where)));

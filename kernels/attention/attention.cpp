@@ -4,9 +4,9 @@
 #include "kernels/attention/attend.h"
 #include "kernels/attention/host/configuration.h"
 #include "kernels/attention/options/dropout.h"
-#include "kernels/attention/options/key_blocks.h"
 #include "kernels/attention/options/seen_keys.h"
 #include "kernels/attention/options/values.h"
+#include "kernels/attention/options/visible_blocks.h"
 #include "kernels/attention/tiling/key_splits.h"
 #include "kernels/host/parameters.h"
 
@@ -55,25 +55,26 @@ void attend(Kernel& k, const Operands& operands) {
   auto s = alloc_fragment(f32, {block_m, block_n}, "scores");
   auto acc = alloc_fragment(f32, {block_m, width}, "acc");
   auto lse = alloc_fragment(f32, {block_m}, "lse");
-  const auto compute_scores = [&](const Expr& first_key) {
+  const auto compute_scores = [&](const Expr& first_key, const Expr& is_full) {
     if (operands.tensors.pages || config.arguments.latent)
       seen_keys.load_keys(tile, first_key, keys);
     else
       operands.load_keys(tile, first_key, keys);
     const Range used = range(0, product_depth(config));
     gemm(q(all, used), keys(all, used), s, {.transpose_b = true, .clear = true});
-    scoring.apply(tile, first_key, {s});
+    scoring.apply(tile, first_key, {s}, is_full);
   };
 
   quantization.check(tile);
   operands.load_queries(tile, q);
   clear(acc);
   const OnlineSoftmax softmax(block_m, scoring.late_scale(tile), config.dtype);
-  const KeyBlocks::Walk whole = key_blocks.walk(tile);
-  const KeyBlocks::Walk walk = splits ? whole.part(share.part, share.parts) : whole;
+  const Walk whole = key_blocks.walk(tile);
+  const Walk walk = splits ? whole.part(share.part, share.parts) : whole;
   for (const Expr step : pipelined(walk.steps, pipeline)) {
-    const Expr first_key = walk.block_at(step) * block_n;
-    compute_scores(first_key);
+    const auto [block, is_full] = walk.at(step);
+    const Expr first_key = block * block_n;
+    compute_scores(first_key, is_full);
     softmax.weigh(s);
     dropout.apply(tile, first_key, s);
     const Buffer p = values.round(s);
@@ -96,7 +97,7 @@ void attend(Kernel& k, const Operands& operands) {
   // Only now are the sums known, so the dump computes the scores again.
   if (!config.arguments.probs) return;
   for (const Expr n : pipelined(ceildiv(tile.keys, block_n), pipeline)) {
-    compute_scores(n * block_n);
+    compute_scores(n * block_n, false);
     for (auto [i, j] : parallel(block_m, block_n)) {
       const Expr of_keys = softmax.probability(s(i, j), i);
       const Expr probability =

@@ -30,6 +30,14 @@ Factor rounded_state(const Buffer& state, DType dtype) {
                         : rounded(state, dtype);
 }
 
+// Warps that share the rows of a wide state would each hold all of a factor. Hopper's one warpgroup does not.
+Factor narrowed_for(const LinearInputs& in, const Buffer& state, const Buffer& exact) {
+  if (!is_wide(state) || has_one_warpgroup(in)) return narrowed(exact, in.config.dtype);
+  auto values = alloc_shared(in.config.dtype, exact.shape(), "faded_v");
+  copy(exact, values);
+  return {values, std::nullopt};
+}
+
 Buffer faded(const Buffer& values, const OfToken& decay) {
   return filled(values.shape()[0], values.shape()[1],
                 [&](const Expr& j, const Expr& t) { return values(j, t) * decay(t); });
@@ -92,13 +100,12 @@ void step_forward(const LinearInputs& in, ChunkTerms& at, const Expr& column, co
   if (results.errors)
     copy(by_tokens(u, bf16), (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
 
+  const auto to_end = [&](const Expr& t) { return at.to_end(t); };
+  // Without strengths these fit the type of v, and once they are rounded, u has left its registers.
+  const auto written = in.strength ? std::nullopt : std::optional(narrowed_for(in, state, faded(u, to_end)));
   const Formula of_all = weights ? plus_product(of_earlier, given, *weights, is_wide(state)) : nullptr;
   const Buffer keys = at.writing_keys();
-  const auto to_end = [&](const Expr& t) { return at.to_end(t); };
-  if (in.strength)
-    write(state, u, keys, to_end);
-  else
-    add_product(narrowed(faded(u, to_end), keys.dtype()), keys, state);
+  add_product(written ? *written : rounded(faded(u, to_end), keys.dtype()), keys, state);
   if (!results.o) return;
   const Buffer o = computed_like(u, [&](const Expr& j, const Expr& t) { return in.scale * of_all(j, t); });
   in.store(by_tokens(o, results.o->dtype()), *results.o, chunk.tokens, chunk.head, column);

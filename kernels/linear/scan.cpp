@@ -141,10 +141,8 @@ void Scans::run(Kernel& k, Direction direction, const StateAt& first, const Stat
   find_functions(k, direction, step);
   apply_functions(k, direction, first);
 
-  // A second warpgroup would repeat the products between tokens, or wait for them.
   GridOptions options = in_.config.schedule.grid;
-  if (options.threads == 0 && in_.config.arch == "sm_90a" && columns_ == 64 && depth_ <= 256 && !in_.strength)
-    options.threads = 128;
+  if (options.threads == 0 && has_one_warpgroup(in_)) options.threads = 128;
   auto [part, head, number] = k.grid(all_columns_ / columns_, in_.heads, segments_.count(), options);
   const Segment segment = segment_at(number, direction);
   const Expr column = part * columns_;

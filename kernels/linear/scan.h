@@ -21,6 +21,11 @@ using StateAt = std::function<Element(const Expr& sequence, const Expr& head, co
 // Of a tensor [B, H, D, Dv].
 StateAt states_in(const std::optional<Buffer>& tensor);
 
+// A second would repeat the products between tokens, or wait for them.
+inline bool has_one_warpgroup(const LinearInputs& in) {
+  return in.config.arch == "sm_90a" && in.config.block_values == 64 && in.depth <= 256 && !in.strength;
+}
+
 enum class Direction : uint8_t { forward, backward };
 
 class Scans {

@@ -107,18 +107,43 @@ TEST_P(AttentionBackward, SeededCombinations) {
   });
 }
 
-TEST_P(AttentionBackward, HooksNeedTheirDerivative) {
+TEST_P(AttentionBackward, AHooksDerivativeIsFoundOrGiven) {
   AttentionBackwardConfig config{.attention = {.head_dim = 32, .arguments = {.bias = f16}}, .d_bias = true};
   kernels::AttentionHooks& hooks = config.attention.hooks;
   hooks.score = [](const Expr& score, const Position& at) { return sin(score) * (1 + at.head); };
   hooks.mask = [](const Position& at) { return at.query / 50 == at.key / 60; };
-  EXPECT_TRUE(contains(error_of([&] { kernels::attention_backward(config); }), "score_slope"));
-  hooks.score_slope = [](const Expr& score, const Position& at) { return cos(score) * (1 + at.head); };
-  expect_right(config, {{1, 200, 150, 2}}, 1, [](AttentionProblem& problem) {
+  const auto model = [](AttentionProblem& problem) {
     problem.model_hooks(
         [](double score, const auto& at) { return std::sin(score) * static_cast<double>(1 + at[1]); },
         [](const auto& at) { return at[2] / 50 == at[3] / 60; });
-  });
+  };
+  expect_right(config, {{1, 200, 150, 2}}, 1, model);
+  hooks.score = [](const Expr& score, const Position& at) {
+    return bitcast(f32, bitcast(i32, sin(score)) | 1) * (1 + at.head);
+  };
+  EXPECT_TRUE(
+      contains(error_of([&] { kernels::attention_backward(config); }), "'bitcast' has no derivative"));
+  hooks.score_slope = [](const Expr& score, const Position& at) { return cos(score) * (1 + at.head); };
+  expect_right(config, {{1, 200, 150, 2}}, 1, model);
+}
+
+// Some blocks are hidden, some full and some mixed, and that differs among the heads of a group.
+TEST_P(AttentionBackward, AMaskSkipsBlocksInBothDirections) {
+  for (const bool deterministic : {false, true}) {
+    AttentionBackwardConfig config{.attention = {.head_dim = 64, .arguments = {.grouped_heads = true}},
+                                   .deterministic = deterministic};
+    config.attention.hooks.score = [](const Expr& score, const Position& at) {
+      return score + 0.01 * at.key;
+    };
+    config.attention.hooks.mask = [](const Position& at) {
+      return (at.query + 128 * at.head) / 300 == at.key / 260;
+    };
+    expect_right(config, {{1, 500, 520, 2, 1}}, 1, [](AttentionProblem& problem) {
+      problem.model_hooks(
+          [](double score, const auto& at) { return score + 0.01 * static_cast<double>(at[3]); },
+          [](const auto& at) { return (at[2] + 128 * at[1]) / 300 == at[3] / 260; });
+    });
+  }
 }
 
 TEST_P(AttentionBackward, OneVeryNegativeScore) {

@@ -4,6 +4,7 @@
 #include "tl/dsl/algorithms.h"    // IWYU pragma: export
 #include "tl/dsl/atomics.h"       // IWYU pragma: export
 #include "tl/dsl/control.h"       // IWYU pragma: export
+#include "tl/dsl/derivatives.h"   // IWYU pragma: export
 #include "tl/dsl/expr.h"          // IWYU pragma: export
 #include "tl/dsl/kernel.h"        // IWYU pragma: export
 #include "tl/dsl/math.h"          // IWYU pragma: export

@@ -92,6 +92,7 @@ class Parameters {
   int64_t integer(const std::string& name, int64_t fallback);
   double real(const std::string& name, double fallback);
   bool flag(const std::string& name, bool fallback);
+  std::string text(const std::string& name, const std::string& fallback = "");
   std::string choice(const std::string& name, const std::vector<std::string>& options,
                      const std::optional<std::string>& fallback = std::nullopt);
   // With `input`, the type of that tensor, if it was given, replaces the fallback.

@@ -4,6 +4,7 @@
 // d_q = scale d_s k, the gradients go through a shared tile for that.
 #include "kernels/attention/backward/problem.h"
 #include "kernels/attention/host/configuration.h"
+#include "kernels/attention/options/visible_blocks.h"
 #include "kernels/attention/tiling/key_tiling.h"
 #include "kernels/host/parameters.h"
 
@@ -35,13 +36,20 @@ class KeyTiles {
         keys_(problem.config.block_keys),
         tiling_{keys_, sizes_, problem.tiles.key_bounds()},
         count_(tiling_.count()) {
-    if (!tiling_.bounds) return;
-    const Buffer& owners = owners_.emplace(k.workspace("key_owners", i32, {count_}));
-    const Expr part = k.grid(ceildiv(count_, kTilesAtOnce));
-    for (const Expr i : parallel(kTilesAtOnce)) {
-      const Expr index = part * kTilesAtOnce + i;
-      owners(index) = tiling_.owner(index);
-    }
+    if (tiling_.bounds) find_owners(k);
+    if (problem.scoring.has_free_mask() && !problem.config.few_keys) list_queries(k);
+  }
+
+  // The steps of queries that may see a tile. The only tile of keys has all of d_q, and must also reach the
+  // queries that see nothing.
+  [[nodiscard]] Walk queries_of(const KeyTile& at, const QueryTile& sequence) const {
+    const int64_t step = problem_.config.step_queries;
+    if (lists_) return lists_->walk(at.batch, sequence.key_head, at.index, ceildiv(sequence.queries, step));
+    const auto [first, end] = problem_.scoring.queries_seeing(sequence, at.first_key, keys_);
+    const Expr is_alone = problem_.has_one_key_tile();
+    const Walk whole = Walk::over(if_then_else(is_alone, 0, first) / step,
+                                  ceildiv(if_then_else(is_alone, sequence.queries, end), step));
+    return problem_.config.few_keys ? whole.part(at.part, at.parts) : Walk{max(whole.steps, 0), whole.at};
   }
 
   // Under a causal mask the first keys have the most queries, and start first in a band of heads.
@@ -95,6 +103,37 @@ class KeyTiles {
   }
 
  private:
+  void find_owners(Kernel& k) {
+    const Buffer& owners = owners_.emplace(k.workspace("key_owners", i32, {count_}));
+    const Expr part = k.grid(ceildiv(count_, kTilesAtOnce));
+    for (const Expr i : parallel(kTilesAtOnce)) {
+      const Expr index = part * kTilesAtOnce + i;
+      owners(index) = tiling_.owner(index);
+    }
+  }
+
+  void list_queries(Kernel& k) {
+    const Operands& operands = problem_.operands;
+    const int64_t step = problem_.config.step_queries;
+    lists_.emplace(k, "visible_queries", operands, problem_.scoring, problem_.tiles.batches(),
+                   sizes_.key_heads, count_);
+    lists_->survey(k, [&](const Expr& batch, const Expr& key_head, const Expr& index) {
+      const KeyTile tile = at(batch, key_head, index);
+      const QueryTile sequence = problem_.tiles.first_of(tile.sequence, key_head * operands.group());
+      const auto [first, end] = problem_.scoring.queries_seeing(sequence, tile.first_key, keys_);
+      const AttentionHooks& hooks = operands.config.hooks;
+      return BlockLists::Row{.first = first / step,
+                             .end = ceildiv(end, step),
+                             .count = ceildiv(sequence.queries, step),
+                             .queries = step,
+                             .keys = keys_,
+                             .sharers = hooks.mask && hooks.mask_per_head ? operands.group() : Expr(1),
+                             .corner = [=](const Expr& block, const Expr& sharer) {
+                               return std::pair(sequence.advanced(block * step, sharer), tile.first_key);
+                             }};
+    });
+  }
+
   [[nodiscard]] KeyTile at(const Expr& batch, const Expr& head, const Expr& index, const Expr& part = 0,
                            const Expr& parts = 1) const {
     const Expr b = owners_ ? max(cast(i64, (*owners_)(index)), 0) : batch;
@@ -108,6 +147,7 @@ class KeyTiles {
   KeyTiling tiling_;
   Expr count_;
   std::optional<Buffer> owners_;
+  std::optional<BlockLists> lists_;
 };
 
 struct Wanted {
@@ -122,7 +162,7 @@ struct Sums {
 };
 
 // Over the queries of `sharers` heads, from that of `sequence` on.
-Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& sequence,
+Sums walk(const BackwardProblem& problem, const KeyTiles& tiles, const KeyTile& at, const QueryTile& sequence,
           const std::optional<Expr>& sharers, Wanted wanted) {
   const Operands& operands = problem.operands;
   const AttentionConfig& config = operands.config;
@@ -142,17 +182,9 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
   auto d_k = alloc_fragment(f32, keys.shape(), "d_k");
   auto d_v = alloc_fragment(f32, values.shape(), "d_v");
 
-  const auto [first, end] = problem.scoring.queries_seeing(sequence, at.first_key, block_keys);
-  // The only tile of keys has all of d_q, and must also reach the queries that see nothing.
   const bool wants_d_q = problem.d_q_sums || may_store_d_q(problem.config);
-  const Expr is_alone = problem.has_one_key_tile();
-  const Expr start = if_then_else(is_alone, 0, first) / step_queries;
-  const Expr all_steps = max(ceildiv(if_then_else(is_alone, sequence.queries, end), step_queries) - start, 0);
-  const Expr skipped =
-      problem.config.few_keys ? min(at.part * ceildiv(all_steps, at.parts), all_steps) : Expr(0);
-  const Expr first_step = start + skipped;
-  const Expr steps =
-      problem.config.few_keys ? min(ceildiv(all_steps, at.parts), all_steps - skipped) : all_steps;
+  const Walk queries = tiles.queries_of(at, sequence);
+  const Expr steps = queries.steps;
 
   problem.seen_keys.load_keys(sequence, at.first_key, keys);
   if (wanted.d_k) {
@@ -165,14 +197,15 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
        pipelined(sharers ? steps * *sharers : steps, {.num_stages = problem.config.schedule.num_stages})) {
     const Expr step = sharers ? min(cast(i64, cast(u32, turn) / cast(u32, *sharers)), steps) : turn;
     const Expr sharer = sharers ? clamp(turn - step * *sharers, 0, *sharers) : Expr(0);
-    const QueryTile tile = sequence.advanced((first_step + step) * step_queries, sharer);
+    const auto [block, is_full] = queries.at(step);
+    const QueryTile tile = sequence.advanced(block * step_queries, sharer);
     problem.load_rows(operands.qkv()[0], tile, q);
     gemm(keys, q, products.scores.tile, {.transpose_b = true, .clear = true});
     problem.load_rows(problem.d_o, tile, d_o);
     if (wanted.d_k) gemm(values, d_o, products.d_scores.tile, {.transpose_b = true, .clear = true});
     copy(problem.terms_of(tile, step_queries), terms);
     const auto slopes =
-        problem.weigh(tile, at.first_key, products.scores, terms, BackwardProblem::By::product);
+        problem.weigh(tile, at.first_key, products.scores, terms, BackwardProblem::By::product, is_full);
     if (wanted.d_k) problem.differentiate(products, slopes, terms);
     if (wanted.d_v) {
       for (auto [j, i] : parallel(block_keys, step_queries)) {
@@ -186,7 +219,7 @@ Sums walk(const BackwardProblem& problem, const KeyTile& at, const QueryTile& se
     if (wanted.d_k) gemm(d_s, q, d_k);
     if (wants_d_q) gemm(shared_d_s, keys, d_q, {.transpose_a = true, .clear = true});
     if (problem.d_q_sums) atomic_add(problem.sums_of(tile, step_queries), d_q);
-    when(is_alone, [&] { store_d_q(problem, tile, d_q); });
+    when(problem.has_one_key_tile(), [&] { store_d_q(problem, tile, d_q); });
   }
   return {d_k, d_v};
 }
@@ -208,7 +241,7 @@ void walk_by_key_heads(Kernel& k, const BackwardProblem& problem, const KeyTiles
   const auto sharers =
       config.arguments.grouped_heads ? std::optional(sizes.heads / max(sizes.key_heads, 1)) : std::nullopt;
   const QueryTile sequence = problem.tiles.first_of(at.sequence, sharers ? at.head * *sharers : at.head);
-  store(problem, at, walk(problem, at, sequence, sharers, wanted), wanted);
+  store(problem, at, walk(problem, tiles, at, sequence, sharers, wanted), wanted);
 }
 
 // Each head of a group has blocks of its own, which add up d_k and d_v. A few key heads then fill the GPU.
@@ -230,7 +263,7 @@ void walk_by_heads(Kernel& k, const BackwardProblem& problem, const KeyTiles& ti
   {
     const KeyTile at = tiles.launch(k, sizes.heads);
     const QueryTile sequence = problem.tiles.first_of(at.sequence, at.head);
-    const Sums own = walk(problem, at, sequence, std::nullopt, kBoth);
+    const Sums own = walk(problem, tiles, at, sequence, std::nullopt, kBoth);
     const Sums totals = totals_of(at, sequence.key_head);
     atomic_add(totals.d_v, own.d_v);
     atomic_add(totals.d_k, own.d_k);
@@ -257,7 +290,8 @@ void walk_by_parts(Kernel& k, const BackwardProblem& problem, const KeyTiles& ti
   };
   {
     const KeyTile at = tiles.launch_parts(k, parts);
-    const Sums own = walk(problem, at, problem.tiles.first_of(at.sequence, at.head), std::nullopt, kBoth);
+    const Sums own =
+        walk(problem, tiles, at, problem.tiles.first_of(at.sequence, at.head), std::nullopt, kBoth);
     copy(own.d_v, part_of(stored.d_v, at, at.head * parts + at.part));
     copy(own.d_k, part_of(stored.d_k, at, at.head * parts + at.part));
   }

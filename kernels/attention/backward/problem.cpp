@@ -107,7 +107,8 @@ void BackwardProblem::load_rows(const HeadTensor& from, const QueryTile& tile, c
 }
 
 std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr& first_key,
-                                               const PairTile& scores, const Buffer& terms, By by) const {
+                                               const PairTile& scores, const Buffer& terms, By by,
+                                               const Expr& is_full) const {
   const AttentionConfig& forward = config.attention;
   // Read while the products still run.
   const Var has_tops = (bitcast(i32, terms(kShift, 0)) & 1) != 0;
@@ -116,15 +117,16 @@ std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr
                                        : nullptr;
   const bool capped = by == By::product && forward.options.softcap > 0;
   std::optional<PairTile> slopes;
-  if (capped || forward.hooks.score) {
+  if (capped || hook_has_slopes) {
     const PairTile& to =
         slopes.emplace(alloc_fragment(f32, scores.tile.shape(), "slopes"), scores.transposed);
     scores.for_each([&](const Expr& i, const Expr& j) {
-      const Expr slope = scoring.hook_slope(tile, i, first_key + j, scores(i, j));
+      const Expr slope =
+          hook_has_slopes ? scoring.hook_slope(tile, i, first_key + j, scores(i, j)) : Expr(1.0);
       to(i, j) = capped ? slope * scoring.cap_slope(scores(i, j)) : slope;
     });
   }
-  scoring.apply_but_band(tile, first_key, scores);
+  scoring.apply_but_band(tile, first_key, scores, is_full);
   // Most steps need neither the band nor the tops, and skip both with one jump.
   when(has_tops || !scoring.is_all_in_band(tile, first_key, scores), [&] {
     when_rare(has_tops, [&] { subtract_tops(*this, tile, scores); });
@@ -140,7 +142,7 @@ std::optional<PairTile> BackwardProblem::weigh(const QueryTile& tile, const Expr
 }
 
 void BackwardProblem::differentiate(const Products& products, const std::optional<PairTile>& slopes,
-                                    const Buffer& terms) const {
+                                    const Buffer& terms, const OfScore& of_score) const {
   const bool drops = has_dropout(config.attention);
   const Expr gain = dropout.gain();
   products.scores.for_each([&](const Expr& i, const Expr& j) {
@@ -148,11 +150,11 @@ void BackwardProblem::differentiate(const Products& products, const std::optiona
     const Expr d_weight = products.d_scores(i, j);
     const Expr d_score = drops ? fma(max(weight, 0) * gain, d_weight, -abs(weight) * terms(kDelta, i))
                                : weight * (d_weight - terms(kDelta, i));
+    if (of_score) when(weight != 0, [&] { of_score(i, j, d_score); });
     // A hook may say anything of a hidden pair.
-    products.d_scores(i, j) = !slopes ? d_score
-                              : config.attention.hooks.score
-                                  ? if_then_else(weight == 0, 0, d_score * (*slopes)(i, j))
-                                  : d_score * (*slopes)(i, j);
+    products.d_scores(i, j) = !slopes           ? d_score
+                              : hook_has_slopes ? if_then_else(weight == 0, 0, d_score * (*slopes)(i, j))
+                                                : d_score * (*slopes)(i, j);
   });
 }
 

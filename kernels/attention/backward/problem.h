@@ -22,7 +22,7 @@ inline bool can_find_d_q(const AttentionBackwardConfig& config) {
 }
 // The shares are added up by atomics; or a launch with one tile of keys stores its own, which is all of d_q.
 inline bool adds_up_d_q(const AttentionBackwardConfig& config) {
-  return can_find_d_q(config) && !config.deterministic && !config.few_keys;
+  return can_find_d_q(config) && !config.deterministic && !config.few_keys && config.d_tensors.empty();
 }
 inline bool may_store_d_q(const AttentionBackwardConfig& config) {
   return can_find_d_q(config) && config.few_keys && !config.attention.arguments.cu_seqlens;
@@ -63,11 +63,15 @@ struct BackwardProblem {
   // Turns q k^T into the weights, negated where they are dropped, and gives the scores' slopes if they have
   // any.
   [[nodiscard]] std::optional<PairTile> weigh(const QueryTile& tile, const Expr& first_key,
-                                              const PairTile& scores, const Buffer& terms, By by) const;
-  void differentiate(const Products& products, const std::optional<PairTile>& slopes,
-                     const Buffer& terms) const;
+                                              const PairTile& scores, const Buffer& terms, By by,
+                                              const Expr& is_full = false) const;
+  // `of_score` learns the gradient by each score that has a weight, before its slope.
+  using OfScore = std::function<void(const Expr& i, const Expr& j, const Expr& d_score)>;
+  void differentiate(const Products& products, const std::optional<PairTile>& slopes, const Buffer& terms,
+                     const OfScore& of_score = nullptr) const;
 
   const AttentionBackwardConfig config;
+  const bool hook_has_slopes = has_sloped_hook(config.attention.hooks);
   const Operands operands;
   const HeadTensor d_o;
   const std::vector<HeadTensor> d_qkv;

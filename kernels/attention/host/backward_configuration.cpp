@@ -51,7 +51,7 @@ void choose_tiles(AttentionBackwardConfig& config) {
     if (config.step_queries == 0) config.step_queries = step_queries;
   };
   const int64_t widest = std::max(tile_width(forward.head_dim), tile_width(forward.value_dim));
-  const bool has_slopes = forward.options.softcap > 0 || forward.hooks.score;
+  const bool has_slopes = forward.options.softcap > 0 || has_sloped_hook(forward.hooks);
   if (forward.dtype == f32 && forward.arch == "sm_90a" && widest <= 128)
     return fill_in(128, widest > 64 ? 32 : 64, 128, widest > 64 ? 32 : 64);
   if (forward.dtype == f32) {
@@ -82,7 +82,7 @@ AttentionBackwardConfig completed(AttentionBackwardConfig config) {
          "head_dim and value_dim must be from 1 to 256");
   config.attention.packed_heads = 0;
   config.attention.few_rows = false;
-  config.few_keys &= has_narrow_heads(config.attention);
+  config.few_keys &= has_narrow_heads(config.attention) && config.d_tensors.empty();
   choose_tiles(config);
   choose_schedules(config);
   // The forward pass would give its warps more rows than leave room for two products.
@@ -96,8 +96,9 @@ AttentionBackwardConfig completed(AttentionBackwardConfig config) {
          "gradient_dtype, the type of the gradients, must be that of the inputs or f32");
   demand(!config.d_bias || forward.arguments.bias, "'d_bias' needs a 'bias'");
   demand(!config.d_sinks || forward.arguments.sinks, "'d_sinks' needs 'sinks'");
-  demand(!forward.hooks.score || forward.hooks.score_slope,
-         "the hook `score` needs its derivative, `score_slope`");
+  demand(config.d_tensors.empty() || forward.hooks.score, "d_tensors needs the hook `score`");
+  demand(config.d_tensors.empty() || !config.deterministic,
+         "the gradients of a hook's tensors are added up by atomics, and cannot be deterministic");
   demand_positive("attention_backward",
                   {{"block_keys", config.block_keys}, {"step_queries", config.step_queries}});
   demand(forward.block_m % config.step_queries == 0, "step_queries must divide block_m");

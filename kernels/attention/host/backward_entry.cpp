@@ -1,6 +1,7 @@
 // The parameters and the one-call functions of attention's backward pass.
 #include "kernels/attention/host/configuration.h"
 #include "kernels/attention/host/entry.h"
+#include "kernels/attention/host/formulas.h"
 #include "kernels/host/one_call.h"
 #include "kernels/host/parameters.h"
 
@@ -15,6 +16,10 @@ Program from_parameters(Parameters& parameters) {
   config.d_lse = parameters.flag("d_lse", parameters.has("d_lse"));
   config.d_bias = parameters.flag("d_bias", parameters.wants("d_bias"));
   config.d_sinks = parameters.flag("d_sinks", parameters.wants("d_sinks"));
+  for (size_t place = 0; parameters.has(captured_name(place)); ++place) {
+    const std::string name = "d_" + captured_name(place);
+    if (parameters.flag(name, parameters.wants(name) || parameters.has(name))) config.d_tensors[place] = name;
+  }
   config.deterministic = parameters.flag("deterministic", false);
   config.few_keys = parameters.flag(
       "few_keys", parameters.read([layout = config.attention.options.layout](const CallInfo& call) {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/attention/host/configuration.h"
+#include "kernels/attention/host/formulas.h"
 #include "kernels/host/one_call.h"
 #include "kernels/host/parameters.h"
 
@@ -217,6 +218,7 @@ AttentionConfig read_attention(Parameters& parameters) {
   config.kv_dtype = parameters.dtype("kv_dtype", config.dtype, "k");
   config.options = read_options(parameters, layout, config.head_dim);
   config.arguments = read_arguments(parameters, layout, cu_seqlens, config.dtype);
+  config.hooks = read_hooks(parameters);
   // These are scalar arguments only where the generator runs.
   for (const char* name : {"seed", "philox_offset"})
     if (parameters.given(name)) parameters.real(name, 0);

@@ -14,6 +14,21 @@ Expr soft_cap(const Expr& product, const Expr& scale, double cap, DType dtype) {
   return fma(1 / (1 + exp2(product * (scale * (2 * std::numbers::log2e / cap)))), -2 * cap, cap);
 }
 
+Expr slope_of_hook(const AttentionHooks& hooks, const Expr& score, const Position& at) {
+  return hooks.score_slope ? hooks.score_slope(score, at)
+                           : derivative([&](const Expr& x) { return hooks.score(x, at); }, score);
+}
+
+// This builds the hook once, in a program that is then dropped.
+bool has_sloped_hook(const AttentionHooks& hooks) {
+  if (!hooks.score) return false;
+  Kernel k("probe");
+  const Expr score = k.scalar("score_of_probe", f32);
+  const std::vector<Buffer> tensors = hooks.declare ? hooks.declare(k) : std::vector<Buffer>();
+  auto [batch, head, query, key] = k.grid(2, 2, 2, 2);
+  return known_value(slope_of_hook(hooks, score, {batch, head, query, key, tensors})) != 1;
+}
+
 Expr alibi_slope(const Expr& head, const Expr& heads) {
   const Expr power_of_two = bitcast(f32, bitcast(i32, cast(f32, heads)) & 0x7f800000);
   const Expr h = cast(f32, head);
@@ -190,6 +205,15 @@ Expr Scoring::passes_free_mask(const QueryTile& tile, const Expr& row, const Exp
   return operands_.is_unmasked(tile, key) && (mask ? mask(position(tile, row, key)) : Expr(true));
 }
 
+bool Scoring::can_view_blocks() const {
+  return operands_.config.hooks.mask_of_block && !operands_.config.arguments.key_mask;
+}
+
+BlockView Scoring::view_block(const QueryTile& tile, const Expr& first_key, int64_t queries,
+                              int64_t keys) const {
+  return operands_.config.hooks.mask_of_block(position(tile, 0, first_key), queries, keys);
+}
+
 Expr Scoring::head_slope(const QueryTile& tile, const Expr& head) const {
   if (!slopes_) return alibi_slope(head, operands_.sizes.heads);
   return operands_.config.arguments.slopes_per_batch ? (*slopes_)(tile.batch, head) : (*slopes_)(head);
@@ -233,16 +257,25 @@ Expr Scoring::cap_slope(const Expr& product) const {
 
 Expr Scoring::hook_slope(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& product) const {
   const AttentionHooks& hooks = operands_.config.hooks;
-  if (!hooks.score) return 1.0;
-  return hooks.score_slope(before_hook(tile, row, key, product, scale_, head_slope(tile, tile.head)),
-                           position(tile, row, key));
+  const Expr score = before_hook(tile, row, key, product, scale_, head_slope(tile, tile.head));
+  return slope_of_hook(hooks, score, position(tile, row, key));
 }
 
-void Scoring::apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
+void Scoring::add_to_gradients(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& product,
+                               const Expr& d_score, const std::vector<Gradient>& gradients) const {
+  const Expr score = before_hook(tile, row, key, product, scale_, head_slope(tile, tile.head));
+  add_gradients([&] { return operands_.config.hooks.score(score, position(tile, row, key)); }, d_score,
+                gradients);
+}
+
+void Scoring::apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores,
+                             const Expr& is_full) const {
   if (scales_early()) modify(tile, first_key, scores);
   if (!has_free_mask()) return;
-  scores.for_each([&](const Expr& i, const Expr& j) {
-    scores(i, j) = if_then_else(passes_free_mask(tile, i, first_key + j), scores(i, j), -infinity);
+  when(!is_full, [&] {
+    scores.for_each([&](const Expr& i, const Expr& j) {
+      scores(i, j) = if_then_else(passes_free_mask(tile, i, first_key + j), scores(i, j), -infinity);
+    });
   });
 }
 
@@ -258,8 +291,9 @@ void Scoring::apply_band(const QueryTile& tile, const Expr& first_key, const Pai
   });
 }
 
-void Scoring::apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const {
-  apply_but_band(tile, first_key, scores);
+void Scoring::apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores,
+                    const Expr& is_full) const {
+  apply_but_band(tile, first_key, scores, is_full);
   apply_band(tile, first_key, scores);
 }
 

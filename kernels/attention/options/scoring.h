@@ -9,6 +9,10 @@ namespace tl::kernels {
 // cap tanh(product scale / cap).
 Expr soft_cap(const Expr& product, const Expr& scale, double cap, DType dtype);
 
+Expr slope_of_hook(const AttentionHooks& hooks, const Expr& score, const Position& at);
+// Whether there is a hook `score` that does more than add to it.
+bool has_sloped_hook(const AttentionHooks& hooks);
+
 // A tile with an element for each query i and key j. It has a row for each query, unless it is transposed.
 struct PairTile {
   Element operator()(const Expr& i, const Expr& j) const { return transposed ? tile(j, i) : tile(i, j); }
@@ -34,9 +38,12 @@ class Scoring {
   [[nodiscard]] Expr late_scale() const { return scales_early() ? Expr(1.0) : scale_; }
   // The same, with the scales of the tile's queries and keys.
   [[nodiscard]] Expr late_scale(const QueryTile& tile) const;
-  void apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
+  // In a block that is known to be full, the free mask hides nothing.
+  void apply(const QueryTile& tile, const Expr& first_key, const PairTile& scores,
+             const Expr& is_full = false) const;
   // Its two halves. The band is what the length, the causal mask, the window and the chunks leave.
-  void apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
+  void apply_but_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores,
+                      const Expr& is_full) const;
   void apply_band(const QueryTile& tile, const Expr& first_key, const PairTile& scores) const;
 
   // The derivatives of a score, given its product: by the scaled product, and by the bias.
@@ -44,6 +51,10 @@ class Scoring {
   [[nodiscard]] Expr cap_slope(const Expr& product) const;
   [[nodiscard]] Expr hook_slope(const QueryTile& tile, const Expr& row, const Expr& key,
                                 const Expr& product) const;
+  // Given the gradient by a score, adds to those of the tensors that the hook reads for it.
+  void add_to_gradients(const QueryTile& tile, const Expr& row, const Expr& key, const Expr& product,
+                        const Expr& d_score, const std::vector<Gradient>& gradients) const;
+  [[nodiscard]] const std::vector<Buffer>& user_tensors() const { return user_tensors_; }
 
   // The keys outside these are hidden from the whole tile.
   [[nodiscard]] Expr first_visible(const QueryTile& tile) const;
@@ -62,6 +73,10 @@ class Scoring {
   // The masks that follow no such rule: key_mask and the user's.
   [[nodiscard]] bool has_free_mask() const;
   [[nodiscard]] Expr passes_free_mask(const QueryTile& tile, const Expr& row, const Expr& key) const;
+  // If the user's says that, and there is no key_mask.
+  [[nodiscard]] bool can_view_blocks() const;
+  [[nodiscard]] BlockView view_block(const QueryTile& tile, const Expr& first_key, int64_t queries,
+                                     int64_t keys) const;
 
   struct Bias {
     Buffer tensor;

@@ -232,6 +232,7 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
             ops.linear_attention_step(
                 fixed, fixed, fixed, torch.ones(3, 2, 16, 16, device=device), lengths.cumsum(0) // 16
             ),
+            ops.flex_attention(q, k, v, lambda s, b, h, i, j: s * gamma[h]),
             *ops.rwkv5(fixed.view(16, 64), weights["ln_b"], state, weights),
         ]
 

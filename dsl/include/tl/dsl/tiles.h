@@ -96,6 +96,8 @@ class Buffer {
   [[nodiscard]] DType dtype() const;
   // An extent that is bound at launch is kDynamic.
   [[nodiscard]] const std::vector<int64_t>& shape() const;
+  // Also where it is bound at launch, for a whole tensor.
+  [[nodiscard]] Expr extent(size_t dim, SourceLocation where = SourceLocation::current()) const;
   [[nodiscard]] const detail::Handle& node() const { return node_; }
 
  private:

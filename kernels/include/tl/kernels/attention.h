@@ -74,9 +74,15 @@ struct Position {
   const std::vector<Buffer>& tensors;  // those of AttentionHooks::declare
 };
 
+// `any` may err towards true, and `all` towards false.
+struct BlockView {
+  Expr any;
+  Expr all;
+};
+
 // A user's own staged functions. They may also be asked about positions past the end of a sequence.
 struct AttentionHooks {
-  // Declares the inputs that the other two read.
+  // Declares the inputs that the others read.
   std::function<std::vector<Buffer>(Kernel&)> declare = {};
   // Changes a score, after the scale, softcap, bias and ALiBi.
   std::function<Expr(const Expr& score, const Position&)> score = {};
@@ -85,8 +91,11 @@ struct AttentionHooks {
   // A mask that is the same for all batches or heads is surveyed once for them.
   bool mask_per_batch = true;
   bool mask_per_head = true;
-  // The derivative of `score` by its first argument, which only attention_backward needs.
+  // In place of the derivative of `score` by its first argument, which the compiler finds otherwise.
   std::function<Expr(const Expr& score, const Position&)> score_slope = {};
+  // What `mask` is in a block of so many queries and keys from `first` on. It spares the survey asking for
+  // each pair.
+  std::function<BlockView(const Position& first, int64_t queries, int64_t keys)> mask_of_block = {};
 };
 
 // q [B, Sq, H, D], k [B, Sk, H, D], v [B, Sk, H, Dv] -> o [B, Sq, H, Dv], lse [B, H, Sq].

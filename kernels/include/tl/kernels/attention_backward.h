@@ -1,6 +1,8 @@
 // The gradients of attention. See docs/backward.md.
 #pragma once
 
+#include <map>
+
 #include "tl/kernels/attention.h"
 
 namespace tl::kernels {
@@ -24,6 +26,9 @@ struct AttentionBackwardConfig {
   // Blocks share the queries of a tile of keys where they would otherwise be too few, and a launch adds up
   // their parts. It suits few keys, as in cross-attention, and is right for any.
   bool few_keys = false;
+  // Outputs of f32 with the gradients of tensors that the hook `score` reads: their places among those of
+  // `declare`, and the names of the outputs. They are added up by atomics.
+  std::map<size_t, std::string> d_tensors = {};
 };
 Program attention_backward(const AttentionBackwardConfig& config = {});
 
