@@ -6,6 +6,8 @@
 //   tl.annotate_layout %acc as #l     ->     %acc = tl.alloc {layout = #l}
 //   tl.fill %zero, %acc                      tl.gemm %a, %b, %acc {clear}
 //   tl.gemm %a, %b, %acc
+#include <numeric>
+
 #include "compiler/analysis/linear.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/resources.h"
@@ -110,6 +112,23 @@ void forward_variable(tile::AllocOp variable) {
   variable.erase();
 }
 
+// (64 n + j) / 128 is the same for all j under 64, so what it selects is read once. A remainder keeps its
+// form, by which its range is known.
+void drop_index_from_quotient(arith::FloorDivSIOp quotient) {
+  const int64_t divisor = mlir::getConstantIntValue(quotient.getRhs()).value_or(0);
+  auto loop = quotient->getParentOfType<tile::ParallelOp>();
+  if (!loop || divisor <= 0 || llvm::any_of(quotient->getUsers(), llvm::IsaPred<arith::MulIOp>)) return;
+  for (const auto [index, extent] : llvm::zip_equal(loop.getBody()->getArguments(), loop.getExtents())) {
+    Linear rest = Linear::of(quotient.getLhs());
+    if (rest.take(index) != 1) continue;
+    // Only a power of two still divides a number that has wrapped.
+    const int64_t common = std::gcd(rest.divisor(), divisor);
+    if (extent > (common & -common)) continue;
+    OpBuilder builder(quotient);
+    quotient.getLhsMutable().assign(rest.build(builder, quotient.getLoc()));
+  }
+}
+
 // Steps, peeling and splitting all compute with a loop's bounds. Where that could wrap, it counts from 0.
 void count_from_zero(scf::ForOp loop, Ranges& ranges) {
   constexpr int64_t kFar = int64_t{1} << 61;  // more iterations than can ever run
@@ -161,6 +180,7 @@ LogicalResult normalize(tile::KernelOp kernel) {
     for (auto [index, extent] : llvm::zip_equal(loop.getBody()->getArguments(), loop.getExtents()))
       if (extent == 1) index.replaceAllUsesWith(tile::index_constant(builder, loop.getLoc(), 0));
   });
+  kernel.walk(drop_index_from_quotient);
   for (const tile::AnnotateLayoutOp annotation : all_in<tile::AnnotateLayoutOp>(kernel))
     if (failed(apply_annotation(annotation))) return failure();
   for (const tile::FillOp fill : all_in<tile::FillOp>(kernel)) fuse_clear(fill);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <cmath>
 #include <map>
 #include <sstream>
 
@@ -20,6 +21,11 @@ struct Operation {
 };
 
 Expr real(const Expr& x) { return cast(f32, x); }
+
+Expr divide(const Expr& a, const Expr& b) {
+  const auto reciprocal = static_cast<float>(1 / known_value(b).value_or(0));
+  return std::isnormal(reciprocal) ? a * reciprocal : a / b;
+}
 
 // Past the end of a sequence a divisor may read as 0.
 Expr floor_divide(const Expr& a, const Expr& b) {
@@ -75,7 +81,7 @@ const std::map<std::string, Operation>& operations() {
       {"float", {1, [](const Operands& x) { return real(x[0]); }}},
       {"long", {1, [](const Operands& x) { return cast(i64, x[0]); }}},
       {"bool", {1, [](const Operands& x) { return x[0] != 0; }}},
-      {"div", {2, [](const Operands& x) { return real(x[0]) / x[1]; }}},
+      {"div", {2, [](const Operands& x) { return divide(real(x[0]), x[1]); }}},
       {"floor_divide", {2, [](const Operands& x) { return floor_divide(x[0], x[1]); }}},
       {"remainder", {2, [](const Operands& x) { return x[0] - floor_divide(x[0], x[1]) * x[1]; }}},
       {"where", {3, [](const Operands& x) { return if_then_else(x[0], x[1], x[2]); }}}};
@@ -134,7 +140,7 @@ class Formula {
       const size_t place = number_in<size_t>(step[1]).value_or(SIZE_MAX);
       if (place >= tensors.size() || tensors[place].shape().size() != operands.size() - 1)
         refuse(fmt::format("needs a tensor captured_{} of {} dimensions", step[1], operands.size() - 1));
-      return load(tensors[place], {operands.begin() + 1, operands.end()});
+      return load(tensors[place], step, operands);
     }
     const auto found = operations().find(step[0]);
     if (found == operations().end() || found->second.operands != operands.size())
@@ -142,11 +148,14 @@ class Formula {
     return found->second.apply(operands);
   }
 
-  // A negative index counts from the end.
-  static Expr load(const Buffer& tensor, const Operands& indices) {
+  // A negative index counts from the end. Positions are left as they are, so that rows share their loads.
+  static Expr load(const Buffer& tensor, const Step& step, const Operands& operands) {
     std::vector<Operand> place;
-    for (const Expr& index : indices)
-      place.emplace_back(if_then_else(index < 0, index + tensor.extent(place.size()), index));
+    for (size_t dim = 0; dim + 1 < operands.size(); ++dim) {
+      const Expr& index = operands[dim + 1];
+      const bool is_position = std::isalpha(step[dim + 2].front()) != 0;
+      place.emplace_back(is_position ? index : if_then_else(index < 0, index + tensor.extent(dim), index));
+    }
     const Expr element = tensor.element(place);
     const bool is_float = std::ranges::count(std::array{f16, bf16, f32, e4m3, e5m2}, tensor.dtype()) > 0;
     return tensor.dtype() == boolean ? element : cast(is_float ? f32 : i64, element);

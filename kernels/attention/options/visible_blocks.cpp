@@ -102,7 +102,7 @@ Walk BlockLists::walk(const Expr& batch, const Expr& head, const Expr& tile, con
   const Expr blocks = blocks_in_span(count);
   return {list(0) * blocks, [=](const Expr& step) {
             const Expr entry = list(1 + step / blocks);
-            return Walk::Step{entry / 2 * blocks + step % blocks, entry % 2 == 1};
+            return Walk::Step{min(entry / 2 * blocks + step % blocks, count), entry % 2 == 1};
           }};
 }
 
