@@ -54,6 +54,10 @@ class Executable {
   nb::object call(const nb::args& positional, nb::handle stream, const nb::kwargs& named) {
     tlc::python::StreamOrder order(stream);
     Call call(positional, named, &order);
+    return launch(call, order);
+  }
+
+  nb::object launch(Call& call, tlc::python::StreamOrder& order) {
     last_on_host_ = for_host_ && call.is_on_host();
     if (last_on_host_ && !interpreter_)
       interpreter_ = tl::CompiledProgram(*for_host_, {.device = tl::Device::ref, .poll = handle_signals});
@@ -161,7 +165,23 @@ class ProgramCache {
       : cache_(find(nb::str(program).c_str()), {.poll = handle_signals}) {}
 
   nb::object get(const nb::dict& parameters, const nb::dict& arguments) {
-    const Call call(nb::tuple(), arguments);
+    return program_for(parameters, Call(nb::tuple(), arguments));
+  }
+
+  nb::object launch(const nb::dict& parameters, const nb::dict& arguments) {
+    // It also keeps the names and the tensors alive while the GIL is released.
+    const nb::dict given;
+    for (const auto [name, value] : arguments)
+      if (!value.is_none()) given[name] = value;
+    tlc::python::StreamOrder order{nb::none()};
+    Call call(nb::tuple(), given, &order);
+    return nb::cast<Program&>(program_for(parameters, call)).launch(call, order);
+  }
+
+  [[nodiscard]] int64_t builds() const { return cache_.builds(); }
+
+ private:
+  nb::object program_for(const nb::dict& parameters, const Call& call) {
     std::vector<tl::Setting> settings;
     settings.reserve(parameters.size());
     for (const auto [name, value] : parameters)
@@ -173,9 +193,6 @@ class ProgramCache {
     return program;
   }
 
-  [[nodiscard]] int64_t builds() const { return cache_.builds(); }
-
- private:
   static tl::ProgramSource find(const std::string& where) {
     const nb::gil_scoped_release release;
     return tl::find_program(where);
@@ -214,6 +231,13 @@ nb::object emit(const Program& program, std::string_view name, const nb::args& p
   return nb::str(code.data(), code.size());
 }
 
+template <typename Entry>
+std::vector<std::string> names_of(const std::vector<Entry>& entries) {
+  std::vector<std::string> names(entries.size());
+  std::ranges::transform(entries, names.begin(), &Entry::name);
+  return names;
+}
+
 void define_records(nb::module_& module) {
   using Tensor = tl::Signature::TensorEntry;
   nb::class_<Tensor>(module, "TensorInfo", "A tensor that a program takes.")
@@ -237,6 +261,10 @@ void define_executable(nb::module_& module) {
   nb::class_<Executable>(module, "Executable", "What can be launched: a Program, or a bundle.")
       .def_prop_ro("name", [](const Executable& program) { return program.code().signature().name; })
       .def_prop_ro("tensors", [](const Executable& program) { return program.code().signature().tensors; })
+      .def_prop_ro("sizes",
+                   [](const Executable& program) { return names_of(program.code().signature().sizes); })
+      .def_prop_ro("scalars",
+                   [](const Executable& program) { return names_of(program.code().signature().scalars); })
       .def("__call__", &Executable::call, "args"_a, "stream"_a.none() = nb::none(), "kwargs"_a,
            "Launches on tensors, given in order or by name, and on named sizes and scalars. Allocates and "
            "returns the outputs that are left out.")
@@ -308,6 +336,8 @@ NB_MODULE(_core, module) {
       .def("get", &ProgramCache::get, "parameters"_a, "arguments"_a,
            "The Program for a call with these arguments, by name: for gpu if they are CUDA tensors, else for "
            "ref.")
+      .def("launch", &ProgramCache::launch, "parameters"_a, "arguments"_a,
+           "Calls that Program with them. Arguments that are None are left out.")
       .def_prop_ro("builds", &ProgramCache::builds, "How often the program has been built.");
   module.def(
       "load", load, "program"_a, "parameters"_a.none() = nb::none(), nb::kw_only(),

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "runtime/jit/cache/objects.h"
 #include "runtime/jit/compile/text_limits.h"
 #include "runtime/jit/program/installation.h"
 #include "runtime/launcher/support/fail.h"
@@ -125,11 +126,24 @@ std::vector<std::string> compile(const std::string& file, const fs::path& output
   return prerequisites(written.read(written.size()));
 }
 
+// The same, but from the cache if none of those files has changed.
+std::vector<std::string> make_object(const std::string& file, const fs::path& output) {
+  const tlc::ObjectCache cache(file, host_compiler());
+  if (const std::optional<tlc::CompiledSource> found = cache.find()) {
+    tlc::write_whole_file(output, {found->object});
+    return found->sources;
+  }
+  std::vector<std::string> sources = compile(file, output);
+  tlc::InputFile object(output);
+  cache.add({.object = object.read(object.size()), .sources = sources});
+  return sources;
+}
+
 std::vector<ProgramSource> load_cpp(const std::string& file) {
   const tlc::InputFile readable(file);
   const TemporaryFolder folder;
   const fs::path object = folder.path() / "program.so";
-  const std::vector<std::string> sources = compile(file, object);
+  const std::vector<std::string> sources = make_object(file, object);
   if (dlopen(object.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr)
     throw_error("cannot load {}: {}", file, dlerror());
   std::vector<ProgramSource> programs = registered_where(

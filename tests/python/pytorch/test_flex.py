@@ -93,7 +93,9 @@ def test_blocks_that_are_not_listed_are_hidden_and_may_hold_nan(device: str) -> 
     blocks = theirs.BlockMask.from_kv_blocks(counts, indices, seq_lengths=(QUERIES, KEYS))
     hidden = (torch.arange(KEYS, device=device) // 128 == 1)[:, None]
     assert_like_float64(
-        lambda q, k, v: flex(q, *(x.masked_fill(hidden, torch.nan) for x in (k, v)), block_mask=blocks),
+        lambda q, k, v: flex(
+            q, k.masked_fill(hidden, torch.nan), v.masked_fill(hidden, torch.nan), block_mask=blocks
+        ),
         partial(definition, mask_mod=lambda b, h, i, j: (j >= 256) | ((i >= 128) & (j < 128))),
         *operands(device),
     )

@@ -68,6 +68,11 @@ def broadcast_keys(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     return (q * 0.25 @ k.mT).softmax(-1) @ v
 
 
+def added_by_the_product(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    q, k, v = (x[0] for x in heads_first(q, k, v))
+    return torch.baddbmm(bias[0], q, k.mT, beta=0.5, alpha=0.25).softmax(-1).bmm(v)
+
+
 def three_layers(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     return in_place(plain(plain(q, k, v, bias), k, v, bias), k, v, bias)
 
@@ -152,6 +157,14 @@ def assert_fuses(written: Written, inputs: list[Tensor], count: int, **options: 
         (einsum_with_a_filled_row, False, 1),
         (broadcast_keys, False, 1),
         (three_layers, True, 3),
+        (lambda q, k, v, bias: functional.scaled_dot_product_attention(*heads_first(q, k, v), bias), True, 1),
+        (added_by_the_product, True, 1),
+        (bent(lambda scores, bias: scores * bias), True, 1),
+        (bent(lambda scores, bias: 3 / (1 + scores.square())), False, 1),
+        (bent(lambda scores, bias: bias[0, :, :1] - scores), True, 1),
+        (bent(lambda scores, bias: 5 * torch.tanh(scores / 5) + bias), True, 1),
+        (bent(lambda scores, bias: scores.masked_fill(bias > 0, 0)), False, 1),
+        (bent(lambda scores, bias: scores.masked_fill(bias > 0, -1e4) * -1), False, 1),
     ],
 )
 def test_matches(device: str, written: Written, with_bias: bool, count: int) -> None:
@@ -171,13 +184,8 @@ def test_inductor_takes_the_result_with_dynamic_shapes(device: str) -> None:
         scores_used,
         keys_changed_meanwhile,
         scores_added_to_a_kept_tensor,
-        bent(lambda scores, bias: scores * bias),
-        bent(lambda scores, bias: 1 / scores),
-        bent(lambda scores, bias: bias - scores),
-        bent(lambda scores, bias: scores.tanh()),
+        bent(lambda scores, bias: scores.cumsum(-1)),
         bent(lambda scores, bias: scores.mT),
-        bent(lambda scores, bias: scores.masked_fill(bias > 0, 0)),
-        bent(lambda scores, bias: scores.masked_fill(bias > 0, -1e4) * -1),
         bent(lambda scores, bias: scores + bias.expand(5, 1, N, S, S)),
         bent(lambda scores, bias: scores.int().float()),
         bent(lambda scores, bias: scores.view(B, N, 1, S * S), lambda weights: weights.view(B, N, S, S)),
@@ -207,10 +215,13 @@ def test_modules_with_dropout_under_autocast(device: str) -> None:
     assert_close(weights, 2 * written(*inputs).double() * (weights != 0), 2**-4)
 
 
-def test_an_unmodified_model(device: str) -> None:
+@pytest.mark.parametrize("family", ["llama", "gemma2", "bloom"])
+def test_an_unmodified_model(device: str, family: str) -> None:
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    config = transformers.LlamaConfig(**sizes, num_key_value_heads=2, vocab_size=64, use_cache=False)
+    config = transformers.AutoConfig.for_model(
+        family, **sizes, num_key_value_heads=2, vocab_size=64, use_cache=False
+    )
     model = transformers.AutoModel.from_config(config, attn_implementation="eager").to(device).eval()
     tokens, backend = torch.randint(64, (2, 20), device=device), FusingBackend("eager")
     with torch.no_grad():

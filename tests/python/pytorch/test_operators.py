@@ -15,6 +15,7 @@ from references import assert_close, assert_like_float64, random, results_and_gr
 from torch import Tensor
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
 
@@ -239,6 +240,10 @@ def every_operator(device: str) -> Callable[[], list[Tensor]]:
     return run
 
 
+def leaf(x: Tensor, differentiable: bool) -> Tensor:
+    return x.detach().requires_grad_(x.requires_grad and differentiable)
+
+
 def test_opcheck(device: str) -> None:
     calls: dict[Any, tuple[Any, ...]] = {}
 
@@ -256,10 +261,7 @@ def test_opcheck(device: str) -> None:
     assert {operator.name() for operator in calls} == names
     for operator, arguments in calls.items():
         differentiable = not operator.name().endswith("backward")
-        leaves = [
-            x.detach().requires_grad_(x.requires_grad and differentiable) if isinstance(x, Tensor) else x
-            for x in arguments
-        ]
+        leaves = tree_map_only(Tensor, partial(leaf, differentiable=differentiable), arguments)
         torch.library.opcheck(operator, leaves, atol=1e-3, rtol=1e-2)
 
 

@@ -32,7 +32,7 @@ def twins(kind: str, device: str, theirs: str, **sizes: Any) -> list[Any]:
     return [model, ours]
 
 
-@pytest.mark.parametrize(
+each_family = pytest.mark.parametrize(
     ("kind", "sizes"),
     [
         ("llama", {}),
@@ -40,6 +40,9 @@ def twins(kind: str, device: str, theirs: str, **sizes: Any) -> list[Any]:
         ("gpt_oss", {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 2}),
     ],
 )
+
+
+@each_family
 def test_models_give_the_same_logits_with_padding_and_a_cache(
     device: str, kind: str, sizes: dict[str, Any]
 ) -> None:
@@ -54,6 +57,46 @@ def test_models_give_the_same_logits_with_padding_and_a_cache(
                 last = model(tokens[:, -1:], attention_mask=mask, past_key_values=prompt.past_key_values)
             logits.append(torch.cat([prompt.logits, last.logits], 1)[mask.bool()])
         assert_close(logits[1], logits[0].double(), 1e-4)
+
+
+@each_family
+def test_long_padded_and_packed_inputs_train_as_in_eager(
+    device: str, kind: str, sizes: dict[str, Any]
+) -> None:
+    tokens = torch.randint(1, 64, (2, 150), device=device)
+    places = torch.arange(150, device=device).expand(2, -1)
+    is_token = places >= torch.tensor([[70], [0]], device=device)
+    for inputs in ({"attention_mask": is_token}, {"position_ids": places % 60}):
+        results = []
+        for model in twins(kind, device, "eager", **sizes):
+            logits = model(tokens, use_cache=False, **inputs).logits
+            logits[is_token].square().mean().backward()
+            results.append((logits, model.model.layers[0].self_attn.k_proj.weight.grad))
+        for want, got in zip(*results, strict=True):
+            assert_close(got, want.double(), 1e-3)
+
+
+@each_family
+def test_continuous_batching_generates_the_same_tokens(
+    device: str, kind: str, sizes: dict[str, Any], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # Without psutil, it finds no memory on the CPU.
+    handler = "transformers.generation.continuous_batching.cache.PagedAttentionMemoryHandler"
+    monkeypatch.setattr(f"{handler}.get_available_memory", lambda *arguments: 2**28)
+    eager, ours = (model.eval() for model in twins(kind, device, "eager", **sizes))
+    ours.set_attn_implementation("paged|tlc")
+    prompts = [torch.randint(1, 64, (length,)).tolist() for length in (3, 21, 12)]
+    settings = transformers.GenerationConfig(
+        max_new_tokens=6, do_sample=False, eos_token_id=-1, pad_token_id=0
+    )
+    batching = transformers.ContinuousBatchingConfig(
+        block_size=8, num_blocks=64, max_batch_tokens=16, use_cuda_graph=False
+    )
+    results = ours.generate_batch(prompts, settings, continuous_batching_config=batching, progress_bar=False)
+    assert len(results) == len(prompts)
+    for result in results.values():
+        tokens = torch.tensor([result.prompt_ids + result.generated_tokens], device=device)
+        assert eager(tokens).logits[0, -7:-1].argmax(-1).tolist() == result.generated_tokens
 
 
 def test_llama_trains_as_with_pytorchs_attention(device: str) -> None:

@@ -3,6 +3,7 @@
 from tlc.torch._attention import attention
 from tlc.torch._caches import append_cache, decode
 from tlc.torch._context_parallel import context_parallel_attention
+from tlc.torch._custom import custom_op
 from tlc.torch._flex import flex_attention
 from tlc.torch._fusion import FusingBackend, fuse_attention
 from tlc.torch._layers import gemm, rwkv5
@@ -18,6 +19,7 @@ __all__ = [
     "append_cache",
     "attention",
     "context_parallel_attention",
+    "custom_op",
     "decode",
     "flex_attention",
     "fuse_attention",

@@ -1,12 +1,15 @@
 """Attention and its backward pass."""
 
 from collections.abc import Sequence
+from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import tlc
 import torch
 from tlc.torch._library import define, demand_rank, dense_like, launch, refuse_gradient, with_dense_rows
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 
 class Problem(NamedTuple):
@@ -40,34 +43,66 @@ class Problem(NamedTuple):
     v_scale: Tensor | None = None
     chunk: int = 0
     value_dim: int = 0
+    mask: Tensor | None = None
+    layout: str = "bsnh"
+    deterministic: bool = False
 
     def launch(
         self, name: str, parameters: dict[str, Any], more: dict[str, Any], outputs: dict[str, Any]
     ) -> None:
         """The program has an option if it is passed its number."""
-        parameters |= {"causal": self.causal, "softcap": self.softcap, "alibi": self.alibi}
+        parameters.update(causal=self.causal, softcap=self.softcap, alibi=self.alibi, layout=self.layout)
         if self.v is None:
             parameters["value_dim"] = self.value_dim
-        scalars = {option: getattr(self, option) for option, off in _OFF if getattr(self, option) != off}
-        launch(name, parameters, {key: getattr(self, key) for key in _TENSORS} | more, outputs, scalars)
+        if self.mask is not None:
+            more["captured_0"], parameters["mask_formula"] = _as_hook(self.mask, self.q, self.k, self.layout)
+        scalars: dict[str, Any] = {
+            option: self[place] for option, place, off in _OPTIONS if self[place] != off
+        }
+        launch(
+            name,
+            parameters,
+            dict(zip(_ARGUMENTS, _arguments_of(self), strict=True), **more),
+            outputs,
+            scalars,
+        )
 
 
-_OFF = (
-    ("offset", 0),
-    ("window_left", -1),
-    ("window_right", -1),
-    ("dropout", 0),
-    ("scale", None),
-    ("chunk", 0),
-)
+def _as_hook(mask: Tensor, q: Tensor, k: Tensor, layout: str) -> tuple[Tensor, str]:
+    whole = (
+        tuple(x.shape[layout.index(axis)] for x, axis in zip((q, q, q, k), "bnss", strict=True))
+        if q.dim() == 4
+        else ()
+    )
+    if (
+        mask.dtype != torch.bool
+        or mask.dim() != len(whole)
+        or any(size not in (1, full) for size, full in zip(mask.shape, whole, strict=True))
+    ):
+        raise tlc.Error(
+            "attention: 'mask' must be bool [B, H, Sq, Sk], where any may be 1, and takes no cu_seqlens"
+        )
+    indices = (
+        name if size > 1 else "0"
+        for name, size in zip(("batch", "head", "query", "key"), mask.shape, strict=True)
+    )
+    return mask, f"load 0 {' '.join(indices)}"
+
+
+_OFF = {"offset": 0, "window_left": -1, "window_right": -1, "dropout": 0, "scale": None, "chunk": 0}
+_OPTIONS = [(option, Problem._fields.index(option), off) for option, off in _OFF.items()]
 _EARLY = Problem._fields[: Problem._fields.index("causal")]
 _LATE = ("sinks", "page_table", "q_scale", "k_scale", "v_scale")
-_TENSORS = _EARLY + _LATE
+_ARGUMENTS = _EARLY + _LATE
+_arguments_of = attrgetter(*_ARGUMENTS)
+_TENSORS = (*_ARGUMENTS, "mask")
+_tensors_of = attrgetter(*_TENSORS)
 _SCHEMA = (
     f"Tensor q, Tensor k, {''.join(f'Tensor? {name}, ' for name in _EARLY[2:])}str causal, "
     "SymInt offset, SymInt window_left, SymInt window_right, float? scale, float softcap, str alibi, "
     "float dropout, bool float32_results, int[]? o_order=None, "
-    f"{''.join(f'Tensor? {name}=None, ' for name in _LATE)}SymInt chunk=0, int value_dim=0"
+    f"{''.join(f'Tensor? {name}=None, ' for name in _LATE)}SymInt chunk=0, int value_dim=0, "
+    'Tensor? mask=None, str layout="bsnh", bool deterministic=False'
 )
 
 
@@ -75,10 +110,14 @@ def _allocate(*arguments: Any) -> tuple[Tensor, Tensor]:
     problem = Problem(*arguments)
     q, v = problem.q, problem.v
     rank = 4 if problem.cu_seqlens_q is None else 3
-    demand_rank("attention", rank, q=q)
-    demand_rank(
-        "attention", rank if problem.page_table is None else 4, k=problem.k, v=problem.k if v is None else v
-    )
+    if not q.dim() == rank == problem.k.dim() == (rank if v is None else v.dim()):
+        demand_rank("attention", rank, q=q)
+        demand_rank(
+            "attention",
+            rank if problem.page_table is None else 4,
+            k=problem.k,
+            v=problem.k if v is None else v,
+        )
     if (v is None) != (problem.value_dim > 0):
         raise tlc.Error(
             "attention takes either 'v', or value_dim for values that are the first columns of 'k'"
@@ -86,14 +125,17 @@ def _allocate(*arguments: Any) -> tuple[Tensor, Tensor]:
     if problem.dropout > 0 and problem.keep is None and problem.seed_tensor is None:
         raise tlc.Error("attention: dropout needs 'keep' or 'seed_tensor'")
     *batch, queries, heads, _ = q.shape
-    axes = list(range(q.dim()))
-    order = axes if problem.o_order is None else problem.o_order
-    if sorted(order) != axes:
-        raise tlc.Error(f"attention: o_order is {list(order)}; expected each of o's {q.dim()} axes once")
+    shape = (*batch, queries, heads, problem.value_dim if v is None else v.shape[-1])
+    rows = (*batch, heads, queries) if problem.layout == "bsnh" else shape[:-1]
     dtype = torch.float32 if problem.float32_results else torch.bfloat16 if q.itemsize == 1 else q.dtype
-    columns = problem.value_dim if v is None else v.shape[-1]
-    o = torch.empty_permuted((*batch, queries, heads, columns), order, dtype=dtype, device=q.device)
-    return o, q.new_empty((*batch, heads, queries), dtype=torch.float32)
+    order = problem.o_order
+    if order is None:
+        return q.new_empty(shape, dtype=dtype), q.new_empty(rows, dtype=torch.float32)
+    if sorted(order) != list(range(rank)):
+        raise tlc.Error(f"attention: o_order is {list(order)}; expected each of o's {rank} axes once")
+    return torch.empty_permuted(shape, order, dtype=dtype, device=q.device), q.new_empty(
+        rows, dtype=torch.float32
+    )
 
 
 def _compute(outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
@@ -127,7 +169,7 @@ def _compute_gradients(
     *arguments: Any,
 ) -> None:
     problem = Problem(*arguments)
-    parameters = {"deterministic": torch.are_deterministic_algorithms_enabled()}
+    parameters = {"deterministic": problem.deterministic or torch.are_deterministic_algorithms_enabled()}
     more = {"o": o, "lse": lse, "d_o": with_dense_rows(d_o.to(problem.q.dtype)), "d_lse": d_lse}
     outputs = {f"d_{name}": x for name, x in zip(_differentiated(problem, d_bias), gradients, strict=True)}
     problem.launch("attention_backward", parameters, more, outputs)
@@ -147,13 +189,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     for name in ("alibi_slopes", "q_scale", "k_scale", "v_scale"):
         refuse_gradient("attention", name, getattr(problem, name))
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*output, *(getattr(problem, name) for name in _TENSORS))
-    ctx.options = {name: x for name, x in problem._asdict().items() if name not in _TENSORS}
+    ctx.save_for_backward(*output, *_tensors_of(problem))
+    ctx.options = [None if isinstance(x, Tensor) else x for x in problem]
 
 
 def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
     o, lse, *tensors = ctx.saved_tensors
-    problem = Problem(**dict(zip(_TENSORS, tensors, strict=True)), **ctx.options)
+    problem = Problem(*ctx.options)._replace(**dict(zip(_TENSORS, tensors, strict=True)))
     d_o = torch.zeros_like(o) if d_o is None else d_o
     d_bias = ctx.needs_input_grad[3]
     gradients = dict(
@@ -162,7 +204,37 @@ def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[
     return tuple(gradients.get(name) for name in Problem._fields)
 
 
-forward.register_autograd(_differentiate, setup_context=_save)
+forward.with_autograd(_differentiate, _save)
+
+
+def _count_flops(
+    q: Sequence[int], k: Sequence[int], v: Sequence[int] | None, *rest: Any, **named: Any
+) -> tuple[int, int]:
+    """Of q k^T and of the product with v. As PyTorch does, it counts masked pairs too,
+    and takes packed sequences to be equally long."""
+    problem = Problem(q, k, v, *rest)
+    shapes: Any = problem
+    keys = k[problem.layout.index("s") - 4]
+    if problem.page_table is not None:
+        keys *= shapes.page_table[1]
+    elif problem.cu_seqlens_k is not None:
+        keys //= max(shapes.cu_seqlens_k[0] - 1, 1)
+    pairs = prod(q[:-1]) * keys
+    return 2 * pairs * q[-1], 2 * pairs * (problem.value_dim if v is None else v[-1])
+
+
+def _count_backward_flops(*arguments: Any, **named: Any) -> int:
+    of_keys, of_values = _count_flops(*arguments[5:])
+    return 3 * of_keys + 2 * of_values
+
+
+register_flop_formula(forward.packet)(lambda *arguments, **named: sum(_count_flops(*arguments)))
+register_flop_formula(backward.packet)(_count_backward_flops)
+
+
+def draw_seed(dropout: float, q: Tensor) -> Tensor | None:
+    """On the device, so that each replay of a CUDA graph has another."""
+    return torch.randint(2**63 - 1, (1,), device=q.device) if dropout > 0 else None
 
 
 def attention(
@@ -170,7 +242,7 @@ def attention(
     k: Tensor,
     v: Tensor | None = None,
     *,
-    causal: str = "none",
+    causal: str | bool = "none",
     offset: int = 0,
     window_left: int = -1,
     window_right: int = -1,
@@ -194,15 +266,18 @@ def attention(
     v_scale: Tensor | None = None,
     chunk: int = 0,
     value_dim: int = 0,
+    mask: Tensor | None = None,
+    deterministic: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """o [B, Sq, H, Dv] and lse [B, H, Sq] of q [B, Sq, H, D], k [B, Sk, Hk, D] and v [B, Sk, Hk, Dv].
 
     The options are those of docs/attention.md. Both results have gradients, by q, k, v, bias and sinks.
     """
-    # Drawn on the device, so that each replay of a CUDA graph has another.
-    seed = torch.randint(2**63 - 1, (1,), device=q.device) if dropout > 0 and keep is None else None
+    seed = draw_seed(dropout, q) if keep is None else None
+    if isinstance(causal, bool):
+        causal = "bottom_right" if causal else "none"
     tensors = (q, k, v, bias, key_mask, key_lengths, alibi_slopes, keep, cu_seqlens_q, cu_seqlens_k, seed)
     options = (causal, offset, window_left, window_right, scale, softcap, alibi, dropout, float32_results)
     serving = (sinks, page_table, q_scale, k_scale, v_scale, chunk, value_dim)
-    o, lse = torch.ops.tlc.attention(*tensors, *options, o_order, *serving)
+    o, lse = forward(*tensors, *options, o_order, *serving, mask, "bsnh", deterministic)
     return o, lse

@@ -36,7 +36,7 @@ def _compute_decode(outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
     launch("decode", {"softcap": softcap}, inputs, {"o": outputs[0], "lse": outputs[1]}, scalars)
 
 
-define(
+_decode = define(
     "decode",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor? lengths, Tensor? page_table, Tensor? alibi_slopes, "
     "float? scale, float softcap, SymInt window_left) -> (Tensor, Tensor)",
@@ -58,9 +58,7 @@ def decode(
     window_left: int = -1,
 ) -> tuple[Tensor, Tensor]:
     """o [B, H, Dv] and lse [B, H] of one new token q [B, H, D] over caches [pages, tokens, Hk, D]."""
-    o, lse = torch.ops.tlc.decode(
-        q, k_cache, v_cache, lengths, page_table, alibi_slopes, scale, softcap, window_left
-    )
+    o, lse = _decode(q, k_cache, v_cache, lengths, page_table, alibi_slopes, scale, softcap, window_left)
     return o, lse
 
 
@@ -82,7 +80,7 @@ def _append(q_out: Tensor, *arguments: Any) -> None:
     )
 
 
-define(
+_append_cache = define(
     "append_cache",
     "(Tensor k, Tensor(a!) k_cache, Tensor key_lengths, Tensor? v, Tensor(b!)? v_cache, "
     f"{''.join(f'Tensor? {name}, ' for name in _APPENDED[5:])}bool interleaved) -> Tensor",
@@ -110,5 +108,5 @@ def append_cache(
 ) -> Tensor | None:
     """Writes k and v as the last of each sequence's `key_lengths` tokens. Gives q, turned as k is."""
     more = (v, v_cache, cu_seqlens, page_table, k_scale, v_scale, cos, sin, q)
-    turned: Tensor = torch.ops.tlc.append_cache(k, k_cache, key_lengths, *more, interleaved)
+    turned: Tensor = _append_cache(k, k_cache, key_lengths, *more, interleaved)
     return None if q is None else turned

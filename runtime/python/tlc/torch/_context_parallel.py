@@ -12,8 +12,9 @@ import tlc
 import torch
 import torch.distributed as dist
 from tlc.torch._attention import Problem, backward, forward
-from tlc.torch._library import autocast_operands, demand_rank
+from tlc.torch._library import demand_rank
 from tlc.torch._merge import merge_state
+from tlc.torch._operator import autocast_operands
 from torch import Tensor
 
 

@@ -108,7 +108,7 @@ def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[
     return d_q, d_k, d_v, d_captured, [None] * len(lists), None, None, None, None
 
 
-define(
+_flex_attention = define(
     "flex_attention",
     f"({_SCHEMA}) -> (Tensor, Tensor)",
     _allocate,
@@ -116,7 +116,7 @@ define(
         "attention", {}, {}, {"o": outputs[0], "lse": outputs[1]}
     ),
     autocast=(0, 1, 2),
-).register_autograd(_differentiate, setup_context=_save)
+).with_autograd(_differentiate, _save)
 
 
 def _trace(
@@ -146,6 +146,23 @@ def _lists_of(block_mask: Any, query: Tensor, key: Tensor) -> list[Tensor]:
     return lists
 
 
+def attend_with_hooks(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: Callable[..., Any] | None,
+    block_mask: Any,
+    scale: float | None,
+) -> Any:
+    has_mask = block_mask is not None
+    trace = torch.compiler.disable(_trace) if torch.compiler.is_compiling() else _trace
+    score, mask, captured = trace(score_mod, block_mask.mask_mod if has_mask else None, query.device)
+    lists, block_size = (
+        (_lists_of(block_mask, query, key), block_mask.BLOCK_SIZE) if has_mask else ([], (1, 1))
+    )
+    return _flex_attention(query, key, value, captured, lists, block_size, score, mask, scale)
+
+
 def flex_attention(
     query: Tensor,
     key: Tensor,
@@ -168,13 +185,7 @@ def flex_attention(
     if return_aux is not None and (return_lse or return_aux.max_scores):
         raise tlc.Error("flex_attention gives no max_scores, and takes return_aux or return_lse but not both")
     key, value = (x.expand(query.shape[0], *x.shape[1:]) if x.shape[0] == 1 else x for x in (key, value))
-    has_mask = block_mask is not None
-    trace = torch.compiler.disable(_trace) if torch.compiler.is_compiling() else _trace
-    score, mask, captured = trace(score_mod, block_mask.mask_mod if has_mask else None, query.device)
-    lists, block_size = (
-        (_lists_of(block_mask, query, key), block_mask.BLOCK_SIZE) if has_mask else ([], (1, 1))
-    )
-    o, lse = torch.ops.tlc.flex_attention(query, key, value, captured, lists, block_size, score, mask, scale)
+    o, lse = attend_with_hooks(query, key, value, score_mod, block_mask, scale)
     if return_aux is None:
         return (o, lse) if return_lse else o
     from torch.nn.attention.flex_attention import AuxOutput

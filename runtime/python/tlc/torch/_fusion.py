@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from tlc.torch._patterns import match_at, name_of, tensor_of
-from tlc.torch._sdpa import broadcast_attention
+from tlc.torch._flex import attend_with_hooks
+from tlc.torch._patterns import is_pytorchs_attention, match_at, name_of, tensor_of
+from tlc.torch._sdpa import broadcast_attention, scaled_dot_product_attention
+from tlc.torch._tracing import Value
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
@@ -75,6 +78,42 @@ def fused_attention(
     return o.permute(result_order)
 
 
+def _apply(steps: Sequence[tuple[Any, ...]], score: Value, *position: Value) -> Any:
+    def at(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        axes = zip(position[len(position) - x.dim() :], x.shape, strict=True)
+        return score.trace.index(x, tuple(index if size > 1 else 0 for index, size in axes))
+
+    call = score.trace.call
+    for kind, operand, *more in steps:
+        if kind == "call":
+            place, arguments, named = more
+            arguments = [score if n == place else at(x) for n, x in enumerate(arguments)]
+            score = call(operand, *arguments, **{name: at(x) for name, x in named.items()})
+        elif kind == "fill":
+            score = call("where", at(operand), *(at(more[0]), score)[:: 1 if more[1] else -1])
+        else:
+            score = call(kind, score, at(operand))
+    return score
+
+
+def hooked_attention(
+    operands: Sequence[tuple[Tensor, list[int]]],
+    steps: Sequence[tuple[Any, ...]],
+    dropout: float,
+    dtype: torch.dtype,
+    result_order: list[int],
+    result_dtype: torch.dtype,
+) -> Tensor:
+    """Any steps become a hook. There is no dropout, and the scores have up to four axes."""
+    factors = [tensor.permute(order).to(dtype) for tensor, order in operands]
+    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in factors))
+    q, k, v = (x.expand(*batch, *x.shape[-2:])[(None,) * (2 - len(batch))] for x in factors)
+    o, _ = attend_with_hooks(q, k, v, partial(_apply, steps), None, 1.0)
+    return o.to(result_dtype).contiguous().view(*batch, *o.shape[-2:]).permute(result_order)
+
+
 def _drop_side_uses(module: GraphModule) -> None:
     """A chain's tensors must have one user each. The users of x after `x.add_(y)` become users of that node,
     which is the same tensor, and `y.type_as(x)` names its type."""
@@ -93,6 +132,8 @@ def fuse_attention(module: GraphModule) -> int:
     _drop_side_uses(module)
     graph, count = module.graph, 0
     for node in list(graph.nodes):
+        if is_pytorchs_attention(node):
+            node.target, count = scaled_dot_product_attention, count + 1
         if not (match := match_at(node)):
             continue
         last = match.chain[-1]
@@ -106,7 +147,7 @@ def fuse_attention(module: GraphModule) -> int:
                 match.result_order,
                 result.dtype,
             )
-            fused = graph.call_function(fused_attention, arguments)
+            fused = graph.call_function(fused_attention if match.is_affine else hooked_attention, arguments)
         last.replace_all_uses_with(fused, propagate_meta=True)
         for old in reversed(match.chain):
             for unused in list(old.users):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from tlc.torch._library import define, demand_rank, dense_like, launch, with_dense_rows
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 
 def _allocate_product(a: Tensor, b: Tensor) -> Tensor:
@@ -15,9 +15,9 @@ def _allocate_product(a: Tensor, b: Tensor) -> Tensor:
 
 def _compute_product(c: Tensor, a: Tensor, b: Tensor) -> None:
     # The program plans its padding for rows that are contiguous.
-    flips = {f"transpose_{name}": x.stride(1) != 1 for name, x in (("a", a), ("b", b))}
-    inputs = {name: x.T if flips[f"transpose_{name}"] else x for name, x in (("a", a), ("b", b))}
-    launch("gemm", flips, inputs, {"c": c})
+    flip_a, flip_b = a.stride(1) != 1, b.stride(1) != 1
+    inputs = {"a": a.T if flip_a else a, "b": b.T if flip_b else b}
+    launch("gemm", {"transpose_a": flip_a, "transpose_b": flip_b}, inputs, {"c": c})
 
 
 def _differentiate_product(ctx: Any, d_c: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -25,16 +25,17 @@ def _differentiate_product(ctx: Any, d_c: Tensor) -> tuple[Tensor | None, Tensor
     return gemm(d_c, b.T) if wants_a else None, gemm(a.T, d_c) if wants_b else None
 
 
-define(
+_gemm = define(
     "gemm", "(Tensor a, Tensor b) -> Tensor", _allocate_product, _compute_product, autocast=(0, 1)
-).register_autograd(
-    _differentiate_product, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
-)
+).with_autograd(_differentiate_product, lambda ctx, inputs, output: ctx.save_for_backward(*inputs))
+
+
+register_flop_formula(_gemm.packet)(lambda a, b, **named: 2 * a[0] * a[1] * b[1])
 
 
 def gemm(a: Tensor, b: Tensor) -> Tensor:
     """a [M, K] times b [K, N]."""
-    return torch.ops.tlc.gemm(a, b)
+    return _gemm(a, b)
 
 
 def _compute_rwkv(
@@ -51,7 +52,7 @@ def _compute_rwkv(
     launch("rwkv5_step" if x.dim() == 1 else "rwkv5_sequence", {}, inputs, written, {"eps": eps})
 
 
-define(
+_rwkv5 = define(
     "rwkv5",
     "(Tensor x, Tensor sx, Tensor state, str names, Tensor[] weights, float eps) -> (Tensor, Tensor, Tensor)",
     lambda x, sx, state, *rest: (dense_like(x), dense_like(sx), dense_like(state)),
@@ -63,7 +64,5 @@ def rwkv5(
     x: Tensor, sx: Tensor, state: Tensor, weights: Mapping[str, Tensor], *, eps: float = 64e-5
 ) -> tuple[Tensor, Tensor, Tensor]:
     """out, xx and the new state, of x [C], [T, C] or [B, T, C]. docs/rwkv.md names the weights."""
-    out, xx, new_state = torch.ops.tlc.rwkv5(
-        x, sx, state, " ".join(weights.keys()), list(weights.values()), eps
-    )
+    out, xx, new_state = _rwkv5(x, sx, state, " ".join(weights.keys()), list(weights.values()), eps)
     return out, xx, new_state

@@ -1,41 +1,46 @@
 """How a shipped program becomes an operator in `torch.ops.tlc`."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import tlc
 import torch
+from tlc.torch._operator import Operator
 from torch import Tensor
 
 Tensors = Mapping[str, Tensor | None]
 
-_AUTOCAST = torch.library.Library("tlc", "IMPL")
 # Kept for the life of the process, since a CUDA graph may hold their code.
 _programs = {name: tlc.ProgramCache(name) for name in tlc.programs()}
 
 
 def launch(
-    name: str,
+    program: str | tlc.ProgramCache,
     parameters: dict[str, Any],
     inputs: Tensors,
     outputs: Tensors,
     scalars: Mapping[str, float] | None = None,
 ) -> None:
-    """Tensors that are None are left out."""
-    arguments: dict[str, Any] = {key: x for key, x in {**inputs, **outputs}.items() if x is not None}
-    with torch.cuda.device_of(next(iter(arguments.values()))):
-        arguments.update(scalars or ())
-        _programs[name].get(parameters, arguments)(**arguments)
+    """Tensors that are None are left out. The first one is not."""
+    cache = _programs[program] if isinstance(program, str) else program
+    arguments: dict[str, Any] = {**inputs, **outputs, **(scalars or {})}
+    gpu = next(iter(arguments.values())).get_device()
+    if gpu < 0 or gpu == torch._C._cuda_getDevice():
+        cache.launch(parameters, arguments)
+        return
+    with torch.cuda.device(gpu):
+        cache.launch(parameters, arguments)
 
 
 def dense_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return tensor.new_empty(tensor.shape, dtype=dtype)
+    return torch.empty_like(tensor, dtype=dtype, memory_format=torch.contiguous_format)
 
 
 def with_dense_rows(gradient: Tensor) -> Tensor:
     """Autograd hands on broadcast views, such as that of a sum, which TMA cannot load."""
-    return gradient if gradient.stride(-1) == 1 and 0 not in gradient.stride() else gradient.contiguous()
+    return (
+        gradient if gradient.stride()[-1:] == (1,) and 0 not in gradient.stride() else gradient.contiguous()
+    )
 
 
 def demand_rank(operator: str, rank: int, **tensors: Tensor) -> None:
@@ -49,46 +54,5 @@ def refuse_gradient(operator: str, name: str, tensor: Tensor | None) -> None:
         raise tlc.Error(f"{operator} has no gradient by '{name}'; detach it")
 
 
-def autocast_operands(*tensors: Tensor) -> list[Tensor]:
-    """As autocast hands them to a matrix product: it casts floats on its own device, except float64.
-    8-bit floats stay too."""
-
-    def cast(tensor: Tensor) -> Tensor:
-        device = tensor.device.type
-        is_on = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
-        is_cast = is_on and tensor.is_floating_point() and tensor.itemsize in (2, 4)
-        return tensor.to(torch.get_autocast_dtype(device)) if is_cast else tensor
-
-    return [cast(tensor) for tensor in tensors]
-
-
-def define(
-    name: str,
-    schema: str,
-    allocate: Callable[..., Any],
-    compute: Callable[..., None],
-    autocast: tuple[int, ...] = (),
-    mutates: tuple[str, ...] = (),
-) -> Any:
-    """`allocate(*arguments)` makes the outputs, of fake tensors too, and `compute(outputs, *arguments)` fills
-    them. `autocast` has the places of the arguments that take autocast's type."""
-
-    def run(*arguments: Any) -> Any:
-        outputs = allocate(*arguments)
-        compute(outputs, *arguments)
-        return outputs
-
-    def run_cast(device: str, *arguments: Any) -> Any:
-        cast = [
-            autocast_operands(x)[0] if place in autocast and x is not None else x
-            for place, x in enumerate(arguments)
-        ]
-        with torch.autocast(device, enabled=False):
-            return operator(*cast)
-
-    operator = torch.library.custom_op(f"tlc::{name}", run, mutates_args=mutates, schema=schema)
-    operator.register_fake(allocate)
-    if autocast:
-        _AUTOCAST.impl(name, partial(run_cast, "cuda"), "AutocastCUDA")
-        _AUTOCAST.impl(name, partial(run_cast, "cpu"), "AutocastCPU")
-    return operator
+def define(name: str, *arguments: Any, **named: Any) -> Operator:
+    return Operator(f"tlc::{name}", *arguments, **named)

@@ -59,9 +59,9 @@ def _differentiate(ctx: Any, d_o: Tensor | None, d_new_state: Tensor | None) -> 
     return *(None if x is None else next(gradients) for x in tensors[:-1]), None, None
 
 
-define(
+_linear_attention = define(
     "linear_attention", f"({_SCHEMA}) -> (Tensor, Tensor)", _allocate, _compute, autocast=(0, 1, 2)
-).register_autograd(_differentiate, setup_context=_save)
+).with_autograd(_differentiate, _save)
 
 
 def _compute_step(o: Tensor, *arguments: Any) -> None:
@@ -70,7 +70,7 @@ def _compute_step(o: Tensor, *arguments: Any) -> None:
     _launch("linear_attention_recurrent", more, {"o": o}, *tokens, None, cu_seqlens, scale)
 
 
-define(
+_linear_attention_step = define(
     "linear_attention_step",
     f"({_TOKENS}, Tensor(a!) states, Tensor state_indices, Tensor? cu_seqlens, float? scale) -> Tensor",
     lambda q, k, v, *rest: dense_like(v),
@@ -93,7 +93,7 @@ def linear_attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """o, and the new state [B, H, D, Dv]. See docs/linear_attention.md."""
-    o, new_state = torch.ops.tlc.linear_attention(q, k, v, log_decay, beta, bonus, state, cu_seqlens, scale)
+    o, new_state = _linear_attention(q, k, v, log_decay, beta, bonus, state, cu_seqlens, scale)
     return o, new_state
 
 
@@ -111,6 +111,4 @@ def linear_attention_step(
     scale: float | None = None,
 ) -> Tensor:
     """o of a few tokens. It updates `states[state_indices]` in place, and has no gradients."""
-    return torch.ops.tlc.linear_attention_step(
-        q, k, v, log_decay, beta, bonus, states, state_indices, cu_seqlens, scale
-    )
+    return _linear_attention_step(q, k, v, log_decay, beta, bonus, states, state_indices, cu_seqlens, scale)

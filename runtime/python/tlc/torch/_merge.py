@@ -3,7 +3,6 @@
 from typing import Any
 
 import tlc
-import torch
 from tlc.torch._library import define, demand_rank, dense_like, launch, with_dense_rows
 from torch import Tensor
 
@@ -40,8 +39,8 @@ _backward = define(
     lambda d_v, d_s, *arguments: [dense_like(state) for state in arguments[:4]],
     _compute_gradients,
 )
-define("merge_state", f"({_SCHEMA}) -> (Tensor, Tensor)", _allocate, _compute).register_autograd(
-    lambda ctx, d_v, d_s: (*_backward(d_v, d_s, *ctx.saved_tensors, ctx.base), None), setup_context=_save
+_merge_state = define("merge_state", f"({_SCHEMA}) -> (Tensor, Tensor)", _allocate, _compute).with_autograd(
+    lambda ctx, d_v, d_s: (*_backward(d_v, d_s, *ctx.saved_tensors, ctx.base), None), _save
 )
 
 
@@ -50,9 +49,7 @@ def merge_state(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor, *, base: str
     if v_a.dim() < 3 or v_a.shape != v_b.shape or not v_a.shape[:-1] == s_a.shape == s_b.shape:
         shapes = ", ".join(str(list(x.shape)) for x in (v_a, s_a, v_b, s_b))
         raise tlc.Error(f"merge_state takes twice v [..., T, H, D] and s [..., T, H], not {shapes}")
-    v, s = torch.ops.tlc.merge_state(
-        v_a.flatten(0, -3), s_a.flatten(0, -2), v_b.flatten(0, -3), s_b.flatten(0, -2), base
-    )
+    v, s = _merge_state(v_a.flatten(0, -3), s_a.flatten(0, -2), v_b.flatten(0, -3), s_b.flatten(0, -2), base)
     return v.view(v_a.shape), s.view(s_a.shape)
 
 
@@ -67,7 +64,7 @@ def _compute_many(merged: tuple[Tensor, Tensor], v_parts: Tensor, s_parts: Tenso
     launch("merge_states", {"base": base}, inputs, {"v": merged[0], "s": merged[1]})
 
 
-define(
+_merge_states = define(
     "merge_states",
     "(Tensor v_parts, Tensor s_parts, str base) -> (Tensor, Tensor)",
     _allocate_many,
@@ -77,5 +74,5 @@ define(
 
 def merge_states(v_parts: Tensor, s_parts: Tensor, *, base: str) -> tuple[Tensor, Tensor]:
     """Joins the N states of v_parts [T, N, H, D] and s_parts [T, N, H]."""
-    v, s = torch.ops.tlc.merge_states(v_parts, s_parts, base)
+    v, s = _merge_states(v_parts, s_parts, base)
     return v, s

@@ -34,20 +34,28 @@ def _compute_layer_norm(y: Tensor, x: Tensor, gamma: Tensor, beta: Tensor, eps: 
 
 
 _layer_norm_backward = _define_backward("layer_norm_backward", weights=2)
-define(
+_layer_norm = define(
     "layer_norm",
     "(Tensor x, Tensor gamma, Tensor beta, float eps) -> Tensor",
     lambda x, *rest: dense_like(x),
     _compute_layer_norm,
-).register_autograd(
+).with_autograd(
     lambda ctx, d_y: (*_layer_norm_backward(*ctx.saved_tensors, d_y, None, *ctx.options), None),
-    setup_context=_save_inputs,
+    _save_inputs,
 )
 
 
-def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-5) -> Tensor:
-    """Over the last axes of x, as many as gamma has."""
-    return torch.ops.tlc.layer_norm(x, gamma, beta, eps)
+def _or_constant(weights: Tensor | None, value: int, x: Tensor, other: Tensor | None = None) -> Tensor:
+    if weights is not None:
+        return weights
+    return x.new_full(x.shape[-1:], value) if other is None else torch.full_like(other, value)
+
+
+def layer_norm(
+    x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """Over the last axes of x, as many as gamma or beta has, or else over one."""
+    return _layer_norm(x, _or_constant(gamma, 1, x, beta), _or_constant(beta, 0, x, gamma), eps)
 
 
 def _compute_rms_norm(
@@ -69,23 +77,25 @@ def _differentiate_rms_norm(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor |
 
 
 _rms_norm_backward = _define_backward("rms_norm_backward", weights=1)
-define(
+_rms_norm = define(
     "rms_norm",
     "(Tensor x, Tensor gamma, Tensor? residual, float eps) -> Tensor[]",
     lambda x, gamma, residual, eps: [dense_like(x) for _ in range(1 if residual is None else 2)],
     _compute_rms_norm,
-).register_autograd(_differentiate_rms_norm, setup_context=_save_normalized)
+).with_autograd(_differentiate_rms_norm, _save_normalized)
 
 
 @overload
-def rms_norm(x: Tensor, gamma: Tensor, *, eps: float = ...) -> Tensor: ...
+def rms_norm(x: Tensor, gamma: Tensor | None = None, *, eps: float = ...) -> Tensor: ...
 @overload
-def rms_norm(x: Tensor, gamma: Tensor, *, residual: Tensor, eps: float = ...) -> tuple[Tensor, Tensor]: ...
 def rms_norm(
-    x: Tensor, gamma: Tensor, *, residual: Tensor | None = None, eps: float = 1e-5
+    x: Tensor, gamma: Tensor | None = None, *, residual: Tensor, eps: float = ...
+) -> tuple[Tensor, Tensor]: ...
+def rms_norm(
+    x: Tensor, gamma: Tensor | None = None, *, residual: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Over the last axes of x, as many as gamma has. Given a residual, it gives y and h = x + residual."""
-    y, *h = torch.ops.tlc.rms_norm(x, gamma, residual, eps)
+    y, *h = _rms_norm(x, _or_constant(gamma, 1, x), residual, eps)
     return (y, h[0]) if h else y
 
 
@@ -108,14 +118,14 @@ def _differentiate_group_norm(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...
     return (d_rows * factor).reshape(x.shape), d_gamma, d_beta, None, None
 
 
-define(
+_group_norm = define(
     "group_norm",
     "(Tensor x, Tensor gamma, Tensor beta, int groups, float eps) -> Tensor",
     lambda x, *rest: dense_like(x),
     _compute_group_norm,
-).register_autograd(_differentiate_group_norm, setup_context=_save_inputs)
+).with_autograd(_differentiate_group_norm, _save_inputs)
 
 
 def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, *, groups: int, eps: float = 1e-5) -> Tensor:
     """Of x [B, C, ...], with gamma and beta [C]."""
-    return torch.ops.tlc.group_norm(x, gamma, beta, groups, eps)
+    return _group_norm(x, gamma, beta, groups, eps)

@@ -1,6 +1,6 @@
 """Finds attention that is written out by hand in a graph from TorchDynamo.
 
-From a softmax, the search goes up to a product, through steps that scale, shift or mask the scores, and down
+From a softmax, the search goes up to a product, through elementwise steps, and down
 to another product. Whatever made q, k and v, and whatever uses the result, is no part of the pattern: the
 kernel takes any strides.
 """
@@ -9,9 +9,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import tlc
 import torch
+from tlc.torch._tracing import Trace, Value
 from torch import Tensor
-from torch.fx import Node
+from torch._subclasses import FakeTensor
+from torch.fx import Node, map_arg
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 LARGEST_HEAD = 256
@@ -46,6 +49,7 @@ class Match:
     result_order: list[int]
     dtype: torch.dtype  # that holds q, k and v exactly
     chain: list[Node]  # from the first product to the second
+    is_affine: bool  # the steps come to one scale and one bias
 
 
 def name_of(node: Node) -> str:
@@ -97,6 +101,8 @@ def _product(node: Node) -> tuple[list[Node], list[str], str] | None:
     name = name_of(node)
     if name in ("matmul", "bmm", "mm") and not node.kwargs and all(map(_is_float, node.args)):
         return list(node.args), ["ik", "kj"], "ij"
+    if name == "baddbmm" and "out" not in node.kwargs:
+        return [_argument(node, 1, "batch1"), _argument(node, 2, "batch2")], ["ik", "kj"], "ij"
     if name == "einsum" and len(node.args) == 3 and all(map(_is_float, node.args[1:])):
         # An ellipsis may lead the terms, if it is not summed over.
         terms = re.fullmatch(r"(\.{3})?(\w+),(\.{3})?(\w+)->(\.{3})?(\w+)", node.args[0].replace(" ", ""))
@@ -130,7 +136,7 @@ def _queries_and_keys(node: Node) -> list[tuple[Node, list[int]]] | None:
 
 def _values(node: Node, weights: Node) -> tuple[tuple[Node, list[int]], list[int]] | None:
     """With the order of the result."""
-    if not (product := _product(node)) or product[0].count(weights) != 1:
+    if not (product := _product(node)) or product[0].count(weights) != 1 or name_of(node) == "baddbmm":
         return None
     factors, axes, result = product
     place = factors.index(weights)
@@ -182,12 +188,42 @@ def _step(node: Node, scores: Node) -> tuple[Any, ...] | None:
         kind, operand = ARITHMETIC[name], node.args[1 - place]
         is_usable = _is_scalar(operand) if kind in ("mul", "div") else tensor_of(operand) is not None
         # Only these commute, and change neither operand.
-        return (kind, operand) if is_usable and (place == 0 or name_of(node) in ("add", "mul")) else None
+        if is_usable and (place == 0 or name_of(node) in ("add", "mul")):
+            return kind, operand
     if name == "masked_fill" and place == 0:
         return ("fill", _argument(node, 1, "mask"), _argument(node, 2, "value"), True)
     if name == "where" and node.op == "call_function" and len(node.args) == 3 and place > 0:
         return ("fill", node.args[0], node.args[3 - place], place == 2)
-    return None
+    return _traced_step(node, place)
+
+
+def _traced_step(node: Node, place: int) -> tuple[Any, ...] | None:
+    """Any other step that a hook can take. Its arguments have None in the place of the scores."""
+    name, trace = name_of(node), Trace(_example(node).device)
+    if place < 0 or node.kwargs.get("inplace") or (name == "where" and node.op == "call_method"):
+        return None
+
+    def stand_in(operand: Node) -> Value:
+        tensor = tensor_of(operand)
+        return trace.value(1.0) if tensor is None else trace.value(1, tensor.dtype)
+
+    try:
+        trace.call(name, *map_arg(node.args, stand_in), **map_arg(node.kwargs, stand_in))
+    except tlc.Error:
+        return None
+    return "call", name, place, (*node.args[:place], None, *node.args[place + 1 :]), node.kwargs
+
+
+def _own_steps(product: Node) -> list[tuple[Any, ...]] | None:
+    """Those of baddbmm."""
+    if name_of(product) != "baddbmm":
+        return []
+    alpha, beta = (product.kwargs.get(name, 1) for name in ("alpha", "beta"))
+    if not isinstance(alpha, int | float) or not isinstance(beta, int | float):
+        return None
+    if beta == 0:
+        return [("mul", alpha)]
+    return [("mul", alpha / beta), ("add", _argument(product, 0, "input")), *[("mul", beta)] * (beta != 1)]
 
 
 def _fills_hide(steps: list[tuple[Any, ...]]) -> bool:
@@ -207,7 +243,7 @@ def _fills_hide(steps: list[tuple[Any, ...]]) -> bool:
 def _path_to(node: Node) -> tuple[list[Node], list[tuple[Any, ...]]] | None:
     """From a product to `node`, with the steps on the way."""
     if _queries_and_keys(node):
-        return [node], []
+        return None if (steps := _own_steps(node)) is None else ([node], steps)
     for scores in filter(_is_float, node.all_input_nodes):
         if (
             _only_user(scores) is node
@@ -227,6 +263,19 @@ def _has_effects(node: Node) -> bool:
     return value is None or not name or name.endswith("_") or in_place or "out" in node.kwargs
 
 
+def is_pytorchs_attention(node: Node) -> bool:
+    if node.target is not torch.nn.functional.scaled_dot_product_attention:
+        return False
+    operands = [tensor_of(_argument(node, *place)) for place in enumerate(("query", "key", "value"))]
+    return all(
+        isinstance(x, FakeTensor)
+        and x.dtype in FLOATS
+        and not x.is_nested
+        and 1 <= x.shape[-1] <= LARGEST_HEAD
+        for x in operands
+    )
+
+
 def match_at(softmax: Node) -> Match | None:
     scores = softmax.args[0] if softmax.args else None
     if (
@@ -240,7 +289,7 @@ def match_at(softmax: Node) -> Match | None:
         or _only_user(scores) is not softmax
     ):
         return None
-    if not (path := _path_to(scores)) or not _fills_hide(path[1]):
+    if not (path := _path_to(scores)):
         return None
     chain, steps = [*path[0], softmax], path[1]
     kept = 1.0
@@ -258,6 +307,11 @@ def match_at(softmax: Node) -> Match | None:
     if not node or not values or not (factors := _queries_and_keys(chain[0])):
         return None
     chain.append(node)
+    is_affine = _fills_hide(steps) and all(kind != "call" for kind, *_ in steps)
+    if not is_affine and (
+        kept != 1 or _example(softmax).dim() > 4 or any(kind == "reshape" for kind, *_ in steps)
+    ):
+        return None
 
     # The fused call reads its operands later than the steps did.
     if any(
@@ -270,4 +324,4 @@ def match_at(softmax: Node) -> Match | None:
             dtype = torch.promote_types(dtype, _exact_dtype(factor))
     else:
         dtype = torch.promote_types(dtype, _example(chain[0]).dtype)
-    return Match(factors[0], factors[1], values[0], steps, 1 - kept, values[1], dtype, chain)
+    return Match(factors[0], factors[1], values[0], steps, 1 - kept, values[1], dtype, chain, is_affine)

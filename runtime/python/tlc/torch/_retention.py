@@ -38,14 +38,14 @@ _backward = define(
     lambda d_o, *inputs: [dense_like(x) for x in inputs[:3]],
     _compute_gradients,
 )
-define("retention", f"({_SCHEMA}) -> Tensor", _allocate, _compute, autocast=(0, 1, 2, 3)).register_autograd(
-    lambda ctx, d_o: (*_backward(d_o, *ctx.saved_tensors), None), setup_context=_save
-)
+_retention = define(
+    "retention", f"({_SCHEMA}) -> Tensor", _allocate, _compute, autocast=(0, 1, 2, 3)
+).with_autograd(lambda ctx, d_o: (*_backward(d_o, *ctx.saved_tensors), None), _save)
 
 
 def retention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
     """o [B, S, H, Dv] of q and k [B, S, H, D], v and mask [H, S, S]. A row's divisor is a constant."""
-    return torch.ops.tlc.retention(q, k, v, mask)
+    return _retention(q, k, v, mask)
 
 
 _DECAY_INPUTS = ("q", "k", "v", "log_decay", "state")
@@ -105,13 +105,13 @@ def _differentiate_decay(
     return d_q, d_k, d_v, None, d_state[0] if d_state else None, None, None
 
 
-define(
+_retention_with_decay = define(
     "retention_with_decay",
     f"({_DECAY_SCHEMA}, str form) -> (Tensor, Tensor)",
     _allocate_decay,
     _compute_decay,
     autocast=(0, 1, 2),
-).register_autograd(_differentiate_decay, setup_context=_save_decay)
+).with_autograd(_differentiate_decay, _save_decay)
 
 
 def retention_with_decay(
@@ -125,5 +125,5 @@ def retention_with_decay(
     form: str = "chunkwise",
 ) -> tuple[Tensor, Tensor]:
     """o, and the new state [B, H, D, Dv]. The form "recurrent" suits a few tokens. See docs/retention.md."""
-    o, new_state = torch.ops.tlc.retention_with_decay(q, k, v, log_decay, state, scale, form)
+    o, new_state = _retention_with_decay(q, k, v, log_decay, state, scale, form)
     return o, new_state

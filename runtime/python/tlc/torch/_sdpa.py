@@ -5,8 +5,8 @@ from math import prod
 
 import tlc
 import torch
-from tlc.torch._attention import attention
-from tlc.torch._library import autocast_operands
+from tlc.torch._attention import Problem, draw_seed, forward
+from tlc.torch._operator import autocast_operands
 from torch import Tensor
 
 # Orders in memory of the axes of [B, H, S, D], the outermost first.
@@ -29,9 +29,11 @@ def _with_one_batch_axis(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
 def as_bias(mask: Tensor, batch: tuple[int, ...], keys: int, dtype: torch.dtype) -> Tensor:
     """[B or 1, H or 1, Sq or 1, Sk], of a mask that broadcasts to [*batch, H, Sq, Sk]."""
     if mask.dtype == torch.bool:
-        mask = torch.full_like(mask, -torch.inf, dtype=dtype).masked_fill(mask, 0)
+        mask = mask.to(dtype).log()
     elif not mask.is_floating_point():
         raise tlc.Error(f"the attention mask must be bool or of a float type, not {mask.dtype}")
+    if mask.dim() == 4 and len(batch) == 1 and mask.shape[3] == keys:
+        return mask
     mask = mask[(None,) * max(3 - mask.dim(), 0)]
     mask = mask.expand(*mask.shape[:-1], keys)
     is_shared = mask.dim() - 3 <= len(batch) and prod(mask.shape[:-3]) == 1
@@ -74,6 +76,8 @@ def _order_of_pytorch(
 ) -> Sequence[int]:
     """How PyTorch's result lies in memory, which a later `view` counts on. That depends on its kernel: the
     fused ones follow the query, but for float32 on a GPU, and the one that takes all else is contiguous."""
+    if query.is_contiguous() and query.dtype != torch.float32:
+        return _CONTIGUOUS
     if any(x.dim() != 4 or x.stride(3) != 1 or x.shape[0] != query.shape[0] for x in (query, key, value)):
         return _CONTIGUOUS
     is_grouped = key.shape[1] != query.shape[1]
@@ -109,29 +113,53 @@ def broadcast_attention(
     order: Sequence[int] = _CONTIGUOUS,
 ) -> Tensor:
     """Of tensors [..., H, S, D] whose leading axes broadcast. `order` is for a result with four axes."""
+    if query.dim() == key.dim() == value.dim() == 4:
+        (batch, heads, _, _), shared = query.shape, key.shape[:2]
+        if shared == value.shape[:2] and shared[0] == batch and (enable_gqa or shared[1] == heads):
+            return _attend(query, key, value, mask, (batch,), dropout_p, scale, causal, order)
     has_heads = max(query.dim(), key.dim(), value.dim()) > 2
     q, k, v = (x[None] if x.dim() == 2 else x for x in (query, key, value))
     heads = q.shape[-3] if enable_gqa else _broadcast(*(x.shape[-3:-2] for x in (q, k, v)))[0]
     q = q.expand(*q.shape[:-3], heads, *q.shape[-2:])
     if k.shape[-3] != v.shape[-3]:
         k, v = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (k, v))
-    batch = _broadcast(*(x.shape[:-3] for x in (q, k, v)))
-    q, k, v = (_with_one_batch_axis(x, batch).transpose(1, 2) for x in (q, k, v))
-
-    o, _ = attention(
-        q,
-        k,
-        v,
-        causal=causal,
-        scale=scale,
-        dropout=0.0 if dropout_p == 1 else dropout_p,
-        bias=None if mask is None else as_bias(mask, batch, k.shape[1], q.dtype),
-        o_order=[_ROWS_BEFORE_HEADS[axis] for axis in order],
-    )
-    o = o.transpose(1, 2)
-    o = o if len(batch) == 1 else o.reshape(*batch, *o.shape[1:])
-    o = o * 0 if dropout_p == 1 else o
+    batches = _broadcast(*(x.shape[:-3] for x in (q, k, v)))
+    q, k, v = (_with_one_batch_axis(x, batches) for x in (q, k, v))
+    o = _attend(q, k, v, mask, batches, dropout_p, scale, causal, order)
+    o = o if len(batches) == 1 else o.reshape(*batches, *o.shape[1:])
     return o if has_heads else o[0]
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    batches: tuple[int, ...],
+    dropout_p: float,
+    scale: float | None,
+    causal: str,
+    order: Sequence[int],
+) -> Tensor:
+    dropout = 0.0 if dropout_p == 1 else dropout_p
+    bias = None if mask is None else as_bias(mask, batches, k.shape[2], q.dtype)
+    o_order = None if order == _CONTIGUOUS else order
+    seed = draw_seed(dropout, q)
+    o, _ = forward(
+        *Problem(
+            q,
+            k,
+            v,
+            bias,
+            seed_tensor=seed,
+            causal=causal,
+            scale=scale,
+            dropout=dropout,
+            o_order=o_order,
+            layout="bnsh",
+        )
+    )
+    return o * 0 if dropout_p == 1 else o
 
 
 def scaled_dot_product_attention(

@@ -123,12 +123,15 @@ class Trace:
             x = self.index(x, (0,) * x.dim()) if x.numel() == 1 else _Row(self, x, ())
         if isinstance(x, _Row):
             _refuse(f"a captured tensor of {x.tensor.dim()} dimensions with {len(x.indices)} indices")
+        if isinstance(x, torch.SymInt | torch.SymFloat):
+            x = int(x) if isinstance(x, torch.SymInt) else float(x)
         if isinstance(x, bool | int | float):
             kind = _BOOL if isinstance(x, bool) else _INTEGER if isinstance(x, int) else _FLOAT
             x = Value(self, repr(float(x) if kind == _FLOAT else x).lower(), kind)
         if not isinstance(x, Value):
             _refuse(f"an operand of type {type(x).__name__}")
-        return x if dtype is None or x.dtype == dtype else self.step(_CASTS[dtype], dtype, x)
+        kind = _kind(dtype or x.dtype)
+        return x if x.dtype == kind else self.step(_CASTS[kind], kind, x)
 
     def index(self, tensor: Tensor, indices: tuple[Any, ...]) -> Value | _Row:
         if len(indices) < tensor.dim():
@@ -200,11 +203,11 @@ def _power(x: Value, exponent: Any) -> Value:
 def _to(x: Value, *targets: Any, dtype: torch.dtype | None = None, **placement: Any) -> Value:
     for target in targets:
         dtype = target if isinstance(target, torch.dtype) else getattr(target, "dtype", dtype)
-    return x.trace.value(x, _kind(dtype or x.dtype))
+    return x.trace.value(x, dtype)
 
 
 def _full(x: Value, fill_value: Any, dtype: torch.dtype | None = None, **placement: Any) -> Value:
-    return x.trace.value(fill_value, _kind(dtype or x.dtype))
+    return x.trace.value(fill_value, dtype or x.dtype)
 
 
 def _rounding(name: str) -> Callable[[Value], Value]:

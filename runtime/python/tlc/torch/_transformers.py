@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 import tlc
 import torch
 from tlc.torch._attention import attention
+from tlc.torch._continuous_batching import attend_to_pages
 from tlc.torch._sdpa import as_bias
 from torch import Tensor
+
+_FEW_QUERIES = 64
 
 # Keywords that eager attention ignores too.
 _IDLE_KEYWORDS = frozenset(
@@ -20,6 +23,7 @@ _IDLE_KEYWORDS = frozenset(
         # For kernels that take no mask. Eager attention has its windows and sequence bounds in the mask.
         *("sliding_window", "position_ids", "cache_position", "seq_idx"),
         *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"),
+        *("max_seqlen_q", "logits_indices", "logits_processor_args"),
         # FlashAttention's switch; tlc follows torch.use_deterministic_algorithms.
         "deterministic",
         # Arguments of a model or of its loss, which its layers hand on unread.
@@ -61,10 +65,12 @@ def _mask(*, config: Any = None, allow_is_causal_skip: bool = True, **arguments:
     forms = _mask_forms.get(type(config), _MaskForms())
     is_causal = allow_is_causal_skip and not arguments.get("allow_is_bidirectional_skip")
     may_abbreviate = forms.abbreviated and is_causal
-    dtype = torch.bool if forms.boolean else arguments.get("dtype", torch.float32)
+    # Few queries take a bias, which is then made once for all layers.
+    is_boolean = forms.boolean and arguments["q_length"] > _FEW_QUERIES
+    dtype = torch.bool if is_boolean else arguments.get("dtype", torch.float32)
     visible = sdpa_mask(allow_is_causal_skip=may_abbreviate, **arguments)
     if visible is not None:
-        return visible if forms.boolean else _additive(visible, dtype)
+        return visible if is_boolean else _additive(visible, dtype)
     # A single query is the newest token, and sees every key.
     if not may_abbreviate or arguments["q_length"] == 1:
         return None
@@ -93,6 +99,15 @@ def _read_mask(
     return None, "top_left"  # a layer on its own, which has no model to make its masks
 
 
+def _is_whole(mask: Tensor | None, query: Tensor, keys: int) -> bool:
+    return (
+        mask is not None
+        and mask.dtype == torch.bool
+        and mask.dim() == 4
+        and mask.shape[2:] == (query.shape[2], keys)
+    )
+
+
 def _keep_selected(bias: Tensor | None, selection: Tensor, block: int, query: Tensor, keys: int) -> Tensor:
     """Hides all but the blocks of keys in `selection` [B, groups of heads, Sq, count], where -1 is none."""
     blocks = -(-keys // block)
@@ -103,6 +118,12 @@ def _keep_selected(bias: Tensor | None, selection: Tensor, block: int, query: Te
         selected = selected.repeat_interleave(query.shape[1] // selection.shape[1], 1)
     bias = query.new_zeros(()) if bias is None else bias
     return torch.where(selected, bias, torch.finfo(bias.dtype).min)
+
+
+def _refuse_unknown(keywords: dict[str, Any]) -> None:
+    for name, given in keywords.items():
+        if given is not None and name not in _IDLE_KEYWORDS:
+            raise tlc.Error(f"tlc does not know the keyword '{name}', which could change the result")
 
 
 def _attend(
@@ -124,11 +145,14 @@ def _attend(
 ) -> Tensor:
     if output_attentions:
         raise tlc.Error("output_attentions asks for the attention weights, which tlc never stores")
-    for name, given in others.items():
-        if given is not None and name not in _IDLE_KEYWORDS:
-            raise tlc.Error(f"tlc does not know the keyword '{name}', which could change the result")
+    _refuse_unknown(others)
     keys = key.shape[2]
-    bias, causal = _read_mask(module, attention_mask, is_causal, query, keys)
+    # As a mask, and not as a bias, it lets the kernels skip hidden blocks.
+    is_alone = indices is None and block_indices is None and position_bias is None
+    mask = attention_mask if is_alone and _is_whole(attention_mask, query, keys) else None
+    bias, causal = (
+        _read_mask(module, attention_mask, is_causal, query, keys) if mask is None else (None, "none")
+    )
     if indices is not None:
         bias = _keep_selected(bias, indices[:, None], 1, query, keys)
     if block_indices is not None:
@@ -146,10 +170,14 @@ def _attend(
         softcap=softcap or 0.0,
         dropout=dropout if getattr(module, "training", True) else 0.0,
         bias=bias,
+        mask=mask,
+        sinks=None if s_aux is None else s_aux.float(),
     )
-    if s_aux is not None:  # each head has a sink, a key with that score and no value
-        o = (o * torch.sigmoid(lse.transpose(1, 2) - s_aux)[..., None]).to(o.dtype)
-    return o
+    if mask is None:
+        return o
+    # In eager attention a query that sees no key weighs them all alike.
+    mean = value.mean(2).to(o.dtype).repeat_interleave(query.shape[1] // value.shape[1], 1)
+    return torch.where(lse.mT[..., None] == -torch.inf, mean[:, None], o)
 
 
 def _refusal(refused: object, reason: object) -> tlc.Error:
@@ -164,6 +192,29 @@ def _attention(module: Any, *arguments: Any, **keywords: Any) -> tuple[Tensor, N
         return _attend(module, *arguments, **keywords), None
     except tlc.Error as error:
         raise _refusal(module, error) from None
+
+
+def _paged_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    if others.get("cache") is None or dropout > 0:
+        raise _refusal(module, "its paged form is only for continuous batching")
+    names = ("cache", "cu_seq_lens_q", "cu_seq_lens_k", "max_seqlen_k", "read_index", "write_index")
+    batch = {name: others.pop(name) for name in names}
+    _refuse_unknown(others | {"attention_mask": attention_mask})
+    sinks = None if s_aux is None else s_aux.float()
+    return attend_to_pages(
+        module, query, key, value, scale=scaling, softcap=softcap or 0.0, sinks=sinks, **batch
+    ), None
 
 
 def _admit(model: Any, name: str) -> None:
@@ -198,7 +249,7 @@ def _watch_models() -> None:
     @wraps(choose)
     def choose_and_admit(model: Any, *arguments: Any, **keywords: Any) -> str:
         name: str = choose(model, *arguments, **keywords)
-        if AttentionInterface().get(name) is _attention:
+        if AttentionInterface().get(name) in (_attention, _paged_attention):
             _admit(model, name)
         return name
 
@@ -210,5 +261,6 @@ def register_with_transformers(name: str = "tlc") -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
 
     AttentionInterface.register(name, _attention)
+    AttentionInterface.register(f"paged|{name}", _paged_attention)
     AttentionMaskInterface.register(name, _mask)
     _watch_models()
