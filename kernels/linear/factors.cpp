@@ -3,10 +3,7 @@
 namespace tl::kernels {
 
 Factor rounded(const Buffer& exact, const Buffer& values) {
-  if (values.dtype() != f16) {
-    copy(exact, values);
-    return {values, std::nullopt};
-  }
+  if (values.dtype() != f16) return narrowed(exact, values);
   const int64_t rows = exact.shape()[0];
   auto units = alloc_fragment(f32, {rows}, "units");
   reduce_absmax(exact, units, 1);
@@ -19,8 +16,7 @@ Factor rounded(const Buffer& exact, DType dtype) {
   return rounded(exact, alloc_fragment(dtype, exact.shape(), "rounded"));
 }
 
-Factor narrowed(const Buffer& exact, DType dtype) {
-  auto values = alloc_fragment(dtype, exact.shape(), "rounded");
+Factor narrowed(const Buffer& exact, const Buffer& values) {
   copy(exact, values);
   return {values, std::nullopt};
 }

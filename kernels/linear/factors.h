@@ -17,7 +17,7 @@ struct Factor {
 Factor rounded(const Buffer& exact, const Buffer& values);
 Factor rounded(const Buffer& exact, DType dtype);
 // Without units, for numbers that are known to fit.
-Factor narrowed(const Buffer& exact, DType dtype);
+Factor narrowed(const Buffer& exact, const Buffer& values);
 
 // A new fragment with a b, still in the units of a's rows.
 Buffer product(const Buffer& a, const Buffer& b, GemmOptions options = {});

@@ -30,12 +30,11 @@ Factor rounded_state(const Buffer& state, DType dtype) {
                         : rounded(state, dtype);
 }
 
-// Warps that share the rows of a wide state would each hold all of a factor. Hopper's one warpgroup does not.
-Factor narrowed_for(const LinearInputs& in, const Buffer& state, const Buffer& exact) {
-  if (!is_wide(state) || has_one_warpgroup(in)) return narrowed(exact, in.config.dtype);
-  auto values = alloc_shared(in.config.dtype, exact.shape(), "faded_v");
-  copy(exact, values);
-  return {values, std::nullopt};
+// For a factor that is added to the state. Warps that share a wide state's rows would each hold all of it.
+Buffer alloc_factor(const LinearInputs& in, const Buffer& state, DType dtype) {
+  const std::vector<int64_t> shape = {state.shape()[0], in.chunk};
+  return is_wide(state) && !has_one_warpgroup(in) ? alloc_shared(dtype, shape, "factor")
+                                                  : alloc_fragment(dtype, shape, "factor");
 }
 
 Buffer faded(const Buffer& values, const OfToken& decay) {
@@ -44,8 +43,9 @@ Buffer faded(const Buffer& values, const OfToken& decay) {
 }
 
 // state += values vectors
-void write(const Buffer& state, const Buffer& values, const Buffer& vectors, const OfToken& decay) {
-  add_product(rounded(faded(values, decay), vectors.dtype()), vectors, state);
+void write(const LinearInputs& in, const Buffer& state, const Buffer& values, const Buffer& vectors,
+           const OfToken& decay) {
+  add_product(rounded(faded(values, decay), alloc_factor(in, state, vectors.dtype())), vectors, state);
 }
 
 // A product, with the factors that its rows and columns still lack.
@@ -90,7 +90,8 @@ void step_forward(const LinearInputs& in, ChunkTerms& at, const Expr& column, co
   copy(load_values(in, in.v, chunk, column), u);
   if (known)
     for (auto [j, t] : parallel(columns, in.chunk)) u(j, t) -= known(j, t);
-  const Factor given = known ? rounded(u, pair_type(in.config)) : narrowed(u, in.config.dtype);
+  const Factor given = known ? rounded(u, pair_type(in.config))
+                             : narrowed(u, alloc_fragment(in.config.dtype, u.shape(), "given"));
   const auto errors = known ? std::optional(product(given.values, at.inverse(), kTransposed)) : std::nullopt;
   for (auto [j, d] : parallel(columns, depth)) state(j, d) *= at.whole(d);
   if (errors) {
@@ -101,11 +102,16 @@ void step_forward(const LinearInputs& in, ChunkTerms& at, const Expr& column, co
     copy(by_tokens(u, bf16), (*results.errors)(chunk.number, chunk.head, all, range(column, columns)));
 
   const auto to_end = [&](const Expr& t) { return at.to_end(t); };
-  // Without strengths these fit the type of v, and once they are rounded, u has left its registers.
-  const auto written = in.strength ? std::nullopt : std::optional(narrowed_for(in, state, faded(u, to_end)));
+  // Without strengths these fit the type of v. Rounding them early frees u's registers for a second
+  // accumulator, which a wide state does without.
+  const auto narrow = [&] { return narrowed(faded(u, to_end), alloc_factor(in, state, in.config.dtype)); };
+  const auto early = in.strength || is_wide(state) ? std::nullopt : std::optional(narrow());
   const Formula of_all = weights ? plus_product(of_earlier, given, *weights, is_wide(state)) : nullptr;
   const Buffer keys = at.writing_keys();
-  add_product(written ? *written : rounded(faded(u, to_end), keys.dtype()), keys, state);
+  if (in.strength)
+    write(in, state, u, keys, to_end);
+  else
+    add_product(early ? *early : narrow(), keys, state);
   if (!results.o) return;
   const Buffer o = computed_like(u, [&](const Expr& j, const Expr& t) { return in.scale * of_all(j, t); });
   in.store(by_tokens(o, results.o->dtype()), *results.o, chunk.tokens, chunk.head, column);
@@ -147,9 +153,9 @@ void step_backward(const LinearInputs& in, ChunkTerms& at, const Buffer& d_o, co
   if (results) in.store(by_tokens(d_v, in.config.dtype), results->d_v, chunk.tokens, chunk.head, column);
 
   for (auto [j, d] : parallel(columns, depth)) d_state(j, d) *= at.whole(d);
-  write(d_state, given, at.queries(), [&](const Expr& t) { return in.scale * at.from_start(t); });
+  write(in, d_state, given, at.queries(), [&](const Expr& t) { return in.scale * at.from_start(t); });
   if (in.config.beta)
-    write(d_state, d_v, at.reading_keys(), [&](const Expr& t) { return -at.from_start(t); });
+    write(in, d_state, d_v, at.reading_keys(), [&](const Expr& t) { return -at.from_start(t); });
 }
 
 void attend_in_chunks(Kernel& k, const LinearInputs& in, const Buffer& o, const StateAt& first,

@@ -106,11 +106,14 @@ class Sequences {
     auto [m, n] = k_.grid(ceildiv(rows_, rows), ceildiv(config_.heads, heads), config_.schedule.grid);
     const Buffer sums = multiply(input, layer_.projections[index].weights, block(m, rows),
                                  range(n * heads * size, round_up(heads * size, 16)));
+    std::vector<Factor> parts;
     for (int64_t h = 0; h < heads; ++h) {
-      const Factor head = rounded(sums(all, block(h, size)), config_.dtype);
-      copy(head.values, of_rows(z.values, block(m, rows), n * heads + h, all));
-      if (head.units) copy(*head.units, z.units.value()(n * heads + h, block(m, rows)));
+      parts.push_back(rounded(sums(all, block(h, size)), config_.dtype));
+      copy(parts.back().values, of_rows(z.values, block(m, rows), n * heads + h, all));
     }
+    if (!z.units) return z;
+    for (const Expr i : parallel(rows))
+      for (int64_t h = 0; h < heads; ++h) (*z.units)(n* heads + h, m * rows + i) = parts[h].unit(i);
     return z;
   }
 

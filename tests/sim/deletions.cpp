@@ -70,7 +70,7 @@ std::string text_of(Operation* op) {
 }  // namespace
 
 void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,
-                 std::vector<Exception> exceptions) {
+                 std::vector<Exception> exceptions, const std::vector<int>& elsewhere) {
   const tl::CompiledProgram reference(program, {.device = tl::Device::ref});
   std::vector<Trial> trials;
   for (const Inputs& inputs : all_inputs) trials.emplace_back(reference, inputs);
@@ -87,9 +87,13 @@ void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inpu
     return llvm::any_of(trials, [&](const Trial& trial) { return !trial.simulate(variant).empty(); });
   };
   std::vector<Operation*> candidates;
-  variant.lowered().module().walk([&](Operation* op) {
-    if (synchronizes(op)) candidates.push_back(op);
-  });
+  int launch = 0;
+  for (Operation& kernel : variant.lowered().program().getRegion().front()) {
+    if (kernel.getNumRegions() == 0 || llvm::is_contained(elsewhere, launch++)) continue;
+    kernel.walk([&](Operation* op) {
+      if (synchronizes(op)) candidates.push_back(op);
+    });
+  }
   for (auto [number, op] : llvm::enumerate(candidates)) {
     Block* block = op->getBlock();
     const Block::iterator place = std::next(op->getIterator());

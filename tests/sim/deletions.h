@@ -41,9 +41,18 @@ inline constexpr Exception kCheckVote = {"thread.barrier"};
 // Stores at computed places might hit the same element.
 inline constexpr Exception kScatters = {"thread.barrier"};
 
+// A later commit of the same thread takes in these stores too.
+inline constexpr Exception kEarlyStoreCommit = {"thread.commit tma_store"};
+
+// Handing a slot back and handing a tile to the tensor cores each take a fence and a meeting of threads.
+// Where one follows the other, either's would do.
+inline constexpr Exception kTwinFence = {"thread.fence async_proxy"};
+inline constexpr Exception kTwinWarpSync = {"thread.sync_warp"};
+inline constexpr Exception kTwinBarrier = {"thread.barrier"};
+
 // Between them, the inputs must wrap every ring, give persistent blocks several tiles, and take every path.
-// The simulator has 4 multiprocessors.
+// The simulator has 4 multiprocessors. `elsewhere` numbers the launches that another test has.
 void delete_each(const tl::Program& program, const std::vector<Inputs>& all_inputs,
-                 std::vector<Exception> exceptions = {});
+                 std::vector<Exception> exceptions = {}, const std::vector<int>& elsewhere = {});
 
 }  // namespace tlc

@@ -39,7 +39,8 @@ TEST(Deletions, RetentionBackward) {
 
 TEST(Deletions, RetentionChunkwiseBackward) {
   delete_each(kernels::retention_chunkwise_backward({.key_dim = 64, .schedule = {.num_stages = 2}}),
-              kSequences, {kIdleWait * 3, kProductFence * 3});
+              kSequences, {kIdleWait * 3, kProductFence, kTwinFence * 2, kTwinWarpSync, kTwinBarrier * 2},
+              /*elsewhere=*/{0, 1, 3, 4, 6, 7});
 }
 
 }  // namespace

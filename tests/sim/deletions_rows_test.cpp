@@ -42,7 +42,22 @@ TEST(Deletions, RetentionParallel) {
 
 TEST(Deletions, RetentionChunkwise) {
   delete_each(kernels::retention_chunkwise({.state_in = true, .state_out = true}), kSequences,
-              {kIdleWait, kProductFence});
+              {kIdleWait, kProductFence, kTwinFence * 2, kTwinWarpSync}, /*elsewhere=*/{0, 1});
+}
+
+// Each segment wraps the rings of the scan, and their number that of the launch which joins them.
+TEST(Deletions, GatedDeltaRule) {
+  const auto make_valid = [](std::string_view tensor, std::vector<double>& values) {
+    for (double& value : values) value = tensor == "log_decay" ? -std::abs(value) : value;
+  };
+  delete_each(kernels::linear_attention({.key_dim = 64,
+                                         .gating = kernels::Gating::token,
+                                         .beta = true,
+                                         .state_out = true,
+                                         .segment_tokens = 192,
+                                         .schedule = {.num_stages = 2}}),
+              {{.sizes = {{"B", 1}, {"S", 1200}, {"H", 1}}, .deviation = 0.1, .change = make_valid}},
+              {kIdleWait, kProductFence, kTwinFence * 4, kTwinWarpSync * 4, kTwinBarrier});
 }
 
 TEST(Deletions, RetentionRecurrent) {
@@ -57,6 +72,10 @@ TEST(Deletions, RwkvStep) {
               {{{}, 0.1}});
 }
 
+void make_decays(std::string_view tensor, std::vector<double>& values) {
+  for (double& value : values) value = tensor == "decay" ? std::abs(value) : value;
+}
+
 TEST(Deletions, RwkvSequence) {
   delete_each(
       kernels::rwkv5_sequence(
@@ -64,7 +83,8 @@ TEST(Deletions, RwkvSequence) {
            .head_size = 16,
            .tokens = 2048,
            .schedule = {.num_stages = 2, .grid = {.split_k = 1, .persistence = tl::Persistence::off}}}),
-      {{{{"T", 34}}, 0.1}});
+      {{.sizes = {{"T", 34}}, .deviation = 0.1, .change = make_decays}}, {kEarlyStoreCommit * 9},
+      /*elsewhere=*/{4, 5, 6, 7});
 }
 
 TEST(Deletions, MergeStateInPlace) {
