@@ -99,7 +99,10 @@ def variant(name: str, direction: str) -> list[Run]:
         score_mod = (
             score_mods.get(name) if table is None else lambda s, b, h, i, j: s + table[h, i - j + LENGTH]
         )
-        return function(q, k, v, score_mod, blocks)
+        # With its default tiles, PyTorch's backward pass has no room for the table's gradient.
+        return function(
+            q, k, v, score_mod, blocks, kernel_options=None if table is None else {"bwd_num_stages": 2}
+        )
 
     torch.compiler.reset()
     functions = [ops.flex_attention, torch.compile(flex.flex_attention, dynamic=False)]

@@ -117,21 +117,22 @@ class KeyTiles {
     const int64_t step = problem_.config.step_queries;
     lists_.emplace(k, "visible_queries", operands, problem_.scoring, problem_.tiles.batches(),
                    sizes_.key_heads, count_);
-    lists_->survey(k, [&](const Expr& batch, const Expr& key_head, const Expr& index) {
-      const KeyTile tile = at(batch, key_head, index);
-      const QueryTile sequence = problem_.tiles.first_of(tile.sequence, key_head * operands.group());
-      const auto [first, end] = problem_.scoring.queries_seeing(sequence, tile.first_key, keys_);
-      const AttentionHooks& hooks = operands.config.hooks;
-      return BlockLists::Row{.first = first / step,
-                             .end = ceildiv(end, step),
-                             .count = ceildiv(sequence.queries, step),
-                             .queries = step,
-                             .keys = keys_,
-                             .sharers = hooks.mask && hooks.mask_per_head ? operands.group() : Expr(1),
-                             .corner = [=](const Expr& block, const Expr& sharer) {
-                               return std::pair(sequence.advanced(block * step, sharer), tile.first_key);
-                             }};
-    });
+    lists_->survey(
+        k, ceildiv(sizes_.query_rows, step), [&](const Expr& batch, const Expr& key_head, const Expr& index) {
+          const KeyTile tile = at(batch, key_head, index);
+          const QueryTile sequence = problem_.tiles.first_of(tile.sequence, key_head * operands.group());
+          const auto [first, end] = problem_.scoring.queries_seeing(sequence, tile.first_key, keys_);
+          const AttentionHooks& hooks = operands.config.hooks;
+          return BlockLists::Row{.first = first / step,
+                                 .end = ceildiv(end, step),
+                                 .count = ceildiv(sequence.queries, step),
+                                 .queries = step,
+                                 .keys = keys_,
+                                 .sharers = hooks.mask && hooks.mask_per_head ? operands.group() : Expr(1),
+                                 .corner = [=](const Expr& block, const Expr& sharer) {
+                                   return std::pair(sequence.advanced(block * step, sharer), tile.first_key);
+                                 }};
+        });
   }
 
   [[nodiscard]] KeyTile at(const Expr& batch, const Expr& head, const Expr& index, const Expr& part = 0,

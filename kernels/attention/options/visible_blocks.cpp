@@ -37,29 +37,32 @@ BlockLists::BlockLists(Kernel& k, const std::string& name, const Operands& opera
       lists_(k.workspace(name, u16,
                          {per_batch_ ? batches : Expr(1), per_head_ ? heads : Expr(1), tiles, 1 + kSpans})) {}
 
-void BlockLists::ask_for_pairs(const Row& row, const Buffer& views) const {
+// A launch with a point for each span, which leaves its view in the list's place of that number.
+void BlockLists::ask_for_pairs(Kernel& k, const Expr& most_blocks, const RowOf& row_of) const {
+  auto [span, index, head, batch] =
+      k.grid(min(most_blocks, kSpans), lists_.extent(2), lists_.extent(1), lists_.extent(0));
+  const Row row = row_of(batch, head, index);
   const Expr blocks = blocks_in_span(row.count);
   // key_mask is the same for all queries.
   const int64_t queries = config_.hooks.mask ? row.queries : 1;
   auto view = alloc_fragment(i32, {queries, row.keys}, "view");
-  auto of_span = alloc_fragment(i32, {1}, "view_of_span");
-  auto of_spans = alloc_shared(i32, views.shape(), "views");
-  clear(of_spans);
-  for (const Expr span : serial(row.first / blocks, ceildiv(row.end, blocks))) {
-    clear(view);
-    for (const Expr turn : serial(blocks * row.sharers)) {
-      const auto [tile, first_key] = row.corner(span * blocks + turn % blocks, turn / blocks);
+  auto shows = alloc_fragment(i32, {1}, "shows");
+  auto greatest = alloc_fragment(i32, {1}, "greatest");
+  clear(view);
+  for (const Expr block : serial(max(span * blocks, row.first), min((span + 1) * blocks, row.end))) {
+    for (const Expr sharer : serial(row.sharers)) {
+      const auto [tile, first_key] = row.corner(block, sharer);
       for (auto [i, j] : parallel(queries, row.keys)) {
         const Expr key = first_key + j;
-        view(i, j) |=
-            if_then_else(tile.first_query + i < tile.queries && key < tile.keys,
-                         if_then_else(scoring_.passes_free_mask(tile, i, key), kShowsSome, kHidesSome), 0);
+        const Expr kind = if_then_else(scoring_.passes_free_mask(tile, i, key), kShowsSome, kHidesSome);
+        view(i, j) |= if_then_else(tile.first_query + i < tile.queries && key < tile.keys, kind, 0);
       }
     }
-    reduce_with(view.reshaped({queries * row.keys}), of_span, 0, std::bit_or());
-    of_spans(clamp(span, 0, kSpans)) = of_span(0);
   }
-  copy(of_spans, views);
+  reduce_max(view, greatest, {0, 1});
+  for (auto [i, j] : parallel(queries, row.keys)) view(i, j) &= kShowsSome;
+  reduce_max(view, shows, {0, 1});
+  lists_(batch, head, index, span) = greatest(0) | shows(0);
 }
 
 void BlockLists::ask_for_blocks(const Row& row, const Buffer& views) const {
@@ -76,16 +79,17 @@ void BlockLists::ask_for_blocks(const Row& row, const Buffer& views) const {
   }
 }
 
-void BlockLists::survey(
-    Kernel& k,
-    const std::function<Row(const Expr& batch, const Expr& head, const Expr& tile)>& row_of) const {
+void BlockLists::survey(Kernel& k, const Expr& most_blocks, const RowOf& row_of) const {
+  if (!scoring_.can_view_blocks()) ask_for_pairs(k, most_blocks, row_of);
   auto [tile, head, batch] = k.grid(lists_.extent(2), lists_.extent(1), lists_.extent(0));
   auto views = alloc_fragment(i32, {1 + kSpans}, "views");
   auto places = alloc_fragment(i32, {1 + kSpans}, "places");
-  if (scoring_.can_view_blocks())
+  if (scoring_.can_view_blocks()) {
     ask_for_blocks(row_of(batch, head, tile), views);
-  else
-    ask_for_pairs(row_of(batch, head, tile), views);
+  } else {
+    for (const Expr span : parallel(1 + kSpans))
+      views(span) = lists_(batch, head, tile, if_then_else(span < min(most_blocks, kSpans), span, -1));
+  }
   for (const Expr span : parallel(1 + kSpans)) places(span) = views(span) & kShowsSome;
   cumsum(places, places, 0);
   // The last span is always empty, and stores the count.
@@ -110,17 +114,18 @@ KeyBlocks::KeyBlocks(Kernel& k, const Operands& operands, const QueryTiles& tile
     : keys_(operands.config.block_n), scoring_(scoring) {
   if (!scoring.has_free_mask()) return;
   lists_.emplace(k, "visible_keys", operands, scoring, tiles.batches(), operands.sizes.heads, tiles.count());
-  lists_->survey(k, [&](const Expr& batch, const Expr& head, const Expr& index) {
-    const QueryTile tile = tiles.at(batch, head, index);
-    return BlockLists::Row{.first = scoring.first_visible(tile) / keys_,
-                           .end = ceildiv(scoring.end_of_visible(tile), keys_),
-                           .count = ceildiv(tile.keys, keys_),
-                           .queries = operands.config.block_m,
-                           .keys = keys_,
-                           .corner = [tile, keys = keys_](const Expr& block, const Expr&) {
-                             return std::pair(tile, block * keys);
-                           }};
-  });
+  lists_->survey(k, ceildiv(operands.sizes.key_rows, keys_),
+                 [&](const Expr& batch, const Expr& head, const Expr& index) {
+                   const QueryTile tile = tiles.at(batch, head, index);
+                   return BlockLists::Row{.first = scoring.first_visible(tile) / keys_,
+                                          .end = ceildiv(scoring.end_of_visible(tile), keys_),
+                                          .count = ceildiv(tile.keys, keys_),
+                                          .queries = operands.config.block_m,
+                                          .keys = keys_,
+                                          .corner = [tile, keys = keys_](const Expr& block, const Expr&) {
+                                            return std::pair(tile, block * keys);
+                                          }};
+                 });
 }
 
 Walk KeyBlocks::walk(const QueryTile& tile) const {

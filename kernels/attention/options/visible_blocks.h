@@ -35,13 +35,13 @@ class BlockLists {
     Expr sharers = 1;       // heads that have one list
     std::function<std::pair<QueryTile, Expr>(const Expr& block, const Expr& sharer)> corner;
   };
-  // Adds the launch.
-  void survey(Kernel& k,
-              const std::function<Row(const Expr& batch, const Expr& head, const Expr& tile)>& row_of) const;
+  using RowOf = std::function<Row(const Expr& batch, const Expr& head, const Expr& tile)>;
+  // Adds the launches. No row has more than `most_blocks`.
+  void survey(Kernel& k, const Expr& most_blocks, const RowOf& row_of) const;
   [[nodiscard]] Walk walk(const Expr& batch, const Expr& head, const Expr& tile, const Expr& count) const;
 
  private:
-  void ask_for_pairs(const Row& row, const Buffer& views) const;
+  void ask_for_pairs(Kernel& k, const Expr& most_blocks, const RowOf& row_of) const;
   void ask_for_blocks(const Row& row, const Buffer& views) const;
 
   const AttentionConfig& config_;

@@ -8,7 +8,7 @@ import pytest
 import tlc
 import torch
 from references import assert_close
-from tlc.torch import _transformers, register_with_transformers
+from tlc.torch import _attention, _library, register_with_transformers
 
 transformers = pytest.importorskip("transformers")
 
@@ -187,15 +187,15 @@ def test_compiles_without_a_graph_break(is_whole: bool) -> None:
 def test_plain_causal_mask_is_never_stored(kind: str, monkeypatch: pytest.MonkeyPatch) -> None:
     calls = []
 
-    def noted(*tensors: Any, **options: Any) -> Any:
-        calls.append((options["causal"], options["bias"]))
-        return tlc.torch.attention(*tensors, **options)
+    def noted(name: str, parameters: dict[str, Any], inputs: dict[str, Any], *rest: Any) -> None:
+        calls.append((parameters["causal"], inputs["bias"], inputs.get("captured_0")))
+        _library.launch(name, parameters, inputs, *rest)
 
-    monkeypatch.setattr(_transformers, "attention", noted)
+    monkeypatch.setattr(_attention, "launch", noted)
     sizes = {"num_local_experts": 2, "num_experts_per_tok": 2} if kind == "gpt_oss" else {}
     tokens = torch.randint(1, 64, (2, 9))
     twins(kind, "cpu", "eager", **sizes)[1](tokens, attention_mask=torch.ones_like(tokens))
-    assert calls == 2 * [("top_left", None)]
+    assert calls == 2 * [("top_left", None, None)]
 
 
 def test_refusals_name_the_model_and_the_cause(tmp_path: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tlc
 import torch
 from tlc.torch._library import define, demand_rank, dense_like, launch, refuse_gradient, with_dense_rows
+from tlc.torch._operator import only_runs
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
@@ -96,6 +97,7 @@ _LATE = ("sinks", "page_table", "q_scale", "k_scale", "v_scale")
 _ARGUMENTS = _EARLY + _LATE
 _arguments_of = attrgetter(*_ARGUMENTS)
 _TENSORS = (*_ARGUMENTS, "mask")
+_TENSOR_PLACES = [Problem._fields.index(name) for name in _TENSORS]
 _tensors_of = attrgetter(*_TENSORS)
 _SCHEMA = (
     f"Tensor q, Tensor k, {''.join(f'Tensor? {name}, ' for name in _EARLY[2:])}str causal, "
@@ -190,18 +192,23 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
         refuse_gradient("attention", name, getattr(problem, name))
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*output, *_tensors_of(problem))
-    ctx.options = [None if isinstance(x, Tensor) else x for x in problem]
+    ctx.options = list(inputs)
+    for place in _TENSOR_PLACES:
+        ctx.options[place] = None
 
 
 def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
     o, lse, *tensors = ctx.saved_tensors
-    problem = Problem(*ctx.options)._replace(**dict(zip(_TENSORS, tensors, strict=True)))
+    arguments = ctx.options.copy()
+    for place, tensor in zip(_TENSOR_PLACES, tensors, strict=True):
+        arguments[place] = tensor
+    problem = Problem(*arguments)
     d_o = torch.zeros_like(o) if d_o is None else d_o
     d_bias = ctx.needs_input_grad[3]
     gradients = dict(
         zip(_differentiated(problem, d_bias), backward(d_o, d_lse, o, lse, d_bias, *problem), strict=True)
     )
-    return tuple(gradients.get(name) for name in Problem._fields)
+    return tuple(map(gradients.get, Problem._fields))
 
 
 forward.with_autograd(_differentiate, _save)
@@ -232,9 +239,42 @@ register_flop_formula(forward.packet)(lambda *arguments, **named: sum(_count_flo
 register_flop_formula(backward.packet)(_count_backward_flops)
 
 
-def draw_seed(dropout: float, q: Tensor) -> Tensor | None:
+def _draw_seed(dropout: float, q: Tensor) -> Tensor | None:
     """On the device, so that each replay of a CUDA graph has another."""
     return torch.randint(2**63 - 1, (1,), device=q.device) if dropout > 0 else None
+
+
+def attend_by_heads(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    causal: str,
+    scale: float | None,
+    dropout: float,
+    order: Sequence[int],
+) -> Tensor:
+    """o alone, of tensors [B, H, S, D]. `order` is that of its axes in memory."""
+    if dropout == 0 and only_runs(q, k, v, bias):
+        batch, heads, queries, _ = q.shape
+        o = torch.empty_permuted((batch, heads, queries, v.shape[3]), order, dtype=q.dtype, device=q.device)
+        inputs = {"q": q, "k": k, "v": v, "bias": bias}
+        launch(
+            "attention",
+            {"layout": "bnsh", "causal": causal, "lse": False},
+            inputs,
+            {"o": o},
+            None if scale is None else {"scale": scale},
+        )
+        return o
+    options: dict[str, Any] = {
+        "causal": causal,
+        "scale": scale,
+        "dropout": dropout,
+        "o_order": order,
+        "layout": "bnsh",
+    }
+    return forward(*Problem(q, k, v, bias, seed_tensor=_draw_seed(dropout, q), **options))[0]
 
 
 def attention(
@@ -273,7 +313,7 @@ def attention(
 
     The options are those of docs/attention.md. Both results have gradients, by q, k, v, bias and sinks.
     """
-    seed = draw_seed(dropout, q) if keep is None else None
+    seed = _draw_seed(dropout, q) if keep is None else None
     if isinstance(causal, bool):
         causal = "bottom_right" if causal else "none"
     tensors = (q, k, v, bias, key_mask, key_lengths, alibi_slopes, keep, cu_seqlens_q, cu_seqlens_k, seed)

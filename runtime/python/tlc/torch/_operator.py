@@ -36,6 +36,21 @@ def _is_watched() -> bool:
     )
 
 
+def _is_plain(x: Tensor) -> bool:
+    return type(x) in _PLAIN_TYPES and not x.is_meta and not x.is_neg()
+
+
+def only_runs(*tensors: Tensor | None) -> bool:
+    """Whether a call on these tensors has nothing to do but launch: nothing records or watches it."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or _is_watched():
+        return False
+    records = torch.is_grad_enabled()
+    for x in tensors:
+        if x is not None and (not _is_plain(x) or (records and x.requires_grad)):
+            return False
+    return forward_ad._current_level < 0 and not torch._C._is_any_autocast_enabled()
+
+
 def _has_tangent(x: Tensor) -> bool:
     """The dispatcher would drop it in silence."""
     return forward_ad.unpack_dual(x).tangent is not None
@@ -92,7 +107,7 @@ class Operator:
         for place in self._tensors:
             if (x := arguments[place]) is None:
                 continue
-            if type(x) not in _PLAIN_TYPES or x.is_meta or x.is_neg():
+            if not _is_plain(x):
                 return self._overload(*arguments)
             wants_gradient |= x.requires_grad
         if wants_gradient and torch.is_grad_enabled():

@@ -5,7 +5,7 @@ from math import prod
 
 import tlc
 import torch
-from tlc.torch._attention import Problem, draw_seed, forward
+from tlc.torch._attention import attend_by_heads
 from tlc.torch._operator import autocast_operands
 from torch import Tensor
 
@@ -143,22 +143,7 @@ def _attend(
 ) -> Tensor:
     dropout = 0.0 if dropout_p == 1 else dropout_p
     bias = None if mask is None else as_bias(mask, batches, k.shape[2], q.dtype)
-    o_order = None if order == _CONTIGUOUS else order
-    seed = draw_seed(dropout, q)
-    o, _ = forward(
-        *Problem(
-            q,
-            k,
-            v,
-            bias,
-            seed_tensor=seed,
-            causal=causal,
-            scale=scale,
-            dropout=dropout,
-            o_order=o_order,
-            layout="bnsh",
-        )
-    )
+    o = attend_by_heads(q, k, v, bias, causal, scale, dropout, order)
     return o * 0 if dropout_p == 1 else o
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import tlc
 import torch
-from tlc.torch._attention import attention
+from tlc.torch._attention import attend_by_heads, attention
 from tlc.torch._continuous_batching import attend_to_pages
 from tlc.torch._sdpa import as_bias
 from torch import Tensor
@@ -163,12 +163,17 @@ def _attend(
     if position_bias is not None:
         position_bias = as_bias(position_bias, query.shape[:1], keys, query.dtype)
         bias = position_bias if bias is None else bias + position_bias
+    dropout = dropout if getattr(module, "training", True) else 0.0
+    if mask is None and not softcap and s_aux is None:
+        return attend_by_heads(query, key, value, bias, causal, scaling, dropout, (0, 2, 1, 3)).transpose(
+            1, 2
+        )
     o, lse = attention(
         *(x.transpose(1, 2) for x in (query, key, value)),
         causal=causal,
         scale=scaling,
         softcap=softcap or 0.0,
-        dropout=dropout if getattr(module, "training", True) else 0.0,
+        dropout=dropout,
         bias=bias,
         mask=mask,
         sinks=None if s_aux is None else s_aux.float(),
