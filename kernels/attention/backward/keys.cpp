@@ -59,7 +59,8 @@ class KeyTiles {
     GridOptions options = problem_.config.schedule.grid;
     // If the cache holds only a few heads, a wide band's even end is worth more than their reuse.
     const Expr band = if_then_else(kCachedBytes / bytes >= kNarrowestBand, kCachedBytes / bytes, kWideBand);
-    if (!options.group) options.group.emplace(config.options.causal == Causal::none ? Expr(1) : band);
+    const bool is_even = config.options.causal == Causal::none && !config.hooks.mask;
+    if (!options.group) options.group.emplace(is_even ? Expr(1) : band);
     auto [pair, index] = k.grid(problem_.tiles.batches() * heads, count_, options);
     return at(pair / heads, pair % heads, index);
   }

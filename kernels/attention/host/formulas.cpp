@@ -39,6 +39,9 @@ const std::map<std::string, Operation>& operations() {
   const auto binary = [](Expr (*function)(const Operand&, const Operand&)) {
     return Operation{2, [=](const Operands& x) { return function(x[0], x[1]); }};
   };
+  const auto wrapping = [](DType dtype) {
+    return Operation{1, [=](const Operands& x) { return cast(i64, cast(dtype, x[0])); }};
+  };
   static const std::map<std::string, Operation> kOperations = {
       {"add", binary(operator+)},
       {"sub", binary(operator-)},
@@ -80,6 +83,10 @@ const std::map<std::string, Operation>& operations() {
       {"isinf", unary(isinf)},
       {"float", {1, [](const Operands& x) { return real(x[0]); }}},
       {"long", {1, [](const Operands& x) { return cast(i64, x[0]); }}},
+      {"uint8", wrapping(u8)},
+      {"int8", wrapping(i8)},
+      {"int16", wrapping(i16)},
+      {"int32", wrapping(i32)},
       {"bool", {1, [](const Operands& x) { return x[0] != 0; }}},
       {"div", {2, [](const Operands& x) { return divide(real(x[0]), x[1]); }}},
       {"floor_divide", {2, [](const Operands& x) { return floor_divide(x[0], x[1]); }}},

@@ -149,7 +149,7 @@ std::optional<Buffer> QueryTiles::key_bounds() const {
 // that the longest rows of a whole band start first. With a bias, the batches that may share it run together.
 QueryTile QueryTiles::launch(Kernel& k, const Expr& is_idle) const {
   const auto& [config, sizes] = std::tie(operands_.config, operands_.sizes);
-  const bool is_even = config.options.causal == Causal::none && !packing_;
+  const bool is_even = config.options.causal == Causal::none && !packing_ && !config.hooks.mask;
   const Expr cached = kCachedBytes / (2 * (config.head_dim + config.value_dim) * max(sizes.key_rows, 1));
   GridOptions options = config.schedule.grid;
   if (!options.group)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy
 import pytest
 import tlc
 import tlc.torch as ops
@@ -39,8 +40,24 @@ def operands(device: str, queries: int = QUERIES, keys: int = KEYS) -> tuple[Ten
 
 flex = partial(ops.flex_attention, enable_gqa=True, return_lse=True)
 
+
+def in_place(s: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    distance = alias = i - j
+    alias *= 2
+    return +s - distance.abs() / 2 ** (h + numpy.int64(3))
+
+
+def without_gradients(s: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    with torch.no_grad():
+        return s.tanh()
+
+
 SCORE_MODS: dict[str, Mod] = {
     "alibi": lambda s, b, h, i, j: s + torch.exp2(-((h + 1) * 8.0 / H)) * (j - i),
+    "in place": in_place,
+    "wrapping": lambda s, b, h, i, j: (
+        s + (i.to(torch.uint8) - j.to(torch.uint8) < 3) - (j.int() * 123456789 < 0).float()
+    ),
     "softcap": lambda s, b, h, i, j: 2 * torch.tanh(s / 2),
     "masking": lambda s, b, h, i, j: torch.where((i - j) % 3 != b, s, -math.inf),
     "integers": lambda s, b, h, i, j: (
@@ -139,6 +156,8 @@ def test_what_cannot_be_traced_is_named() -> None:
         "`if`": lambda s, b, h, i, j: s if i > j else -s,
         "Python number": lambda s, b, h, i, j: math.tanh(s),
         "2 dimensions with 1 indices": lambda s, b, h, i, j: s + table[i],
+        "no_grad": without_gradients,
+        "float64": lambda s, b, h, i, j: s + table.double()[i, j],
         "slice": lambda s, b, h, i, j: s + table[i, :],
         "not 2 integers": lambda s, b, h, i, j: table[i, s],
     }

@@ -158,6 +158,12 @@ def assert_fuses(written: Written, inputs: list[Tensor], count: int, **options: 
         (broadcast_keys, False, 1),
         (three_layers, True, 3),
         (lambda q, k, v, bias: functional.scaled_dot_product_attention(*heads_first(q, k, v), bias), True, 1),
+        (bent(lambda scores, bias: scores.masked_fill(future(scores).long() == 1, -1e9)), False, 1),
+        (
+            bent(lambda scores, bias: scores.masked_fill(future(scores), -2e4) - 2e4 * ~future(scores)),
+            False,
+            1,
+        ),
         (added_by_the_product, True, 1),
         (bent(lambda scores, bias: scores * bias), True, 1),
         (bent(lambda scores, bias: 3 / (1 + scores.square())), False, 1),

@@ -70,8 +70,10 @@ def test_long_padded_and_packed_inputs_train_as_in_eager(
         results = []
         for model in twins(kind, device, "eager", **sizes):
             logits = model(tokens, use_cache=False, **inputs).logits
-            logits[is_token].square().mean().backward()
-            results.append((logits, model.model.layers[0].self_attn.k_proj.weight.grad))
+            logits.square().mean().backward()
+            with torch.no_grad():
+                inferred = model(tokens, use_cache=False, **inputs).logits
+            results.append((logits, inferred, model.model.layers[0].self_attn.k_proj.weight.grad))
         for want, got in zip(*results, strict=True):
             assert_close(got, want.double(), 1e-3)
 

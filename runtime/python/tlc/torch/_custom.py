@@ -180,8 +180,12 @@ def custom_op(
     def call(*tensors: Tensor, **named: Any) -> Any:
         rest = inputs[len(tensors) :]
         _demand_among(named, rest + numbers, f"{name} has no further argument")
-        if len(tensors) > len(inputs) or any(key not in named for key in rest):
+        given = [*tensors, *(named.get(key) for key in rest)]
+        if len(given) != len(inputs) or not all(isinstance(x, Tensor) for x in given):
             raise tlc.Error(f"{name} takes the tensors {', '.join(inputs)}, and numbers only by name")
-        return operator(*tensors, *(named.get(key) for key in rest + numbers))
+        for key in numbers:
+            if isinstance(named.get(key), Tensor):
+                raise tlc.Error(f"{name}: '{key}' must be a number, and not a tensor")
+        return operator(*given, *(named.get(key) for key in numbers))
 
     return call

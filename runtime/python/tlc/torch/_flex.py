@@ -128,7 +128,7 @@ def _trace(
     return (
         score,
         mask,
-        [x.to(device, torch.float32 if x.dtype == torch.float64 else None) for x in trace.captured],
+        [x.to(device) for x in trace.captured],
     )
 
 

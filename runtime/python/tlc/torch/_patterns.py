@@ -19,7 +19,7 @@ from torch.fx import Node, map_arg
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 LARGEST_HEAD = 256
 # A score that is set this low, once scaled, has no weight beside one that is not.
-HIDING_SCORE = -1e3
+HIDING_SCORE = -1e4
 
 CASTS = {"to", "type", "type_as", "float", "half", "bfloat16", "contiguous", "clone"}
 RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
@@ -227,14 +227,18 @@ def _own_steps(product: Node) -> list[tuple[Any, ...]] | None:
 
 
 def _fills_hide(steps: list[tuple[Any, ...]]) -> bool:
-    """The kernel can only add to a score, which does as well as setting it if the number is low enough."""
+    """The kernel can only add to a score, which does as well as setting it if the number is low enough.
+    A later term could bring the other scores down to a finite one."""
     factor: float | None = 1.0
+    highest = HIDING_SCORE
     for kind, *operands in reversed(steps):
         if kind in ("mul", "div"):
             is_known = factor is not None and isinstance(operands[0], int | float) and operands[0] != 0
             factor = factor * operands[0] ** (1 if kind == "mul" else -1) if is_known else None
+        elif kind in ("add", "sub"):
+            highest = -torch.inf
         elif kind == "fill" and not (
-            factor and isinstance(operands[1], int | float) and operands[1] * factor <= HIDING_SCORE
+            factor and isinstance(operands[1], int | float) and operands[1] * factor <= highest
         ):
             return False
     return True
@@ -257,10 +261,28 @@ def _path_to(node: Node) -> tuple[list[Node], list[tuple[Any, ...]]] | None:
 def _has_effects(node: Node) -> bool:
     """It may change a tensor, or a mode such as autocast."""
     value, name = node.meta.get("example_value"), name_of(node)
-    if node.op in ("placeholder", "get_attr") or name in CASTS | VIEWS | {"size"}:
+    if node.op in ("placeholder", "get_attr") or name in CASTS | VIEWS | {"size", "bool", "int", "long"}:
         return False
     in_place = any(value is argument.meta.get("example_value") for argument in node.all_input_nodes)
-    return value is None or not name or name.endswith("_") or in_place or "out" in node.kwargs
+    return (
+        value is None
+        or not name
+        or (name.endswith("_") and not name.endswith("__"))
+        or in_place
+        or "out" in node.kwargs
+    )
+
+
+def _can_hook(softmax: Node, steps: list[tuple[Any, ...]]) -> bool:
+    """The gradients of a hook's tensors are not deterministic."""
+    operands: list[Node] = []
+    map_arg(steps, operands.append)
+    learns = any(getattr(tensor_of(operand), "requires_grad", False) for operand in operands)
+    return (
+        _example(softmax).dim() <= 4
+        and all(kind != "reshape" for kind, *_ in steps)
+        and not (learns and torch.are_deterministic_algorithms_enabled())
+    )
 
 
 def is_pytorchs_attention(node: Node) -> bool:
@@ -308,9 +330,7 @@ def match_at(softmax: Node) -> Match | None:
         return None
     chain.append(node)
     is_affine = _fills_hide(steps) and all(kind != "call" for kind, *_ in steps)
-    if not is_affine and (
-        kept != 1 or _example(softmax).dim() > 4 or any(kind == "reshape" for kind, *_ in steps)
-    ):
+    if not is_affine and (kept != 1 or not _can_hook(softmax, steps)):
         return None
 
     # The fused call reads its operands later than the steps did.

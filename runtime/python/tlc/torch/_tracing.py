@@ -4,8 +4,9 @@ kernels/attention/host/formulas.h has the form of the text.
 """
 
 from collections.abc import Callable
-from functools import partialmethod
+from functools import partialmethod, reduce
 from math import sqrt
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import tlc
@@ -14,6 +15,7 @@ from torch import Tensor
 
 _BOOL, _INTEGER, _FLOAT = torch.bool, torch.int64, torch.float32
 _CASTS = {_BOOL: "bool", _INTEGER: "long", _FLOAT: "float"}
+_CASTS |= {getattr(torch, name): name for name in ("uint8", "int8", "int16", "int32")}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ON_FLOATS = (
     *("div", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt"),
@@ -48,7 +50,9 @@ _OPERATORS = (
 
 
 def _kind(dtype: torch.dtype) -> torch.dtype:
-    return _FLOAT if dtype.is_floating_point else _BOOL if dtype == _BOOL else _INTEGER
+    if not dtype.is_floating_point and dtype not in _CASTS:
+        _refuse(f"the type {dtype}")
+    return _FLOAT if dtype.is_floating_point else dtype
 
 
 def _refuse(what: str) -> NoReturn:
@@ -56,10 +60,14 @@ def _refuse(what: str) -> NoReturn:
 
 
 class Value:
-    """Stands for a tensor of one element. Floats are float32, and integers int64."""
+    """Stands for a tensor of one element, or for a Python number, which has no say in a result's type.
+    Floats are float32."""
 
-    def __init__(self, trace: "Trace", word: str, dtype: torch.dtype) -> None:
-        self.trace, self.word, self.dtype, self.device = trace, word, dtype, trace.device
+    shape = torch.Size()
+
+    def __init__(self, trace: "Trace", word: str, dtype: torch.dtype, is_number: bool = False) -> None:
+        self.trace, self.word, self.dtype, self.is_number = trace, word, dtype, is_number
+        self.device = trace.device
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
@@ -70,6 +78,13 @@ class Value:
 
     def _call(self, name: str, *arguments: Any, **named: Any) -> Any:
         return self.trace.call(name, self, *arguments, **named)
+
+    def _update(self, name: str, other: Any) -> "Value":
+        self.word = self.trace.value(self._call(name, other), self.dtype).word
+        return self
+
+    def __pos__(self) -> "Value":
+        return self
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -87,6 +102,8 @@ class Value:
 
 for _name in (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), *_COMPARISONS, "neg", "abs", "invert"):
     setattr(Value, f"__{_name}__", partialmethod(Value._call, f"__{_name}__"))
+for _name in _OPERATORS:
+    setattr(Value, f"__i{_name}__", partialmethod(Value._update, f"__{_name}__"))
 
 
 class _Row:
@@ -106,6 +123,7 @@ class Trace:
         self.device = device
         self.captured: list[Tensor] = []
         self._steps: list[str] = []
+        self._has_gradients = torch.is_grad_enabled()
 
     def formula(self, function: Callable[..., Any], of_score: bool) -> str:
         self._steps = []
@@ -115,6 +133,8 @@ class Trace:
         return ";".join(self._steps)
 
     def step(self, operation: str, dtype: torch.dtype, *operands: Value) -> Value:
+        if self._has_gradients and dtype == _FLOAT and not torch.is_grad_enabled():
+            _refuse("torch.no_grad()")
         self._steps.append(" ".join((operation, *(x.word for x in operands))))
         return Value(self, f"${len(self._steps) - 1}", dtype)
 
@@ -125,9 +145,12 @@ class Trace:
             _refuse(f"a captured tensor of {x.tensor.dim()} dimensions with {len(x.indices)} indices")
         if isinstance(x, torch.SymInt | torch.SymFloat):
             x = int(x) if isinstance(x, torch.SymInt) else float(x)
-        if isinstance(x, bool | int | float):
-            kind = _BOOL if isinstance(x, bool) else _INTEGER if isinstance(x, int) else _FLOAT
-            x = Value(self, repr(float(x) if kind == _FLOAT else x).lower(), kind)
+        if isinstance(x, bool):
+            x = Value(self, str(x).lower(), _BOOL, is_number=True)
+        elif isinstance(x, Integral):
+            x = Value(self, str(int(x)), _INTEGER, is_number=True)
+        elif isinstance(x, Real):
+            x = Value(self, repr(float(x)), _FLOAT, is_number=True)
         if not isinstance(x, Value):
             _refuse(f"an operand of type {type(x).__name__}")
         kind = _kind(dtype or x.dtype)
@@ -137,8 +160,10 @@ class Trace:
         if len(indices) < tensor.dim():
             return _Row(self, tensor, indices)
         places = [self.value(index) for index in indices]
-        if len(places) > tensor.dim() or any(place.dtype != _INTEGER for place in places):
+        if len(places) > tensor.dim() or any(place.dtype in (_BOOL, _FLOAT) for place in places):
             _refuse(f"indices of a captured tensor that are not {tensor.dim()} integers")
+        if tensor.dtype == torch.float64:
+            _refuse("a captured tensor of float64 (cast it to float32)")
         number = next((n for n, known in enumerate(self.captured) if known is tensor), len(self.captured))
         self.captured[number : number + 1] = [tensor]
         return self.step(f"load {number}", _kind(tensor.dtype), *places)
@@ -147,7 +172,13 @@ class Trace:
         name = written.strip("_") if written.startswith("__") else written
         if written.startswith("__r") and name[1:] in (*_OPERATORS, "div"):
             name, arguments = name[1:], arguments[::-1]
+        elif written.startswith("__i") and name[1:] in _OPERATORS:
+            name = name[1:]
         name = _SYNONYMS.get(name, name)
+        if name in ("to", "type_as") and isinstance(arguments[0], Tensor):
+            return arguments[0].to(arguments[1].dtype)
+        if not arguments:
+            _refuse(f"the operation '{name}' with all its operands given by name")
         if name == "getitem":
             return _Row(self, arguments[0], ())[arguments[1]]
         composite = _COMPOSITES.get(name)
@@ -165,13 +196,18 @@ class Trace:
         dtype = _FLOAT if name in _ON_FLOATS else _common(*values)
         if dtype == _BOOL:
             name = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}.get(name, name)
-        return self.step(
-            name, _BOOL if name in _COMPARISONS else dtype, *(self.value(x, dtype) for x in values)
-        )
+        operands = [self.value(x, dtype) for x in values]
+        if name in _COMPARISONS:
+            return self.step(name, _BOOL, *operands)
+        # Integers are computed in 64 bits, and then wrap.
+        return self.value(self.step(name, dtype if dtype in (_BOOL, _FLOAT) else _INTEGER, *operands), dtype)
 
 
 def _common(*values: Value) -> torch.dtype:
-    return max((x.dtype for x in values), key=list(_CASTS).index)
+    if any(x.dtype == _FLOAT for x in values):
+        return _FLOAT
+    strong = reduce(torch.promote_types, (x.dtype for x in values if not x.is_number), _BOOL)
+    return _INTEGER if strong == _BOOL and any(x.dtype != _BOOL for x in values) else strong
 
 
 def _where(condition: Value, then: Any, otherwise: Any) -> Value:
@@ -195,9 +231,11 @@ def _power(x: Value, exponent: Any) -> Value:
         return result
     values = x, x.trace.value(exponent)
     real = x.trace.step("pow", _FLOAT, *(x.trace.value(y, _FLOAT) for y in values))
-    if _common(*values) != _FLOAT:
-        _refuse("a power of integers, unless its exponent is a number from 1 to 8,")
-    return real
+    if _common(*values) == _FLOAT:
+        return real
+    if x.word != "2":
+        _refuse("a power of integers, unless its base is 2 or its exponent a number from 1 to 8,")
+    return _where(values[1].lt(0), 0, x.trace.primitive("lshift", 1, exponent))
 
 
 def _to(x: Value, *targets: Any, dtype: torch.dtype | None = None, **placement: Any) -> Value:
@@ -237,7 +275,8 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     **{name: _rounding(name) for name in ("floor", "ceil", "round")},
     **dict.fromkeys(("to", "type_as", "clone", "contiguous"), _to),
     **dict.fromkeys(("float", "half", "bfloat16", "double"), lambda x: x.to(_FLOAT)),
-    **dict.fromkeys(("int", "long"), lambda x: x.to(_INTEGER)),
+    "int": lambda x: x.to(torch.int32),
+    "long": lambda x: x.to(_INTEGER),
     "bool": lambda x: x.to(_BOOL),
     "where": _where,
     "masked_fill": lambda x, mask, value: _where(x.trace.value(mask), _full(x, value), x),

@@ -65,8 +65,10 @@ def _mask(*, config: Any = None, allow_is_causal_skip: bool = True, **arguments:
     forms = _mask_forms.get(type(config), _MaskForms())
     is_causal = allow_is_causal_skip and not arguments.get("allow_is_bidirectional_skip")
     may_abbreviate = forms.abbreviated and is_causal
-    # Few queries take a bias, which is then made once for all layers.
-    is_boolean = forms.boolean and arguments["q_length"] > _FEW_QUERIES
+    # Few queries take a bias, which is then made once for all layers. So does padding that has gradients,
+    # since in eager attention a query that sees no key has some.
+    trains_padding = torch.is_grad_enabled() and arguments.get("attention_mask") is not None
+    is_boolean = forms.boolean and arguments["q_length"] > _FEW_QUERIES and not trains_padding
     dtype = torch.bool if is_boolean else arguments.get("dtype", torch.float32)
     visible = sdpa_mask(allow_is_causal_skip=may_abbreviate, **arguments)
     if visible is not None:
@@ -182,7 +184,7 @@ def _attend(
         return o
     # In eager attention a query that sees no key weighs them all alike.
     mean = value.mean(2).to(o.dtype).repeat_interleave(query.shape[1] // value.shape[1], 1)
-    return torch.where(lse.mT[..., None] == -torch.inf, mean[:, None], o)
+    return torch.where((lse == -torch.inf).mT.contiguous()[..., None], mean[:, None], o).contiguous()
 
 
 def _refusal(refused: object, reason: object) -> tlc.Error:

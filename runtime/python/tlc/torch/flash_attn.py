@@ -1,5 +1,6 @@
 """The functions of the package flash-attn 2, so that `from tlc.torch.flash_attn import ...` is enough."""
 
+from numbers import Integral
 from typing import Any
 
 import tlc
@@ -177,7 +178,7 @@ def flash_attn_with_kvcache(
         cache_seqlens = table.shape[1] * k_cache.shape[1]
     lengths = (
         q.new_full((batch,), cache_seqlens, dtype=torch.int32)
-        if isinstance(cache_seqlens, int)
+        if isinstance(cache_seqlens, Integral)
         else cache_seqlens
     )
     with torch.no_grad():
