@@ -47,6 +47,14 @@ TEST_P(AttentionBackward, MasksAndLengths) {
   });
 }
 
+// They hold NaN, and lie in the band of the rows that follow the last query in its tile.
+TEST_P(AttentionBackward, KeysThatNoQuerySeesLeaveTheBiasAlone) {
+  expect_right(
+      {.attention = {.head_dim = 16, .options = {.causal = Causal::top_left}, .arguments = {.bias = f32}},
+       .d_bias = true},
+      {{1, 7, 40, 1}});
+}
+
 // Under the mask, most queries see nothing. The program must also serve more keys than it was made for.
 TEST_P(AttentionBackward, FewKeys) {
   on_all_cores(4, [](int64_t form) {

@@ -38,7 +38,7 @@ void sum_for_bias(Kernel& k, const BackwardProblem& problem) {
       for (const Expr step : pipelined(first_step, end_step)) {
         const QueryTile tile = sequence.advanced(step * rows);
         problem.load_rows(operands.qkv()[0], tile, q);
-        operands.load_keys(tile, first_key, keys);
+        problem.seen_keys.load_keys(tile, first_key, keys);
         gemm(q, keys, products.scores.tile, {.transpose_b = true, .clear = true});
         problem.load_rows(problem.d_o, tile, d_o);
         problem.seen_keys.load_values(tile, first_key, values);
