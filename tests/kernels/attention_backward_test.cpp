@@ -49,10 +49,11 @@ TEST_P(AttentionBackward, MasksAndLengths) {
 
 // They hold NaN, and lie in the band of the rows that follow the last query in its tile.
 TEST_P(AttentionBackward, KeysThatNoQuerySeesLeaveTheBiasAlone) {
-  expect_right(
-      {.attention = {.head_dim = 16, .options = {.causal = Causal::top_left}, .arguments = {.bias = f32}},
-       .d_bias = true},
-      {{1, 7, 40, 1}});
+  expect_right({.attention = {.head_dim = 16,
+                              .options = {.causal = Causal::top_left},
+                              .arguments = {.bias = f32, .bias_per_query = false}},
+                .d_bias = true},
+               {{1, 7, 40, 1}});
 }
 
 // Under the mask, most queries see nothing. The program must also serve more keys than it was made for.
