@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import tlc
 import torch
-from tlc.torch import _transformers, register_with_transformers
+from tlc.torch import _attention, _library, register_with_transformers
 from torch import Tensor
 
 transformers = pytest.importorskip("transformers")
@@ -68,11 +68,11 @@ def test_every_architecture(monkeypatch: pytest.MonkeyPatch, capsys: pytest.Capt
     register_with_transformers()
     launches: list[None] = []
 
-    def counted(*arguments: Any, **options: Any) -> Any:
+    def counted(*arguments: Any) -> None:
         launches.append(None)
-        return tlc.torch.attention(*arguments, **options)
+        _library.launch(*arguments)
 
-    monkeypatch.setattr(_transformers, "attention", counted)
+    monkeypatch.setattr(_attention, "launch", counted)
     kinds: dict[str, set[str]] = defaultdict(set)
     compared: Counter[str] = Counter()
     wrong = {}
