@@ -78,6 +78,25 @@ def test_long_padded_and_packed_inputs_train_as_in_eager(
             assert_close(got, want.double(), 1e-3)
 
 
+def test_layers_share_a_masks_bias_until_the_mask_changes(monkeypatch: pytest.MonkeyPatch) -> None:
+    biases = []
+
+    def noted(name: str, parameters: dict[str, Any], inputs: dict[str, Any], *rest: Any) -> None:
+        biases.append(inputs["bias"])
+        _library.launch(name, parameters, inputs, *rest)
+
+    def hide_a_key(module: Any, arguments: Any, named: dict[str, Any]) -> None:
+        named["attention_mask"][..., 3] = False
+
+    monkeypatch.setattr(_attention, "launch", noted)
+    model = twins("llama", "cpu", "eager", num_hidden_layers=3)[1]
+    model.model.layers[2].register_forward_pre_hook(hide_a_key, with_kwargs=True)
+    with torch.no_grad():
+        model(torch.ones(1, 5, dtype=torch.long), attention_mask=torch.arange(5)[None] > 0)
+    assert biases[0] is biases[1]
+    assert [bool(bias[0, 0, 4, 3] == 0) for bias in biases] == [True, True, False]
+
+
 @each_family
 def test_continuous_batching_generates_the_same_tokens(
     device: str, kind: str, sizes: dict[str, Any], monkeypatch: pytest.MonkeyPatch

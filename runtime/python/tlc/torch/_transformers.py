@@ -5,6 +5,7 @@ it can read, each keyword is applied or known to be idle, and a model that would
 """
 
 import sys
+from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from tlc.torch._attention import attend_by_heads, attention
 from tlc.torch._continuous_batching import attend_to_pages
 from tlc.torch._sdpa import as_bias
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 _FEW_QUERIES = 64
 
@@ -59,20 +61,39 @@ def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(visible, visible.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
 
 
+@dataclass
+class _Note:
+    """What all layers can know of a mask, for as long as it is unchanged."""
+
+    version: int
+    is_padded: bool = True
+    bias: Tensor | None = None
+
+
+_notes = WeakTensorKeyDictionary()
+
+
+def _can_note(mask: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and not mask.is_inference()
+
+
+def _note_on(mask: Tensor) -> _Note:
+    note: _Note | None = _notes.get(mask) if _can_note(mask) else None
+    return note if note is not None and note.version == mask._version else _Note(0)
+
+
 def _mask(*, config: Any = None, allow_is_causal_skip: bool = True, **arguments: Any) -> Tensor | None:
     from transformers.masking_utils import sdpa_mask
 
     forms = _mask_forms.get(type(config), _MaskForms())
     is_causal = allow_is_causal_skip and not arguments.get("allow_is_bidirectional_skip")
     may_abbreviate = forms.abbreviated and is_causal
-    # Few queries take a bias, which is then made once for all layers. So does padding that has gradients,
-    # since in eager attention a query that sees no key has some.
-    trains_padding = torch.is_grad_enabled() and arguments.get("attention_mask") is not None
-    is_boolean = forms.boolean and arguments["q_length"] > _FEW_QUERIES and not trains_padding
-    dtype = torch.bool if is_boolean else arguments.get("dtype", torch.float32)
+    dtype = torch.bool if forms.boolean else arguments.get("dtype", torch.float32)
     visible = sdpa_mask(allow_is_causal_skip=may_abbreviate, **arguments)
     if visible is not None:
-        return visible if is_boolean else _additive(visible, dtype)
+        if _can_note(visible):
+            _notes[visible] = _Note(visible._version, is_padded=arguments.get("attention_mask") is not None)
+        return visible if forms.boolean else _additive(visible, dtype)
     # A single query is the newest token, and sees every key.
     if not may_abbreviate or arguments["q_length"] == 1:
         return None
@@ -86,8 +107,12 @@ def _read_mask(
     """attention's `bias` and `causal`."""
     if mask is not None and mask.shape[-1] == 0:
         return None, "top_left"
+    if mask is not None and mask.dtype == torch.bool:
+        note = _note_on(mask)
+        if note.bias is None or note.bias.dtype != query.dtype:
+            note.bias = _additive(mask, query.dtype)
+        mask = note.bias
     if mask is not None:
-        mask = _additive(mask, query.dtype) if mask.dtype == torch.bool else mask
         return as_bias(mask, query.shape[:1], keys, query.dtype), "none"
     if is_causal is None:
         is_causal = getattr(module, "is_causal", False)
@@ -101,12 +126,14 @@ def _read_mask(
     return None, "top_left"  # a layer on its own, which has no model to make its masks
 
 
-def _is_whole(mask: Tensor | None, query: Tensor, keys: int) -> bool:
-    return (
-        mask is not None
-        and mask.dtype == torch.bool
-        and mask.dim() == 4
-        and mask.shape[2:] == (query.shape[2], keys)
+def _skips_blocks(mask: Tensor | None, query: Tensor, key: Tensor) -> bool:
+    """Few queries are faster with a bias. Padding needs one for its gradients, since in eager attention a
+    query that sees no key has some."""
+    if mask is None or mask.dtype != torch.bool or query.shape[2] <= _FEW_QUERIES:
+        return False
+    has_gradients = torch.is_grad_enabled() and (query.requires_grad or key.requires_grad)
+    return mask.shape[2:] == (query.shape[2], key.shape[2]) and not (
+        has_gradients and _note_on(mask).is_padded
     )
 
 
@@ -151,7 +178,7 @@ def _attend(
     keys = key.shape[2]
     # As a mask, and not as a bias, it lets the kernels skip hidden blocks.
     is_alone = indices is None and block_indices is None and position_bias is None
-    mask = attention_mask if is_alone and _is_whole(attention_mask, query, keys) else None
+    mask = attention_mask if is_alone and _skips_blocks(attention_mask, query, key) else None
     bias, causal = (
         _read_mask(module, attention_mask, is_causal, query, keys) if mask is None else (None, "none")
     )
