@@ -13,19 +13,14 @@ from tlc.torch._tracing import Value
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+Steps = Sequence[tuple[Any, ...]]
+
 _log = logging.getLogger("tlc.torch")
 
 
-def fused_attention(
-    operands: Sequence[tuple[Tensor, list[int]]],
-    steps: Sequence[tuple[Any, ...]],
-    dropout: float,
-    dtype: torch.dtype,
-    result_order: list[int],
-    result_dtype: torch.dtype,
-) -> Tensor:
+def _attend_affinely(q: Tensor, k: Tensor, v: Tensor, steps: Steps, dropout: float) -> Tensor:
     """The steps are affine in the scores, so they come to one scale and one bias."""
-    q, k, v = (tensor.permute(order).to(dtype) for tensor, order in operands)
+    dtype = q.dtype
     first_batch = torch.broadcast_shapes(q.shape[:-2], k.shape[:-2])
     # Has the scores' shape, as each reshape changes it, and no memory.
     scores = q.new_zeros(()).expand(*first_batch, q.shape[-2], k.shape[-2])
@@ -73,12 +68,10 @@ def fused_attention(
         # A row that is filled throughout has equal weights, whatever its query.
         q = torch.where((filled | bias.isneginf()).all(-1, keepdim=True), 0, q)
     o = broadcast_attention(q, k, v, bias, dropout, scale=scale)
-    # It is contiguous, as the product was, which a later view may count on.
-    o = o.to(result_dtype).view(*scores.shape[:-1], o.shape[-1])
-    return o.permute(result_order)
+    return o.view(*scores.shape[:-1], o.shape[-1])
 
 
-def _apply(steps: Sequence[tuple[Any, ...]], score: Value, *position: Value) -> Any:
+def _apply(steps: Steps, score: Value, *position: Value) -> Any:
     def at(x: Any) -> Any:
         if not isinstance(x, Tensor):
             return x
@@ -98,20 +91,27 @@ def _apply(steps: Sequence[tuple[Any, ...]], score: Value, *position: Value) -> 
     return score
 
 
-def hooked_attention(
+def _attend_with_a_hook(q: Tensor, k: Tensor, v: Tensor, steps: Steps) -> Tensor:
+    """For any steps, on scores of up to four axes."""
+    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v)))
+    q, k, v = (x.expand(*batch, *x.shape[-2:])[(None,) * (2 - len(batch))] for x in (q, k, v))
+    o, _ = attend_with_hooks(q, k, v, partial(_apply, steps), None, 1.0)
+    return o.contiguous().view(*batch, *o.shape[-2:])
+
+
+def fused_attention(
     operands: Sequence[tuple[Tensor, list[int]]],
-    steps: Sequence[tuple[Any, ...]],
+    steps: Steps,
+    is_affine: bool,
     dropout: float,
     dtype: torch.dtype,
     result_order: list[int],
     result_dtype: torch.dtype,
 ) -> Tensor:
-    """Any steps become a hook. There is no dropout, and the scores have up to four axes."""
-    factors = [tensor.permute(order).to(dtype) for tensor, order in operands]
-    batch = torch.broadcast_shapes(*(x.shape[:-2] for x in factors))
-    q, k, v = (x.expand(*batch, *x.shape[-2:])[(None,) * (2 - len(batch))] for x in factors)
-    o, _ = attend_with_hooks(q, k, v, partial(_apply, steps), None, 1.0)
-    return o.to(result_dtype).contiguous().view(*batch, *o.shape[-2:]).permute(result_order)
+    q, k, v = (tensor.permute(order).to(dtype) for tensor, order in operands)
+    o = _attend_affinely(q, k, v, steps, dropout) if is_affine else _attend_with_a_hook(q, k, v, steps)
+    # It is contiguous, as the product was, which a later view may count on.
+    return o.to(result_dtype).permute(result_order)
 
 
 def _drop_side_uses(module: GraphModule) -> None:
@@ -142,12 +142,13 @@ def fuse_attention(module: GraphModule) -> int:
             arguments = (
                 [match.q, match.k, match.v],
                 match.steps,
+                match.is_affine,
                 match.dropout,
                 match.dtype,
                 match.result_order,
                 result.dtype,
             )
-            fused = graph.call_function(fused_attention if match.is_affine else hooked_attention, arguments)
+            fused = graph.call_function(fused_attention, arguments)
         last.replace_all_uses_with(fused, propagate_meta=True)
         for old in reversed(match.chain):
             for unused in list(old.users):
